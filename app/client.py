@@ -19,7 +19,7 @@ from elbowroom.app.store.settings import SettingsStore
 STATELESS = {
     "chat.answering": "thinking_budget",
     "chat.batch": "answer_all open_batch",
-    "chat.conversation": "Conversation speeds_text",
+    "chat.conversation": "Conversation settings_text speeds_text",
     "chat.documents": "read_documents",
     "chat.models": "is_running is_user_starting running_model",
     "diagnosis.guessing": "guessing_text",
@@ -62,7 +62,7 @@ if TYPE_CHECKING:
     from elbowroom.app.chat.answering import thinking_budget
     from elbowroom.app.chat.asking import Answer, Piece
     from elbowroom.app.chat.batch import answer_all, open_batch
-    from elbowroom.app.chat.conversation import Conversation, speeds_text
+    from elbowroom.app.chat.conversation import Conversation, settings_text, speeds_text
     from elbowroom.app.chat.documents import read_documents
     from elbowroom.app.chat.models import is_running, is_user_starting, running_model
     from elbowroom.app.chat.service import ChatService

@@ -1,4 +1,4 @@
-"""The open conversation, and each change to it. Every change is handed to the store as it happens."""
+"""A conversation, and each change to it. Every change is handed to the store as it happens."""
 
 import time
 from collections.abc import Sequence
@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from elbowroom.app.chat.answering import ContextOverflow, content_of
 from elbowroom.app.chat.asking import RESTART, Answer, Piece
-from elbowroom.app.store.chats import Chat, ChatModel, ChatStore, Turn, new_id
+from elbowroom.app.store.chats import Chat, ChatModel, ChatStore, Options, Turn
 from elbowroom.app.text import one_line
 from elbowroom.app.units import count_text, rate_text
 
 _TITLE_LENGTH = 60
 _KEPT_SHARE = 0.6  # of the context, so that there is room for more than one further answer
 CUT_SHORT = "Cut short"  # the engine ended
-_UNFINISHED = "Interrupted"  # what a kill leaves on disk
+UNFINISHED = "Interrupted"  # the app ended, which a kill also leaves on disk
 _NO_DRAFT = Turn("user")
 
 
@@ -31,12 +31,14 @@ class Conversation:
         self.chat = chat
         if not chat.model:  # older releases kept only the name beside each answer
             chat.model = next((ChatModel(turn.model) for turn in reversed(chat.turns) if turn.model), None)
-        self.editing: int | None = None  # the question that the draft will replace
+        self.editing: int | None = None  # the question of which the draft will be a new version
+        self.takes_defaults = not chat.title  # until it has options of its own, it follows its model's default
         self._store = store
         self._undo: _Undo | None = None
         self._put_aside = _NO_DRAFT  # the draft, during an edit
         self._stored = bool(chat.title)
-        self._replaced = False  # the answer is being written anew
+        self._restarted = False  # the answer is being written anew
+        self._writer = ""  # the model's name
 
     @property
     def draft(self) -> Turn:
@@ -53,8 +55,33 @@ class Conversation:
         return [Turn("system", chat.options.system_prompt), *chat.turns[chat.left_out : self.editing], self.draft]
 
     def name_writer(self, model: str) -> None:
-        """For the answer that is being written."""
-        self.chat.turns[-1] = replace(self.chat.turns[-1], model=model)
+        """Name the model that writes from here on. Words that another has written keep that one's name."""
+        self._writer = model
+        if self._undo:
+            self.chat.turns[-1] = replace(self.chat.turns[-1], model=model)
+
+    def set_options(self, options: Options) -> None:
+        self.chat.options, self.takes_defaults = options, False
+        self.save()
+
+    def show_turn(self, turn_id: str) -> None:
+        """Go over to the version of the conversation that has this turn."""
+        chat = self.chat
+        chat.show_turn(turn_id)
+        questions = [index for index, turn in enumerate(chat.turns[: chat.left_out + 1]) if turn.role == "user"]
+        chat.left_out = max(questions, default=0)
+        self.save()
+
+    def find(self, words: Sequence[str], in_other_versions: bool) -> int | None:
+        """Return the place of the first turn that has the most of the words, and show its version."""
+        turns = [turn for _, turn in self.chat.every_turn()] if in_other_versions else self.chat.turns
+        counts = [sum(word in turn.text.casefold() for word in words) for turn in turns]
+        if not any(counts):
+            return None
+        found = turns[counts.index(max(counts))]
+        if found not in self.chat.turns:
+            self.show_turn(found.id)
+        return self.chat.turns.index(found)
 
     def save(self, turns: Sequence[Turn] = ()) -> None:
         """Until its answer begins, a question is kept as the draft."""
@@ -63,15 +90,16 @@ class Conversation:
             chat = replace(chat, draft=f"{chat.draft}\n{self._put_aside.text}".rstrip())
             chat.draft_images += self._put_aside.images
             chat.draft_attachments += self._put_aside.attachments
-        if chat.turns or chat.has_draft:
-            self._store.save(replace(chat, title=chat.title or _title(_draft_of(chat))), turns)
+        if chat.turns or chat.has_draft or (chat.options.system_prompt and not self.takes_defaults):
+            opening = _draft_of(chat) if chat.has_draft else Turn("system", chat.options.system_prompt)
+            self._store.save(replace(chat, title=chat.title or _title(opening)), turns)
             self._stored = True
         elif self._stored:
             self._store.delete(chat.id)
             self._stored = False
 
     def save_everything(self) -> None:
-        self.save((self._undo.chat if self._undo else self.chat).turns)
+        self.save([turn for _, turn in (self._undo.chat if self._undo else self.chat).every_turn()])
 
     def edit(self, index: int | None) -> None:
         """None gives the edit up."""
@@ -87,31 +115,31 @@ class Conversation:
         chat, editing = self.chat, self.editing
         question = replace(self.draft, text=chat.draft.strip("\n").rstrip())
         self.draft = _NO_DRAFT if editing is None else self._put_aside
-        return self._begin([*chat.turns[:editing], question], question, model)
+        return self._begin(len(chat.turns) if editing is None else editing, question, model)
 
     def ask_again(self, model: str) -> list[Turn]:
         turns = self.chat.turns
-        return self._begin(turns[:-1] if turns[-1].role == "assistant" else turns, None, model)
+        return self._begin(len(turns) - (turns[-1].role == "assistant"), None, model)
 
     def add(self, pieces: Sequence[Piece]) -> None:
-        answer = self.chat.turns[-1]
-        text, reasoning = answer.text, answer.reasoning
+        chat = self.chat
         for piece in pieces:
-            if self._replaced and piece.text:  # half an answer stays until there is something in its place
-                text, reasoning, self._replaced = "", "", False
+            if self._restarted and piece.text:
+                self._restart()
+            answer = chat.turns[-1]
             if piece == RESTART:
-                self._replaced = True
+                self._restarted, answer = True, replace(answer, note=CUT_SHORT)
             elif piece.is_reasoning:
-                reasoning += piece.text
+                answer = replace(answer, reasoning=answer.reasoning + piece.text)
             else:
-                text += piece.text
-        self.chat.turns[-1] = replace(
-            answer, text=text, reasoning=reasoning, note=CUT_SHORT if self._replaced else _UNFINISHED
-        )
-        if self._undo and (text or reasoning).strip():
-            self._commit(self._undo)
-        elif not self._undo:
-            self.save(self.chat.turns[-1:])
+                answer = replace(answer, text=answer.text + piece.text)
+            chat.turns[-1] = answer
+            if self._undo and (answer.text + answer.reasoning).strip():
+                self._undo = None
+                chat.title, chat.updated = chat.title or _title(chat.turns[0]), time.time()
+                self.save(chat.turns[-2:])
+        if not self._undo:
+            self.save(chat.turns[-1:])
 
     def end(self, answer: Answer | None, note: str = "") -> bool:
         """False where nothing was answered: all is as before, and the question is the draft again."""
@@ -144,29 +172,32 @@ class Conversation:
                     break
         return first
 
-    def _begin(self, turns: list[Turn], question: Turn | None, model: str) -> list[Turn]:
-        chat, self._replaced = self.chat, False
+    def _begin(self, index: int, question: Turn | None, model: str) -> list[Turn]:
+        """Whatever stood at `index` and after it is kept as another version."""
+        chat, self._restarted, self._writer = self.chat, False, model
         self._undo, self.editing = _Undo(replace(chat), question, self.editing), None
-        chat.turns = [*turns, Turn("assistant", model=model, note=_UNFINISHED)]
-        chat.left_out = min(chat.left_out, len(turns) - 1)
+        version = chat.branch(index)
+        if question:
+            chat.turns.append(replace(question, version=version))
+        chat.left_out = min(chat.left_out, len(chat.turns) - 1)
+        sent = chat.turns[chat.left_out :]
+        chat.turns.append(Turn("assistant", model=model, note=UNFINISHED, version=1 if question else version))
         self.save()
-        return turns[chat.left_out :]
+        return sent
 
-    def _commit(self, undo: _Undo) -> None:
-        chat, before, self._undo = self.chat, undo.chat.turns, None
-        kept = len(chat.turns) - (2 if undo.question else 1)
-        chat.title, chat.updated = chat.title or _title(chat.turns[0]), time.time()
-        if len(before) - kept > 2:  # the edit would lose later exchanges, so it goes on in a copy
-            self._store.save(undo.chat)
-            chat.id, chat.title = new_id(), f"{chat.title.removesuffix(' (edited)')} (edited)"
-            chat.turns = [replace(turn, id=new_id()) for turn in chat.turns]
-            self.save(chat.turns)
+    def _restart(self) -> None:
+        """The half answer that an engine left behind is kept as a version of the new one."""
+        chat, half, self._restarted = self.chat, self.chat.turns[-1], False
+        if self._undo:  # it has no words
+            version = chat.turns.pop().version
         else:
-            self._store.forget(before[kept:])
-            self.save(chat.turns[kept:])
+            self.save([half])
+            version = chat.branch(len(chat.turns) - 1)
+        chat.turns.append(Turn("assistant", model=self._writer or half.model, note=UNFINISHED, version=version))
 
     def _without_question(self, undo: _Undo) -> Chat:
-        chat = replace(self.chat, turns=undo.chat.turns, left_out=undo.chat.left_out)
+        before = undo.chat
+        chat = replace(self.chat, turns=before.turns, other_versions=before.other_versions, left_out=before.left_out)
         if question := undo.question:
             chat.draft = f"{question.text}\n{chat.draft}" if chat.draft else question.text
             chat.draft_images = question.images + chat.draft_images
@@ -181,6 +212,20 @@ def speeds_text(turn: Turn) -> str:
         parts.append(f"{verb} {rate_text(rate)} tokens/s" if rate else "")
     parts.append(count_text(turn.tokens, "token") if turn.tokens else "")
     return " · ".join(filter(None, parts))
+
+
+def settings_text(options: Options) -> str:
+    """Name each option, other than the system prompt, that is not left to the model."""
+    parts = []
+    if not options.thinking:
+        parts.append("Thinking off")
+    elif (budget := options.thinking_budget) is not None:
+        parts.append(f"Thinking budget {count_text(budget, 'token')}" if budget else "Thinking without a limit")
+    if options.answer_limit:
+        parts.append(f"Longest answer {count_text(options.answer_limit, 'token')}")
+    for name, value in options.sampling.items():
+        parts.append(f"{name.replace('_', '-' if name[-2:-1] == '_' else ' ').capitalize()} {value:.10g}")
+    return " · ".join(parts)
 
 
 def _draft_of(chat: Chat) -> Turn:

@@ -95,6 +95,14 @@ def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | N
     return ChatModelList(tuple(choices), wanted, chosen)
 
 
+def wait_to_load(supervisor: Supervisor, job: Job) -> Status:
+    """Return when the chat may load a model. A load would end a pause or a tuning, so those refuse it."""
+    job.check()
+    if (status := supervisor.catch_up()).holds or status.state is State.TUNING:
+        raise status.unavailable()
+    return status
+
+
 def load_for_chat(
     supervisor: Supervisor, directory: ModelDirectory, wanted: ChatModel | None, goal: Goal, job: Job
 ) -> Status:
@@ -105,9 +113,8 @@ def load_for_chat(
     ours = supervisor.catch_up()
     if not is_user_starting(ours) and not is_running(wanted, ours):
         chosen = list_models(directory, ours, wanted, goal).require()
-        job.check()
-        if (ours := supervisor.catch_up()).holds or ours.state is State.TUNING:
-            raise ours.unavailable()
+        if not is_running(chosen.model, ours := supervisor.catch_up()):
+            ours = wait_to_load(supervisor, job)
         if not is_running(chosen.model, ours):
             supervisor.load(chosen.request)
             ours = supervisor.catch_up()

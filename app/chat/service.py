@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from elbowroom.app.chat.answering import ChatResult, reply
 from elbowroom.app.chat.asking import Piece
 from elbowroom.app.chat.forecast import ReadingForecast, forecast_reading
-from elbowroom.app.chat.models import ChatModelList, is_running, list_models, load_for_chat
+from elbowroom.app.chat.models import ChatModelList, is_running, list_models, load_for_chat, wait_to_load
 from elbowroom.app.errors import Problem
 from elbowroom.app.gateway.served import ServedModel
 from elbowroom.app.jobs import Job
@@ -43,7 +43,12 @@ class ChatService:
         options: Options,
         on_piece: Callable[[Piece], None],
         job: Job,
+        longer: Plan | None = None,
     ) -> ChatResult:
+        """With `longer`, the model is first restarted with that plan."""
+        if longer:
+            wait_to_load(self.supervisor, job)
+            self.supervisor.apply(longer)
         status = load_for_chat(self.supervisor, self.directory, model, self.usual_goal(), job)
         return reply(self.supervisor, self.served(status), turns, options, on_piece, job)
 

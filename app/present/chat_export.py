@@ -5,10 +5,10 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from elbowroom.app.chat.conversation import speeds_text
+from elbowroom.app.chat.conversation import settings_text, speeds_text
 from elbowroom.app.present.attachments import attachment_label
 from elbowroom.app.present.markdown import parser
-from elbowroom.app.store.chats import FORMAT, Chat
+from elbowroom.app.store.chats import FORMAT, Chat, Turn, oldest_first
 from elbowroom.app.store.files import write_atomically
 from elbowroom.app.text import printable
 from elbowroom.app.units import count_text
@@ -26,21 +26,52 @@ def file_name(chat: Chat, suffix: str) -> str:
 
 
 def as_markdown(chat: Chat) -> str:
+    """The conversation as it is shown comes first. Each other version follows as a branch, with its later messages."""
     blocks = [f"# {_inert(chat.title)}"]
+    if settings := settings_text(chat.options):
+        blocks.append(f"*{_inert(settings)}*")
     if chat.options.system_prompt:
         blocks += ["## System prompt", _inert(chat.options.system_prompt)]
-    for turn in chat.turns:
-        blocks.append("## You" if turn.role == "user" else f"## {_inert(turn.model) or 'Model'}")
-        if turn.images:
-            blocks.append(f"*{count_text(len(turn.images), 'image')}, kept in the JSON export*")
-        for attachment in turn.attachments:
-            blocks += [f"### Attached: {_inert(attachment_label(attachment))}", _fenced(attachment.text)]
-        if turn.reasoning:
-            blocks.append("\n".join(f"> {line}" for line in _inert(turn.reasoning.strip()).split("\n")))
-        blocks.append(_inert(turn.text))
-        if speeds := speeds_text(turn):
-            blocks.append(f"*{speeds}*")
+    following: dict[str, list[Turn]] = {}
+    for follows, turn in chat.every_turn():
+        following[follows] = oldest_first([*following.get(follows, []), turn])
+    # Each has a heading, the number of its first message, the id of the turn before that, and its turns.
+    branches = [("", 1, "", chat.turns)]
+    for branch, (heading, first, follows, turns) in enumerate(branches):  # the list grows as branches are found
+        blocks.append(heading)
+        for number, turn in enumerate(turns, first):
+            versions = following[follows]
+            version = f", version {versions.index(turn) + 1} of {len(versions)}" if len(versions) > 1 else ""
+            blocks += _turn_blocks(turn, f" (message {number}{version})" if chat.other_versions else "")
+            for other in versions if not branch or number > first else ():
+                if other is not turn:
+                    origin = f"branch {branch}" if branch else "the chat above"
+                    title = f"# Branch {len(branches)}: another version of message {number} in {origin}"
+                    branches.append((title, number, follows, _newest_path(other, following)))
+            follows = turn.id
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _newest_path(first: Turn, following: dict[str, list[Turn]]) -> list[Turn]:
+    path = [first]
+    while versions := following.get(path[-1].id):
+        path.append(versions[-1])
+    return path
+
+
+def _turn_blocks(turn: Turn, place: str) -> list[str]:
+    writer = "You" if turn.role == "user" else _inert(turn.model) or "Model"
+    blocks = [f"## {writer}{place}"]
+    if turn.images:
+        blocks.append(f"*{count_text(len(turn.images), 'image')}, kept in the JSON export*")
+    for attachment in turn.attachments:
+        blocks += [f"### Attached: {_inert(attachment_label(attachment))}", _fenced(attachment.text)]
+    if turn.reasoning:
+        blocks.append("\n".join(f"> {line}" for line in _inert(turn.reasoning.strip()).split("\n")))
+    blocks.append(_inert(turn.text))
+    if speeds := speeds_text(turn):
+        blocks.append(f"*{speeds}*")
+    return blocks
 
 
 def _fenced(text: str) -> str:

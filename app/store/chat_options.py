@@ -1,4 +1,4 @@
-"""The chat options that were last used with each model."""
+"""The options that the user has made a model's default for new chats, and those that are kept as choices."""
 
 import os
 from pathlib import Path
@@ -8,20 +8,35 @@ from elbowroom.app.store.document import Document
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.records import Records
 
+# Format 1 had only "models": the options last used with each model, which nobody had chosen as a default.
+# Format 2 reads that section as choices, and keeps the defaults in a section of their own.
+FORMAT = 2
+
 
 class ModelChatOptions:
-    """By the file's real path, so that it is one model under all of its links."""
+    """A model is known by its file's real path, so that it is one model under all of its links."""
 
     def __init__(self, home: Home) -> None:
-        self._records = Records(Document(home.root / "chat_options.json"), "models", Options)
+        document = Document(home.root / "chat_options.json", FORMAT)
+        self._defaults, self._choices = Records(document, "defaults", Options), Records(document, "models", Options)
 
-    def load(self, path: Path | str) -> Options | None:
-        return self._records.load().get(os.path.realpath(path))
+    def default(self, path: Path | str) -> Options | None:
+        return self._defaults.load().get(os.path.realpath(path))
 
-    def remember(self, path: Path | str, options: Options) -> None:
-        """A failure is no error, since the conversation keeps its own copy."""
-        if options != (self.load(path) or Options()):
-            self._records.learn(lambda _: {os.path.realpath(path): options})
+    def set_default(self, path: Path | str, options: Options) -> None:
+        if options == Options():
+            self.clear_default(path)
+        else:
+            self._defaults.save(os.path.realpath(path), options)
 
-    def forget(self, path: Path | str) -> None:
-        self._records.forget(os.path.realpath(path).__eq__)
+    def clear_default(self, path: Path | str) -> None:
+        self._defaults.forget(os.path.realpath(path).__eq__)
+
+    def choices(self) -> list[Options]:
+        """Return each choice once, newest first."""
+        stored = [each for each in reversed(self._choices.load().values()) if each != Options()]
+        return [each for index, each in enumerate(stored) if each not in stored[:index]]
+
+    def remove_choice(self, options: Options) -> None:
+        keys = {key for key, each in self._choices.load().items() if each == options}
+        self._choices.forget(keys.__contains__)

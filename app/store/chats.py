@@ -5,22 +5,23 @@ import sqlite3
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from elbowroom.app.errors import Missing, Problem, using_file
 from elbowroom.app.store.files import locked
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.schema import load
 
-# Format 2 adds attachments. A file stays at format 1, which older releases can use, until it holds one.
-FORMAT = 2
+# Format 2 added attachments. In format 3 a turn names the turn that it follows, so that a message can have versions.
+# A turn that names none follows the row before it, so an older file reads whole. The first write raises its format.
+FORMAT = 3
 _DRAFT = "draft"  # the role of the row that holds a draft's attachments, so that typing does not write them again
 _WRITE_DELAY, _RETRY_DELAY = 0.25, 3.0  # seconds
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-_SCHEMA = """
+_SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE chats (id TEXT PRIMARY KEY, title TEXT NOT NULL, updated REAL NOT NULL, details TEXT NOT NULL);
 CREATE TABLE turns (
@@ -28,7 +29,7 @@ CREATE TABLE turns (
     role TEXT NOT NULL, text TEXT NOT NULL, details TEXT NOT NULL
 );
 CREATE INDEX turns_by_chat ON turns (chat);
-PRAGMA user_version = 1;
+PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 _SAVE_TURN = """INSERT INTO turns (id, chat, role, text, details) VALUES (?, ?, ?, ?, ?)
@@ -71,6 +72,7 @@ class Turn:
     note: str = ""  # why it ended early
     id: str = field(default_factory=new_id)
     attachments: tuple[Attachment, ...] = ()
+    version: int = 1  # among the turns that follow the same turn
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,8 @@ class Options:
 
 @dataclass
 class Chat:
+    """The turns form a tree. `turns` is the path that is shown and sent, and `other_versions` holds the rest."""
+
     id: str = field(default_factory=new_id)
     title: str = ""
     updated: float = field(default_factory=time.time)
@@ -94,10 +98,53 @@ class Chat:
     turns: list[Turn] = field(default_factory=list)
     draft_attachments: tuple[Attachment, ...] = ()
     model: ChatModel | None = None  # the one that writes the next answer
+    other_versions: dict[str, list[Turn]] = field(default_factory=dict)  # by the id of the turn before, or by ""
 
     @property
     def has_draft(self) -> bool:
         return bool(self.draft.strip() or self.draft_images or self.draft_attachments)
+
+    def every_turn(self) -> Iterator[tuple[str, Turn]]:
+        """Yield each turn after the id of the turn that it follows. The shown turns come first."""
+        yield from zip(["", *(turn.id for turn in self.turns)], self.turns, strict=False)
+        for follows, turns in self.other_versions.items():
+            yield from ((follows, turn) for turn in turns)
+
+    def versions(self, index: int) -> list[Turn]:
+        """Return every version of the message at `index`, oldest first."""
+        others = self.other_versions.get(self.turns[index - 1].id if index else "", [])
+        return oldest_first([*others, *self.turns[index : index + 1]])
+
+    def branch(self, index: int) -> int:
+        """Move the turns from `index` on to the other versions. Return the version of a turn that takes their place."""
+        version = max((turn.version for turn in self.versions(index)), default=0) + 1
+        others = dict(self.other_versions)  # a copy of the chat may share it
+        for place, turn in enumerate(self.turns[index:], index):
+            follows = self.turns[place - 1].id if place else ""
+            others[follows] = oldest_first([*others.get(follows, []), turn])
+        self.turns, self.other_versions = self.turns[:index], others
+        return version
+
+    def show_turn(self, turn_id: str) -> None:
+        """Show the path that leads through this turn, and after it the newest version of each message."""
+        before = {turn.id: follows for follows, turn in self.every_turn()}
+        wanted = set()
+        while turn_id in before:
+            wanted.add(turn_id)
+            turn_id = before.pop(turn_id)
+        self.branch(0)
+        follows = ""
+        while versions := self.other_versions.pop(follows, []):
+            turn = next((each for each in versions if each.id in wanted), versions[-1])
+            if others := [each for each in versions if each is not turn]:
+                self.other_versions[follows] = others
+            self.turns.append(turn)
+            follows = turn.id
+
+
+def oldest_first(versions: Iterable[Turn]) -> list[Turn]:
+    """Sort a message's versions. Two instances may have given the same number, and the id then decides."""
+    return sorted(versions, key=lambda turn: (turn.version, turn.id))
 
 
 class SetAside(Problem):
@@ -105,7 +152,7 @@ class SetAside(Problem):
 
 
 class ChatStore:
-    """Each turn has its own row and id, so two instances that add to one conversation keep both additions."""
+    """Each turn has its own row and id, so what two instances add to one conversation is kept as two versions."""
 
     def __init__(self, home: Home, on_written: Callable[[Problem | None], None] = lambda problem: None) -> None:
         self.path = home.root / "chats.sqlite"
@@ -113,25 +160,27 @@ class ChatStore:
         self._queue: dict[tuple[str, str], tuple[str, tuple[object, ...]]] = {}
         self._queueing, self._writing = threading.Lock(), threading.Lock()
         self._timer: threading.Timer | None = None
-        self._saved_draft: tuple[str, tuple[Attachment, ...]] | None = None  # a chat's id, and its draft's attachments
+        self._saved_drafts: dict[str, tuple[Attachment, ...]] = {}  # each draft's attachments, by its chat's id
 
     def save(self, chat: Chat, turns: Iterable[Turn] = ()) -> None:
         details = {name: getattr(chat, name) for name in ("left_out", "draft", "draft_images", "options", "model")}
+        details["shown"] = chat.turns[-1].id if chat.turns else ""
         values = (chat.id, _storable(chat.title), chat.updated, json.dumps(details, default=asdict))
         self._add("chat", chat.id, "INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?)", *values)
-        for turn in turns:
-            self._save_turn(chat.id, turn)
-        if self._saved_draft != (chat.id, chat.draft_attachments):
-            self._saved_draft = chat.id, chat.draft_attachments
+        if changed := list(turns):
+            before = {turn.id: follows for follows, turn in chat.every_turn()}
+            for turn in changed:
+                self._save_turn(chat.id, turn, before.get(turn.id))
+        if self._saved_drafts.get(chat.id) != chat.draft_attachments:
+            self._saved_drafts[chat.id] = chat.draft_attachments
             draft = Turn(_DRAFT, id=f"{chat.id}-{_DRAFT}", attachments=chat.draft_attachments)
-            self._save_turn(chat.id, draft) if draft.attachments else self.forget([draft])
-
-    def forget(self, turns: Iterable[Turn]) -> None:
-        for turn in turns:
-            self._add("turn", turn.id, "DELETE FROM turns WHERE id = ?", turn.id)
+            if draft.attachments:
+                self._save_turn(chat.id, draft)
+            else:
+                self._add("turn", draft.id, "DELETE FROM turns WHERE id = ?", draft.id)
 
     def delete(self, chat_id: str) -> None:
-        self._saved_draft = None
+        self._saved_drafts.pop(chat_id, None)
         with self._queueing:  # what is saved after this must also be written after it
             for key in (("turns", chat_id), ("turn", f"{chat_id}-{_DRAFT}")):
                 self._queue.pop(key, None)
@@ -139,7 +188,7 @@ class ChatStore:
         self._add("turns", chat_id, "DELETE FROM turns WHERE chat = ?", chat_id)
 
     def titles(self, search: str = "") -> list[Chat]:
-        """Newest first, without their turns. Each word must be in the title or in some message."""
+        """Newest first, without their turns. Each word must be in the title or in some version of a message."""
         words = _storable(search).casefold().split()[:20]
         query = f"SELECT id, title, updated FROM chats WHERE {' AND '.join([_HAS_WORD] * len(words)) or 1}"
         values = [word for word in words for _ in range(2)]
@@ -164,7 +213,8 @@ class ChatStore:
                 return
             problem = None
             try:
-                self._use(lambda file: [file.execute(*statement) for statement in batch.values()])
+                statements = [*batch.values(), (f"PRAGMA user_version = {FORMAT}", ())]
+                self._use(lambda file: [file.execute(*statement) for statement in statements])
             except Problem as error:
                 problem = error
             with self._queueing:
@@ -179,11 +229,9 @@ class ChatStore:
         if timer := self._timer:
             timer.cancel()
 
-    def _save_turn(self, chat_id: str, turn: Turn) -> None:
-        if turn.attachments:
-            self._add("format", "", f"PRAGMA user_version = {FORMAT}")
+    def _save_turn(self, chat_id: str, turn: Turn, follows: str | None = None) -> None:
         rest = {name: value for name, value in vars(turn).items() if name not in ("id", "role", "text")}
-        details = json.dumps(rest, default=asdict)
+        details = json.dumps(rest | {"follows": follows}, default=asdict)
         self._add("turn", turn.id, _SAVE_TURN, turn.id, chat_id, turn.role, _storable(turn.text), details)
 
     def _add(self, kind: str, name: str, statement: str, *values: object) -> None:
@@ -210,7 +258,7 @@ class ChatStore:
                     what = f"Conversations cannot be kept in {self.path}: {error}."
                     raise Problem(what, "Check the disk's free space and the file's permissions.") from error
             kept = self.path.replace(self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}"))
-            self._saved_draft = None
+            self._saved_drafts.clear()
             self._on_written(
                 SetAside(f"The saved conversations were damaged. The file is kept as {kept}.", "A new one was started.")
             )
@@ -251,9 +299,23 @@ def _load(file: sqlite3.Connection, chat_id: str) -> Chat:
     rows = file.execute("SELECT id, role, text, details FROM turns WHERE chat = ? ORDER BY place", (chat_id,))
     turns = [{**json.loads(details), "id": name, "role": role, "text": text} for name, role, text, details in rows]
     content = {**json.loads(found[2]), "id": chat_id, "title": found[0], "updated": found[1]}
-    content["turns"] = [turn for turn in turns if turn["role"] != _DRAFT]
+    content["other_versions"] = _by_turn_before([turn for turn in turns if turn["role"] != _DRAFT])
     content["draft_attachments"] = next((turn["attachments"] for turn in turns if turn["role"] == _DRAFT), [])
-    return load(Chat, content)
+    chat = load(Chat, content)
+    chat.other_versions = {follows: oldest_first(versions) for follows, versions in chat.other_versions.items()}
+    chat.show_turn(content.get("shown", ""))
+    return chat
+
+
+def _by_turn_before(turns: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    """Group the rows. A turn starts the chat if another instance has deleted the one that it followed."""
+    grouped: dict[str, list[dict[str, Any]]] = {}
+    known, previous = {turn["id"] for turn in turns}, ""
+    for turn in turns:
+        follows = previous if turn.get("follows") is None else turn["follows"]
+        grouped.setdefault(follows if follows in known else "", []).append(turn)
+        previous = turn["id"]
+    return grouped
 
 
 def _storable(text: str) -> str:

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 from elbowroom.app.present.chat_export import as_markdown, export_chat
 from elbowroom.app.present.markdown import GrowingMarkdown
 from elbowroom.app.store.chats import Chat, Turn
+from elbowroom.app.store.schema import load
 from tests.support.chatting import ANSWER, long_chat
 
 MARKUP = [
@@ -73,11 +74,27 @@ def test_an_export_keeps_markup_as_text(text):
     assert "<code>&lt;b&gt;cut short\n</code>" in html
 
 
+def test_both_exports_hold_every_version(tmp_path):
+    question, red, blue = Turn("user", "Colour?"), Turn("assistant", "Red"), Turn("assistant", "Blue", version=2)
+    chat = Chat(title="T", turns=[question, blue], other_versions={question.id: [red], red.id: [Turn("user", "Why?")]})
+    assert as_markdown(chat).strip().split("\n\n")[3:] == [
+        "## Model (message 2, version 2 of 2)",
+        "Blue",
+        "# Branch 1: another version of message 2 in the chat above",
+        "## Model (message 2, version 1 of 2)",
+        "Red",
+        "## You (message 3)",
+        "Why?",
+    ]
+    export_chat(chat, path := tmp_path / "chat.json")
+    assert load(Chat, json.loads(path.read_text())) == chat
+
+
 def test_json_holds_everything(tmp_path):
     export_chat(chat := long_chat(2), path := tmp_path / "chat.json")
     saved = json.loads(path.read_text())
     assert (saved["format"], saved["turns"][1]["text"], saved["turns"][1]["decode_tps"]) == (
-        2,
+        3,
         chat.turns[1].text,
         38.2,
     )

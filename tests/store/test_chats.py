@@ -1,13 +1,18 @@
+import re
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
+from copy import deepcopy
+from random import Random
 
 import pytest
 
+from elbowroom.app.chat.asking import RESTART, Piece
 from elbowroom.app.chat.conversation import Conversation
 from elbowroom.app.errors import Problem
+from elbowroom.app.present.chat_export import as_markdown
 from elbowroom.app.store.chats import Chat, ChatStore, Options, SetAside, Turn
 from tests.support.commands import ROOT
 
@@ -43,12 +48,60 @@ def test_search_needs_every_word_and_takes_each_literally(home, words, titles):
     assert "".join(chat.title for chat in ChatStore(home).titles(words)) == titles
 
 
+def answer(conversation, text, question=None, editing=None):
+    if editing is not None:
+        conversation.edit(editing)
+    if question:
+        conversation.draft = Turn("user", question)
+    (conversation.ask if question else conversation.ask_again)("M")
+    conversation.add([Piece(text, False)])
+    conversation.end(None)
+
+
 def test_two_instances_keep_each_others_turns(home):
     chat, stores = saved(home, "T", "first"), [ChatStore(home), ChatStore(home)]
-    for number, store in enumerate(stores):
-        store.save(chat, [Turn("user", str(number))])
-        store.close()
-    assert [turn.text for turn in stores[0].load(chat.id).turns] == ["first", "0", "1"]
+    for number, conversation in enumerate([Conversation(store, store.load(chat.id)) for store in stores]):
+        answer(conversation, str(number))
+        stores[number].close()
+    assert sorted(turn.text for turn in stores[0].load(chat.id).versions(1)) == ["0", "1"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_order_of_edits_regenerations_steps_and_failures_loses_a_message(home, seed):
+    random, store = Random(seed), ChatStore(home)
+    answer(conversation := Conversation(store, Chat()), "a.", "q.")
+    said = {"a.", "q."}
+    for step in range(25):
+        turns, text, question = conversation.chat.turns, f"a{step}.", f"q{step}."
+        match random.choice(["ask", "edit", "regenerate", "fail", "step"]):
+            case "ask" | "edit" as kind:
+                answer(conversation, text, question, random.randrange(0, len(turns), 2) if kind == "edit" else None)
+                said |= {text, question}
+            case "regenerate":
+                answer(conversation, text)
+                said.add(text)
+            case "fail":
+                before = deepcopy(conversation.chat)
+                answer(conversation, "")
+                assert conversation.chat == before
+            case "step":
+                conversation.show_turn(random.choice(conversation.chat.versions(random.randrange(len(turns)))).id)
+        assert store.load(conversation.chat.id) == conversation.chat
+    chat = store.latest()
+    assert sorted(turn.text for _, turn in chat.every_turn()) == sorted(said)
+    assert sorted(re.findall(r"^[aq]\d*\.$", as_markdown(chat), re.MULTILINE)) == sorted(said)
+    assert all(store.titles(text) for text in said)
+
+
+def test_half_an_answer_is_a_version_of_the_one_that_another_engine_writes(home):
+    conversation = Conversation(store := ChatStore(home), Chat(draft="Why?"))
+    conversation.ask("Old")
+    conversation.add([Piece("Half", False), RESTART])
+    conversation.name_writer("New")
+    conversation.add([Piece("Whole", False)])
+    conversation.end(None)
+    versions = [(turn.model, turn.text, turn.note) for turn in store.latest().versions(1)]
+    assert versions == [("Old", "Half", "Cut short"), ("New", "Whole", "")]
 
 
 def test_a_deleted_chat_leaves_the_file(home):

@@ -1,4 +1,4 @@
-"""samples/ holds format 1 of all that is stored. Never change a sample: a new format gets a new one."""
+"""samples/ holds each format of all that is stored. Never change a sample: a new format gets a new one."""
 
 import json
 import os
@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from elbowroom.app.chat.asking import Piece
+from elbowroom.app.chat.conversation import Conversation
 from elbowroom.app.engine.discovery import EngineLocation, known_engines, register
 from elbowroom.app.engine.install.installer import _installing
 from elbowroom.app.errors import Problem
@@ -36,10 +38,10 @@ from elbowroom.app.store.chat_options import ModelChatOptions
 from elbowroom.app.store.chats import Attachment, Chat, ChatModel, ChatStore, Options, Turn, has_chats
 from elbowroom.app.store.document import Document
 from elbowroom.app.store.downloads import DownloadRecord
-from elbowroom.app.store.files import scratch_folder
 from elbowroom.app.store.measurements import measurements
 from elbowroom.app.store.prompt_file import read_prompts
 from elbowroom.app.store.queue import QueuedDownload, QueueStore
+from elbowroom.app.store.scratch import scratch_folder
 from elbowroom.app.store.serving import Serving, ServingStore
 from elbowroom.app.store.settings import SettingsStore, UserSettings
 from tests.support.machines import machine, plan
@@ -130,21 +132,61 @@ def test_chats_of_format_2_open_whole(home):
     assert ChatStore(home).latest() == replace(chat, draft_attachments=(Attachment("b.py", "pass"),))
 
 
-def test_chats_stay_open_to_older_releases_until_one_has_an_attachment(home):
-    chat = (store := ChatStore(home)).load("c")
-    for attachments, version in (((), 1), ((Attachment("a", "b"),), 2), ((), 2)):
-        store.save(changed := replace(chat, model=ChatModel("B", "/b.gguf"), draft_attachments=attachments))
-        assert store.load("c") == changed
-        with closing(sqlite3.connect("chats.sqlite")) as file:
-            assert file.execute("PRAGMA user_version").fetchone() == (version,)
+def use_chats(sample):
+    Path("chats.sqlite").unlink()
+    with closing(sqlite3.connect("chats.sqlite")) as file:
+        file.executescript(Path(sample).read_text())
 
 
-def test_a_models_chat_options_open_whole_and_can_be_forgotten(home):
-    path = Path("chat_options.json")
+def test_chats_of_format_3_open_whole(home):
+    use_chats("chats-3.sql")
+    turns = [Turn("user", "A colour?", id="q1"), Turn("assistant", "Red", id="a1")]
+    others = {
+        "": [Turn("user", "A fruit?", id="q2", version=2)],
+        "q1": [Turn("assistant", "Blue", id="a2", version=2)],
+        "q2": [Turn("assistant", "Plum", id="a3")],
+    }
+    assert ChatStore(home).latest() == Chat("c", "Colours", 1700000000.5, turns=turns, other_versions=others)
+
+
+@pytest.mark.parametrize("sample", ["chats.sql", "chats-2.sql"])
+def test_older_chats_keep_their_order_and_take_versions_in_format_3(home, sample):
+    use_chats(sample)
+    with closing(sqlite3.connect("chats.sqlite")) as file, file:
+        rows = [("z", "c", "user", "Two"), ("x", "other", "user", "Elsewhere"), ("b", "c", "assistant", "Three")]
+        file.executemany("INSERT INTO turns VALUES (NULL, ?, ?, ?, ?, '{}')", rows)
+    old = (store := ChatStore(home)).load("c")
+    assert ([turn.id for turn in old.turns], old.other_versions) == (["t", "z", "b"], {})
+    conversation = Conversation(store, store.load("c"))
+    conversation.ask_again("B")
+    conversation.add([Piece("Anew", False)])
+    conversation.end(None)
+    chat = store.load("c")
+    assert [turn.text for turn in chat.versions(2)] == ["Three", "Anew"]
+    chat.show_turn("b")
+    assert replace(chat, other_versions={}, updated=old.updated, model=old.model) == old
+    with closing(sqlite3.connect("chats.sqlite")) as file:
+        assert file.execute("PRAGMA user_version").fetchone() == (3,)
+
+
+def test_the_chat_options_of_format_1_become_choices_and_no_default(home):
+    path, stored = Path("chat_options.json"), ModelChatOptions(home)
     path.write_text(path.read_text().replace('"model.gguf"', json.dumps(os.path.realpath("model.gguf"))))
-    assert ModelChatOptions(home).load("model.gguf") == Options("Be brief", False, 64, 99, {"temperature": 0.5})
-    ModelChatOptions(home).forget(Path("model.gguf"))
-    assert ModelChatOptions(home).load("model.gguf") is None
+    choices = [Options("Be brief", False, 64, 99, {"temperature": 0.5})]
+    assert (stored.default("model.gguf"), stored.choices()) == (None, choices)
+    stored.set_default("model.gguf", Options("Mine"))
+    assert (stored.default("model.gguf"), json.loads(path.read_text())["format"]) == (Options("Mine"), 2)
+    stored.clear_default(Path("model.gguf"))
+    assert (stored.default("model.gguf"), stored.choices()) == (None, choices)
+    stored.remove_choice(choices[0])
+    assert stored.choices() == []
+
+
+def test_the_chat_options_of_format_2_open_whole(home):
+    sample, stored = Path("chat_options-2.json").read_text(), ModelChatOptions(home)
+    Path("chat_options.json").write_text(sample.replace('"model.gguf"', json.dumps(os.path.realpath("model.gguf"))))
+    assert stored.default("model.gguf") == Options("In German", False, 64, 99, {"temperature": 0.5})
+    assert stored.choices() == [Options("Be brief")]
 
 
 def save_library(home):
@@ -157,9 +199,10 @@ def plan_on_disk():
     return replace(planned, variant=replace(planned.variant, path=Path("model.gguf")))
 
 
+LATEST = {"chat_options.json": 2}  # the formats above 1
 SAVES = {
     "settings.json": lambda home: SettingsStore(home).save(theme="light"),
-    "chat_options.json": lambda home: ModelChatOptions(home).remember("a", Options("Be brief")),
+    "chat_options.json": lambda home: ModelChatOptions(home).set_default("a", Options("Be brief")),
     "measurements.json": lambda home: measurements(home, "a").save("b", 1),
     "lessons.json": lambda home: CalibrationStore(home).oom_limits.save("a", OomLimits(1)),
     "footprints.json": lambda home: CalibrationStore(home).footprints.save("a", Footprint()),
@@ -181,12 +224,14 @@ def test_a_damaged_file_is_kept_beside_a_new_one(home, name, damage):
     (path := home.root / name).write_bytes(damage)
     SAVES[name](home)
     assert [each.read_bytes() for each in path.parent.glob(f"{path.name}.damaged-*")] == [damage]
-    assert Document(path).read()["format"] == 1
+    assert json.loads(path.read_text())["format"] == LATEST.get(name, 1)
 
 
 @pytest.mark.parametrize("name", SAVES)
 def test_a_newer_file_is_left_as_it_is(home, name):
-    (path := home.root / name).write_text(newer := path.read_text().replace('"format": 1', '"format": 2'))
+    (path := home.root / name).write_text(
+        newer := path.read_text().replace('"format": 1', f'"format": {LATEST.get(name, 1) + 1}')
+    )
     with suppress(Problem):
         SAVES[name](home)
     assert path.read_text() == newer
@@ -201,7 +246,7 @@ def test_an_engine_that_a_newer_release_installed_is_not_installed_over(home):
 
 def test_newer_or_damaged_chats_are_kept(home):
     with closing(sqlite3.connect(path := home.root / "chats.sqlite")) as file:
-        file.execute("PRAGMA user_version = 3")
+        file.execute("PRAGMA user_version = 4")
     newer = path.read_bytes()
     with pytest.raises(Problem, match="newer Elbowroom"):
         ChatStore(home).titles()

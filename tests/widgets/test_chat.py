@@ -1,4 +1,6 @@
+import json
 import os
+import threading
 from dataclasses import replace
 from itertools import repeat
 
@@ -8,6 +10,7 @@ from PySide6.QtGui import QDesktopServices, QImage
 from PySide6.QtWidgets import QApplication
 
 from elbowroom.app.store.chats import ChatStore, Options
+from elbowroom.widgets.chat.history import ACTIVITY
 from elbowroom.widgets.chat.state import ChatState
 from tests.support.chatting import ANSWER, ScriptedEngine, long_chat
 from tests.support.commands import engine_of
@@ -78,7 +81,7 @@ def test_a_link_shows_its_address_before_anything_opens(chatter, user, monkeypat
     assert [url.toString() for url in opened] == ["http://127.0.0.1:9/a"]
 
 
-def test_stop_keeps_the_start_and_regenerate_replaces_it(chatter, user):
+def test_stop_keeps_the_start_and_regenerate_keeps_it_as_a_version(chatter, user):
     chatter.engine.script, chatter.engine.pause = lambda request: repeat({"content": "la "}), 0.005
     user.enter(chatter.box, "Sing")
     user.wait(lambda: chatter.saved() and chatter.saved()[0])
@@ -93,22 +96,152 @@ def test_stop_keeps_the_start_and_regenerate_replaces_it(chatter, user):
         user.click(chatter.shown(1).regenerate)
         chatter.settle()
         assert chatter.saved() == kept
+    assert chatter.shown(1).version.text() == "2/2"
+    user.click(chatter.shown(1).older)
+    assert (chatter.shown(1).version.text(), chatter.shown(1).speeds.text()) == ("1/2", "Stopped")
+    chatter.ask("More")
+    assert chatter.sent()[1].startswith("la ")
 
 
-def test_an_edit_replaces_the_last_exchange_and_copies_a_chat_that_would_lose_more(chatter, user):
+def test_an_edit_keeps_the_later_turns_as_a_version_that_search_opens(chatter, user):
     for question in ("One", "Two"):
         chatter.ask(question)
-    user.click(chatter.shown(2).edit)
-    chatter.ask("!")
-    assert chatter.saved() == [["One", "Hello.", "Two!", "Hello."]]
     user.qtbot.keyClicks(chatter.box, "Later")
     user.click(chatter.shown(0).edit)
     chatter.ask("?")
-    assert chatter.saved() == [["One?", "Hello."], ["One", "Hello.", "Two!", "Hello."]]
-    assert chatter.box.toPlainText() == "Later"
+    assert (chatter.saved(), chatter.sent(), chatter.box.toPlainText()) == ([["One?", "Hello."]], ["One?"], "Later")
+    user.click(chatter.shown(0).older)
+    assert chatter.saved() == [["One", "Hello.", "Two", "Hello."]]
+    user.click(chatter.shown(0).newer)
+    chatter.chats.new_chat()
+    (found,) = chatter.chats.store.titles("two")
+    chatter.chats.open(found.id, "two")
+    user.wait(lambda: 2 in chatter.view.transcript.views)
+    assert chatter.shown(2).text.toPlainText() == "Two"
 
 
-def test_the_options_reach_the_request_and_the_next_chat(chatter, user):
+def begin_slow_answer(chatter):
+    """Leave a chat in mid-answer for a new one. The answer goes on when the returned event is set."""
+    may_go_on = threading.Event()
+
+    def slow():
+        yield {"content": "Begun"}
+        may_go_on.wait(120)
+        yield {"content": " and ended"}
+
+    chatter.engine.script = lambda request: (
+        slow() if request["messages"][-1]["content"] == "Slow" else [{"content": "Hi"}]
+    )
+    chatter.user.enter(chatter.box, "Slow")
+    chatter.user.wait(lambda: chatter.chats.chat.turns[-1].text)
+    chat_id = chatter.chats.chat.id
+    chatter.user.click(chatter.page.history.new_chat)
+    return chat_id, may_go_on
+
+
+def marks(chatter):
+    rows = chatter.page.history.list
+    return {rows.item(row).text(): rows.item(row).data(ACTIVITY) for row in range(rows.count())}
+
+
+def test_an_answer_goes_on_behind_another_chat_whose_question_waits_for_it(chatter, user):
+    chats, (slow, may_go_on) = chatter.chats, begin_slow_answer(chatter)
+    user.enter(chatter.box, "Next")
+    second = chats.chat.id
+    user.wait(lambda: marks(chatter) == {"Slow": "Writing…", "Next": "Waiting…"})
+    chats.open(slow)
+    assert (chats.answering, chatter.shown(1).prose[0].toPlainText()) == (True, "Begun")
+    chats.open(second)
+    assert (len(chatter.engine.requests), chatter.shown(1).speeds.text()) == (1, "Waiting for another chat's answer…")
+    may_go_on.set()
+    chatter.settle()
+    assert sorted(chatter.saved()) == [["Next", "Hi"], ["Slow", "Begun and ended"]]
+    user.wait(lambda: marks(chatter) == {"Slow": "New answer", "Next": None})
+    chats.open(slow)
+    assert (chats.chat.turns[1].note, chats.chat.turns[1].tokens) == ("", 2)
+
+
+@pytest.mark.parametrize("action", ["stop", "delete"])
+def test_ending_a_waiting_chat_leaves_the_other_answer_alone(chatter, user, action):
+    _, may_go_on = begin_slow_answer(chatter)
+    user.enter(chatter.box, "Next")
+    getattr(chatter.chats, action)()
+    assert chatter.box.toPlainText() == ("Next" if action == "stop" else "")
+    may_go_on.set()
+    user.wait(lambda: not chatter.chats.worker.busy)
+    assert (["Slow", "Begun and ended"] in chatter.saved(), len(chatter.engine.requests)) == (True, 1)
+
+
+def test_deleting_a_chat_in_mid_answer_lets_the_next_one_begin(chatter, user):
+    slow, may_go_on = begin_slow_answer(chatter)
+    user.enter(chatter.box, "Next")
+    chatter.chats.open(slow)
+    chatter.chats.delete()
+    may_go_on.set()
+    user.wait(lambda: not chatter.chats.worker.busy)
+    assert chatter.saved() == [["Next", "Hi"]]
+    assert b"Begun" not in chatter.chats.store.path.read_bytes()
+
+
+def test_quitting_keeps_a_background_answer_and_a_waiting_question(chatter, user, home):
+    slow, may_go_on = begin_slow_answer(chatter)
+    user.enter(chatter.box, "Next")
+    chatter.chats.close()
+    may_go_on.set()
+    half = (store := ChatStore(home)).load(slow).turns[1]
+    assert (half.text, half.note, store.load(chatter.chats.chat.id).draft) == ("Begun", "Interrupted", "Next")
+
+
+def test_a_background_failure_shows_in_its_own_chat_with_its_question(chatter, user):
+    chats, (_, may_go_on) = chatter.chats, begin_slow_answer(chatter)
+    user.enter(chatter.box, "Next")
+    failing = chats.chat.id
+    chats.new_chat()
+    chatter.engine.script = lambda request: {"code": 400, "message": "Refused"}
+    may_go_on.set()
+    user.wait(lambda: marks(chatter).get("Next") == "Not finished")
+    assert (chats.problem, chatter.box.toPlainText()) == (None, "")
+    chats.open(failing)
+    assert ("Refused" in chatter.view.problem.text(), chatter.box.toPlainText()) == (True, "Next")
+
+
+def test_no_image_and_no_undone_text_reaches_the_next_chat(chatter, user, monkeypatch):
+    monkeypatch.setattr(ChatState, "sees_images", True)
+    (image := QImage(30, 30, QImage.Format.Format_RGB32)).fill(0)
+    chatter.box.insertPlainText("Private")
+    chatter.box.selectAll()
+    chatter.box.cut()
+    chatter.view.composer.add_images([image])
+    chatter.chats.new_chat()
+    user.wait(lambda: not chatter.view.composer.worker.busy)
+    chatter.box.undo()
+    assert not chatter.chats.chat.has_draft
+
+
+def test_an_earlier_prompt_is_a_choice_and_a_default_is_set_and_cleared_on_purpose(chatter, user, home):
+    composer, header = chatter.view.composer, chatter.view.header
+    stored = {chatter.chats.chat.model.file: {"system_prompt": "Be brief"}}
+    (home.root / "chat_options.json").write_text(json.dumps({"format": 1, "models": stored}))
+    user.click(composer.options)
+    assert (composer.dialog.system_prompt.toPlainText(), composer.dialog.default.isVisible()) == ("", False)
+    composer.dialog.choice.activated.emit(composer.dialog.choice.findText("Be brief"))
+    composer.dialog.as_default.click()
+    user.click(composer.dialog.save)
+    chatter.chats.new_chat()
+    user.wait(header.isVisible)
+    chatter.chats.set_options(Options("Only here"))
+    chatter.chats.new_chat()
+    user.wait(lambda: header.prompt.text() == "System prompt: Be brief")
+    assert "Only here" in [chat.title for chat in chatter.chats.store.titles()]
+    user.click(header.change)
+    assert composer.dialog.default.text().endswith("Be brief")
+    user.click(composer.dialog.clear_default)
+    user.wait(header.isHidden)
+    composer.dialog.reject()
+    assert user.app.link.client.model_chat_options.default(chatter.chats.chat.model.file) is None
+
+
+def test_the_options_show_in_their_chat_and_reach_no_other(chatter, user):
     user.click(chatter.view.composer.options)
     dialog = chatter.view.composer.dialog
     dialog.system_prompt.setPlainText("Be brief")
@@ -120,11 +253,16 @@ def test_the_options_reach_the_request_and_the_next_chat(chatter, user):
     chatter.ask("Hi")
     chatter.engine.requests.clear()
     user.click(chatter.view.composer.thinking)
+    chatter.ask("Hi")
+    request, header = chatter.engine.requests[0], chatter.view.header
+    assert (header.prompt.text(), header.settings.text()) == ("System prompt: Be brief", "Thinking off · Temperature 0")
+    assert (chatter.sent()[::3], request["temperature"], "top_k" in request) == (["Be brief", "Hi"], 0, False)
+    assert request["chat_template_kwargs"]["enable_thinking"] is False
+    assert header.isVisible()
     user.click(chatter.page.history.new_chat)
     chatter.ask("Hi")
-    request = chatter.engine.requests[0]
-    assert (chatter.sent(), request["temperature"], "top_k" in request) == (["Be brief", "Hi"], 0, False)
-    assert request["chat_template_kwargs"]["enable_thinking"] is False
+    assert (chatter.sent(), chatter.chats.chat.options, header.isVisible()) == (["Hi"], Options(), False)
+    assert not {"temperature", "chat_template_kwargs"} & chatter.engine.requests[-1].keys()
 
 
 @pytest.mark.parametrize("has_switch", [True, False])
@@ -224,6 +362,7 @@ def test_half_an_answer_stays_when_its_engine_goes(user, real_model, event):
     if event == "restart":
         user.wait(lambda: chats.chat.turns[-1].note != "Cut short")
         assert chats.chat.turns[-1].text.count(half) <= 1
+        assert chats.chat.versions(1)[0].text.startswith(half)
     else:
         user.wait(lambda: not chats.answering)
         assert chats.store.load(chats.chat.id).turns[-1].text.startswith(half)

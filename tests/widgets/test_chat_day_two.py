@@ -102,6 +102,20 @@ def test_another_programs_request_during_the_load_does_not_take_the_chats_answer
     assert sorted(each["model"] for each in elbowroom_json("history")["requests"]) == ["first", "second"]
 
 
+def test_a_question_for_another_model_does_not_cut_the_answer_that_is_being_written(user, home, folder):
+    _, chats, composer = come_back(user, home)
+    chats.set_options(Options(answer_limit=60, sampling={"ignore_eos": True}))
+    user.enter(composer.question, "Write a long story.")
+    story = chats.chat
+    chats.new_chat()
+    chats.set_options(BRIEF)
+    pick(composer, "second")
+    ask(user, composer, chats)
+    assert (story.turns[-1].model, story.turns[-1].tokens, story.other_versions) == ("first", 60, {})
+    assert (chats.chat.turns[-1].model, chats.problem) == ("second", None)
+    assert os.path.realpath(folder / "second.gguf") in user.app.link.status.files
+
+
 def test_a_name_that_is_being_typed_is_kept_by_a_click_elsewhere(user, home, folder):
     page, chats, _ = come_back(user, home)
     user.type_into(page.title, "Renamed")
@@ -200,9 +214,9 @@ def test_a_pause_is_ended_only_by_resume(user, home, folder):
     assert chats.chat.turns[2].text == "Go on"
 
 
-def test_the_wizards_model_becomes_the_chats_and_each_model_keeps_its_options(user, home, folder):
+def test_the_wizards_model_becomes_the_chats_and_each_model_keeps_its_default(user, home, folder):
     page, chats, composer = come_back(user, home)
-    chats.set_options(own := Options("Be brief"))
+    chats.set_default(own := Options("Be brief"))
     user.open(folder / "second.gguf")
     user.start()
     assert chats.chat.model.file == os.path.realpath(folder / "second.gguf")
@@ -211,7 +225,7 @@ def test_the_wizards_model_becomes_the_chats_and_each_model_keeps_its_options(us
     user.wait(lambda: chats.chat.options == Options())
     pick(composer, "first")
     user.wait(lambda: chats.chat.options == own)
-    assert user.app.link.client.model_chat_options.load(folder / "first.gguf") == own
+    assert user.app.link.client.model_chat_options.default(folder / "first.gguf") == own
 
 
 def test_documents_are_dropped_priced_sent_and_saved(user, home, folder, tmp_path):

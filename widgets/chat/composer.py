@@ -66,17 +66,18 @@ class QuestionBox(QPlainTextEdit):
 class Composer(QWidget):
     def __init__(self, chats: ChatState, narrow: bool = False) -> None:
         super().__init__()
-        self._chats, self.worker = chats, Worker(self, self._attach, chats.report)
+        self._chats, self.worker = chats, Worker(self, lambda read: chats.add_images(*read), chats.report)
         self.question, self.thinking = QuestionBox(), QCheckBox("Think")
         self.send = button("Send", lambda: (chats.stop if chats.answering else chats.send)(), "primary")
         self.attach, self.options = (
             button("Attach", self._choose, "link"),
-            button("Options", self._open_options, "link"),
+            button("Options", self.open_options, "link"),
         )
         self.documents, self.picker, self._narrow = AttachmentList(chats), ModelPicker(chats), narrow
         self.dialog: OptionsDialog | None = None
         self._pictures = row(spacing=6)
         self._shown_images: tuple[str, ...] = ()
+        self._chat_id = chats.chat.id
         explain(self.thinking, "Lets a reasoning model think before it answers. Options has the budget.")
         explain(self.attach, "Attach text, source code, a PDF or an image (Ctrl+O). You can also paste or drop files.")
         self.attach.setShortcut("Ctrl+O")
@@ -103,7 +104,8 @@ class Composer(QWidget):
 
     def add_images(self, sources: Sequence[str | QImage]) -> None:
         if self._chats.sees_images:
-            self.worker.follow(lambda job: [as_address(source) for source in sources])
+            conversation = self._chats.conversation
+            self.worker.follow(lambda job: (conversation, [as_address(source) for source in sources]))
         else:
             self._chats.report(
                 Problem(
@@ -117,12 +119,8 @@ class Composer(QWidget):
         chosen.setUrls([QUrl.fromLocalFile(path) for path in QFileDialog.getOpenFileNames(self, "Attach files")[0]])
         self.add_files(chosen)
 
-    def _open_options(self) -> None:
+    def open_options(self) -> None:
         self.dialog = OptionsDialog(self, self._chats)
-
-    def _attach(self, addresses: Sequence[str]) -> None:
-        chat = self._chats.chat
-        self._chats.set_draft(chat.draft, (*chat.draft_images, *addresses))
 
     def _remove(self, index: int) -> None:
         chat = self._chats.chat
@@ -137,7 +135,8 @@ class Composer(QWidget):
 
     def _refresh(self) -> None:
         chats, chat = self._chats, self._chats.chat
-        if chat.draft != self.question.toPlainText():
+        if chat.draft != self.question.toPlainText() or chat.id != self._chat_id:  # or Undo would reach another chat
+            self._chat_id = chat.id
             with QSignalBlocker(self.question):
                 self.question.setPlainText(chat.draft)
             self.question.moveCursor(self.question.textCursor().MoveOperation.End)

@@ -1,8 +1,8 @@
 """The saved conversations."""
 
-from PySide6.QtCore import QSignalBlocker, Qt, QTimer
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QListWidget, QListWidgetItem, QWidget
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSignalBlocker, Qt, QTimer
+from PySide6.QtGui import QPainter, QShowEvent
+from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
 from elbowroom.app.store.chats import Chat
 from elbowroom.app.text import one_line
@@ -12,7 +12,31 @@ from elbowroom.widgets.common.layouts import column
 from elbowroom.widgets.common.text import Label
 from elbowroom.widgets.common.worker import Worker
 
-_ID = Qt.ItemDataRole.UserRole
+_ID, ACTIVITY = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.AccessibleDescriptionRole
+_PADDING = 9
+Index = QModelIndex | QPersistentModelIndex
+
+
+class _Row(QStyledItemDelegate):
+    """A chat's name, and at the right what is happening to its answer."""
+
+    def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
+        super().initStyleOption(option, index)
+        if activity := index.data(ACTIVITY):
+            width = option.rect.width() - option.fontMetrics.horizontalAdvance(activity) - 2 * _PADDING
+            option.text = option.fontMetrics.elidedText(option.text, Qt.TextElideMode.ElideRight, width)
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: Index) -> None:
+        super().paint(painter, option, index)
+        if activity := index.data(ACTIVITY):
+            painter.save()
+            font = painter.font()
+            font.setPixelSize(11)
+            painter.setFont(font)
+            painter.setPen(option.palette.link().color())
+            right = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+            painter.drawText(option.rect.adjusted(0, 0, -_PADDING, 0), right, activity)
+            painter.restore()
 
 
 class History(QWidget):
@@ -26,6 +50,7 @@ class History(QWidget):
         self.list.setProperty("role", "chats")
         self.list.setAccessibleName("Saved chats")
         self.list.setUniformItemSizes(True)
+        self.list.setItemDelegate(_Row(self.list))
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self._empty = Label(role="small", wrap=True)
         self._listed: list[tuple[str, str]] = []
@@ -62,6 +87,8 @@ class History(QWidget):
                 self.list.clear()
                 for chat in found:
                     QListWidgetItem(one_line(chat.title), self.list).setData(_ID, chat.id)
+        for row, (chat_id, _) in enumerate(self._listed):
+            self.list.item(row).setData(ACTIVITY, self._chats.activity(chat_id) or None)
         self._mark_open()
 
     def _mark_open(self) -> None:

@@ -1,4 +1,4 @@
-"""The models that the chat can choose from, and the options that each was last used with."""
+"""The models that the chat can choose from, and the default options that the user has set for each."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +7,7 @@ from PySide6.QtCore import QObject, Signal
 
 from elbowroom.app.chat.models import ChatModelList
 from elbowroom.app.client import is_user_starting, running_model
+from elbowroom.app.errors import Problem
 from elbowroom.app.present.markdown import parser
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.store.chats import ChatModel, Options
@@ -16,6 +17,7 @@ from elbowroom.widgets.supervisor_link import SupervisorLink
 
 class ChatModelState(QObject):
     started = Signal(object)  # the ChatModel that the user has started outside the chat
+    failed = Signal(object)  # the Problem that kept a change of the stored options from being saved
 
     def __init__(self, link: SupervisorLink, parent: QObject) -> None:
         super().__init__(parent)
@@ -23,7 +25,7 @@ class ChatModelState(QObject):
         self._client, self._is_starting = link.client, False
         self._running = running_model(link.status)
         self._disk = ThreadPoolExecutor(1, "chat options")  # one thread, so that a recall sees each earlier save
-        self._deliver = on_ui_thread(self, lambda then, options: then(options))
+        self._deliver = on_ui_thread(self, lambda then, *values: then(*values))
         link.status_changed.connect(self._on_status)
 
     def look(self, wanted: ChatModel | None) -> None:
@@ -33,13 +35,24 @@ class ChatModelState(QObject):
 
         self.worker.follow(work)
 
-    def remember(self, model: ChatModel | None, options: Options) -> None:
-        if model and model.file:
-            self._disk.submit(self._client.model_chat_options.remember, model.file, options)
+    def set_default(self, model: ChatModel, options: Options) -> None:
+        self._change(lambda: self._client.model_chat_options.set_default(model.file, options))
+
+    def remove_choice(self, options: Options) -> None:
+        self._change(lambda: self._client.model_chat_options.remove_choice(options))
 
     def recall(self, model: ChatModel, then: Callable[[Options], None]) -> None:
         store = self._client.model_chat_options
-        self._disk.submit(lambda: self._deliver(then, store.load(model.file) or Options()))
+        self._disk.submit(lambda: self._deliver(then, store.default(model.file) or Options()))
+
+    def _change(self, change: Callable[[], None]) -> None:
+        def work() -> None:
+            try:
+                change()
+            except Problem as problem:
+                self._deliver(self.failed.emit, problem)
+
+        self._disk.submit(work)
 
     def _on_status(self, status: Status) -> None:
         """Not before it is planned: a start that fails sooner may have no file."""

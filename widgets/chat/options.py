@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
-from PySide6.QtWidgets import QCheckBox, QDialog, QDoubleSpinBox, QGridLayout, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QDoubleSpinBox, QGridLayout, QPlainTextEdit, QWidget
 
-from elbowroom.app.client import thinking_budget
+from elbowroom.app.client import settings_text, thinking_budget
 from elbowroom.app.store.chats import Options
+from elbowroom.app.text import one_line
 from elbowroom.app.units import duration_text
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button
-from elbowroom.widgets.common.layouts import column, row
-from elbowroom.widgets.common.text import Label
+from elbowroom.widgets.common.layouts import boxed, column, row
+from elbowroom.widgets.common.text import Label, Line
 
 # field: (name, meaning, lowest, highest, step, the value to start from)
 _SETTINGS: dict[str, tuple[str, str, float, float, float, float]] = {
@@ -25,20 +26,23 @@ _SETTINGS: dict[str, tuple[str, str, float, float, float, float]] = {
 }
 
 
+def options_line(options: Options) -> str:
+    return " · ".join(filter(None, (one_line(options.system_prompt, 200), settings_text(options))))
+
+
 class OptionsDialog(QDialog):
     def __init__(self, parent: QWidget, chats: ChatState) -> None:
         super().__init__(parent)
         self.setWindowTitle("Chat options")
         self.setMinimumWidth(640)
-        self._chats, options = chats, chats.chat.options
-        self.system_prompt = QPlainTextEdit(options.system_prompt)
+        self._chats, self._thinking = chats, True
+        self.system_prompt = QPlainTextEdit()
         self.system_prompt.setAccessibleName("System prompt")
         self.system_prompt.setPlaceholderText("Standing instructions, such as: Answer briefly, in German.")
         self.system_prompt.setTabChangesFocus(True)
         self.system_prompt.setFixedHeight(84)
         self.fields: dict[str, tuple[QCheckBox, QDoubleSpinBox]] = {}
         self._budget_note, grid = Label(role="small"), QGridLayout()
-        chosen = options.sampling | {"thinking_budget": options.thinking_budget, "answer_limit": options.answer_limit}
         usual = {"thinking_budget": thinking_budget(Options(), chats.plan)}
         for line, (key, (name, meaning, lowest, highest, step, start)) in enumerate(_SETTINGS.items()):
             tick, box = self.fields[key] = QCheckBox(name), QDoubleSpinBox()
@@ -46,9 +50,8 @@ class OptionsDialog(QDialog):
             box.setDecimals(2 if step < 1 else 0)
             box.setRange(lowest, highest)
             box.setSingleStep(step)
-            box.setValue(usual.get(key) or start if (value := chosen.get(key)) is None else value)
-            box.setEnabled(value is not None)
-            tick.setChecked(value is not None)
+            box.setValue(usual.get(key) or start)
+            box.setEnabled(False)
             tick.toggled.connect(box.setEnabled)
             for place, widget in enumerate((tick, box, Label(meaning, "small") if meaning else self._budget_note)):
                 grid.addWidget(widget, line, place)
@@ -57,28 +60,82 @@ class OptionsDialog(QDialog):
         grid.setVerticalSpacing(6)
         self.save = button("Save", self.accept, "primary")
         self.save.setDefault(True)
+        self.as_default = QCheckBox("Start this model's new chats with these options")
+        self.as_default.setEnabled(bool(chats.chat.model and chats.chat.model.file))
         layout = column(
-            Label("System prompt", "heading"),
+            self._choice_row(),
             self.system_prompt,
             Label("Thinking and sampling", "heading"),
-            Label("Tick a setting to choose it yourself. New chats with this model start with the same.", "muted"),
+            Label("Tick a setting to choose it yourself. All of these hold for this chat only.", "muted"),
             grid,
-            row(None, button("Cancel", self.reject), self.save),
+            self._default_row(),
+            row(self.as_default, None, button("Cancel", self.reject), self.save),
             margins=(24, 20, 24, 20),
         )
         self.setLayout(layout)
         self.fields["thinking_budget"][0].toggled.connect(self._describe_budget)
         self.fields["thinking_budget"][1].valueChanged.connect(self._describe_budget)
-        self.accepted.connect(lambda: chats.set_options(self._options()))
+        self.accepted.connect(self._save)
         self.finished.connect(self.deleteLater)
+        self._fill(chats.chat.options)
         self._describe_budget()
+        self.system_prompt.setFocus()
         self.open()
+
+    def _choice_row(self) -> QWidget:
+        self._choices = self._chats.link.client.model_chat_options.choices()
+        self.choice = QComboBox(placeholderText="Use an earlier prompt", minimumContentsLength=30)
+        self.choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.choice.setAccessibleName("Earlier prompts and settings")
+        self.choice.addItems([options_line(each) for each in self._choices])
+        self.choice.activated.connect(lambda index: self._fill(self._choices[index]))
+        self.remove_choice = button("Remove", self._remove_choice, "link", name="Remove this earlier prompt")
+        self.remove_choice.setEnabled(False)
+        self.choice.currentIndexChanged.connect(lambda index: self.remove_choice.setEnabled(index >= 0))
+        made = boxed(row(Label("System prompt", "heading"), None, self.choice, self.remove_choice, spacing=4))
+        for control in (self.choice, self.remove_choice):
+            control.setVisible(bool(self._choices))
+        return made
+
+    def _remove_choice(self) -> None:
+        index = self.choice.currentIndex()
+        self._chats.models.remove_choice(self._choices.pop(index))
+        self.choice.removeItem(index)
+        self.choice.setCurrentIndex(-1)
+
+    def _default_row(self) -> QWidget:
+        model = self._chats.chat.model
+        default = self._chats.link.client.model_chat_options.default(model.file) if model and model.file else None
+        self.default = Line(f"This model's new chats start with: {options_line(default)}" if default else "", "muted")
+        self.clear_default = button("Clear", self._clear_default, "link", name="Clear the default for new chats")
+        self._default = boxed(row((self.default, 1), self.clear_default))
+        if not default:
+            self._default.hide()
+        return self._default
+
+    def _clear_default(self) -> None:
+        self._chats.set_default(Options())
+        self._default.hide()
+
+    def _fill(self, options: Options) -> None:
+        self._thinking = options.thinking
+        self.system_prompt.setPlainText(options.system_prompt)
+        chosen = options.sampling | {"thinking_budget": options.thinking_budget, "answer_limit": options.answer_limit}
+        for key, (tick, box) in self.fields.items():
+            if (value := chosen.get(key)) is not None:
+                box.setValue(value)
+            tick.setChecked(value is not None)
+
+    def _save(self) -> None:
+        self._chats.set_options(options := self._options())
+        if self.as_default.isChecked():
+            self._chats.set_default(options)
 
     def _options(self) -> Options:
         ticked = {key: box for key, (tick, box) in self.fields.items() if tick.isChecked()}
         whole = {key: int(box.value()) for key, box in ticked.items() if not box.decimals()}
-        return replace(
-            self._chats.chat.options,
+        return Options(
+            thinking=self._thinking,
             system_prompt=self.system_prompt.toPlainText().strip(),
             thinking_budget=whole.pop("thinking_budget", None),
             answer_limit=whole.pop("answer_limit", None),

@@ -1,28 +1,23 @@
-"""The one live conversation, which the Chat page and the monitor both show."""
+"""The open conversation, which the Chat page and the monitor both show, and those that are answered behind it."""
 
-import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Self
 
-from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtCore import QObject, Signal
 
-from elbowroom.app.chat.answering import ChatResult, ContextOverflow
-from elbowroom.app.chat.asking import Answer, ModelStopped, Piece
-from elbowroom.app.chat.conversation import CUT_SHORT
-from elbowroom.app.chat.models import ChatModelList, ModelGone
+from elbowroom.app.chat.answering import ContextOverflow
+from elbowroom.app.chat.models import ChatModelList
 from elbowroom.app.client import Conversation, is_running, is_user_starting
 from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job, Progress
+from elbowroom.app.jobs import Progress
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session.status import State
 from elbowroom.app.store.chats import Attachment, Chat, ChatModel, Options, SetAside, Turn
+from elbowroom.widgets.chat.answers import AnswerQueue, LiveChat
 from elbowroom.widgets.chat.model_state import ChatModelState
 from elbowroom.widgets.common.worker import Worker, on_ui_thread
 from elbowroom.widgets.supervisor_link import SupervisorLink
-
-_FLUSH_INTERVAL_MS, _LONGEST_INTERVAL_MS = 50, 400
 
 
 class ChatState(QObject):
@@ -34,27 +29,52 @@ class ChatState(QObject):
         super().__init__(link)
         self.link = link
         self.store = link.client.open_chats(on_ui_thread(self, self._on_written))
-        self.conversation = Conversation(self.store, Chat())
-        self.problem: Problem | None = None
+        self._open = LiveChat(Conversation(self.store, Chat()))
+        self._left: dict[str, LiveChat] = {}  # the chats that were left during an answer, until they are opened again
         self.store_problem: Problem | None = None
-        self.full: ContextOverflow | None = None
-        self.answering = False
         self.listed: ChatModelList | None = None
         self.models = ChatModelState(link, self)
         self.models.worker.finished.connect(self._on_listed)
         self.models.worker.failed.connect(self.report)
-        self.models.started.connect(self.choose_model)
-        self.worker = Worker(self, self._on_reply, self._on_failure)
+        self.models.failed.connect(self.report)
+        self.models.started.connect(self._on_started)
+        self._answers = AnswerQueue(link, self)
+        self._answers.changed.connect(self.changed)
+        self._answers.grew.connect(self._on_grown)
+        self._answers.model_gone.connect(self.look_for_models)
+        self.worker = self._answers.worker
         self.opening = Worker(self, lambda then: then(), self.report)
-        self._asked_anew = self._question_returned = self._reading_files = self._sends_once_read = False
-        self._pieces: deque[Piece] = deque()
-        self._flusher = QTimer(self, interval=_FLUSH_INTERVAL_MS)
-        self._flusher.timeout.connect(self._flush)
+        self._reading_files = self._sends_once_read = False
         link.status_changed.connect(lambda: self.changed.emit())
 
     @classmethod
     def of(cls, link: SupervisorLink) -> Self:
         return link.findChild(cls) or cls(link)
+
+    @property
+    def conversation(self) -> Conversation:
+        return self._open.conversation
+
+    @property
+    def problem(self) -> Problem | None:
+        return self._open.problem
+
+    @property
+    def full(self) -> ContextOverflow | None:
+        return self._open.full
+
+    @property
+    def answering(self) -> bool:
+        """Whether the open chat's answer is being written, or waits for its turn."""
+        return self._open in self._answers
+
+    @property
+    def is_queued(self) -> bool:
+        return self.answering and self._answers.writing is not self._open
+
+    @property
+    def can_change_version(self) -> bool:
+        return not self.answering and self.conversation.editing is None
 
     @property
     def chat(self) -> Chat:
@@ -80,7 +100,7 @@ class ChatState(QObject):
     def loading(self) -> Progress | None:
         """While the answer waits for its model."""
         status = self.link.status
-        if not self.answering or status.state not in (State.PREPARING, State.LOADING):
+        if self._answers.writing is not self._open or status.state not in (State.PREPARING, State.LOADING):
             return None
         return status.progress or Progress("Loading the model")
 
@@ -98,7 +118,16 @@ class ChatState(QObject):
 
     @property
     def to_leave_out(self) -> int | None:
-        return self.conversation.to_leave_out(self.full, self._question_returned) if self.full else None
+        return self.conversation.to_leave_out(self.full, self._open.question_returned) if self.full else None
+
+    def activity(self, chat_id: str) -> str:
+        """Say what is happening to a chat's answer, or how it ended while the chat was not open."""
+        live = self._open if chat_id == self.chat.id else self._left.get(chat_id)
+        if live and live in self._answers:
+            return "Writing…" if live is self._answers.writing else "Waiting…"
+        if not live or live is self._open:
+            return ""
+        return "New answer" if live.completed else "Not finished"
 
     def look_for_models(self) -> None:
         self.models.look(self.chat.model)
@@ -106,10 +135,8 @@ class ChatState(QObject):
     def choose_model(self, model: ChatModel) -> None:
         """It is loaded by the next Send."""
         before, self.chat.model = self.chat.model, model
-        if self.answering:  # the user started it elsewhere, and it takes the question over
-            self.conversation.name_writer(model.name)
-        elif before != model:
-            self.problem = self.full = None
+        if before != model:
+            self._open.problem = self._open.full = None
         if not before or before.file != model.file:
             self._recall_options()
         self._save()
@@ -117,15 +144,13 @@ class ChatState(QObject):
             self.look_for_models()
 
     def send(self) -> None:
+        self.send_with(None)
+
+    def send_with(self, longer: Plan | None) -> None:
         if self._reading_files:
             self._sends_once_read = True
         elif self.can_ask and self.chat.has_draft:
-            self._run(anew=True)
-
-    def send_with(self, plan: Plan) -> None:
-        if self.can_ask:
-            self.link.supervisor.apply(plan)
-            self.send()
+            self._run(True, longer)
 
     def set_reading_files(self, reading: bool, failed: bool = False) -> None:
         """A Send waits for files that are being read, and is dropped if one of them fails."""
@@ -140,17 +165,22 @@ class ChatState(QObject):
         if self.can_ask and self.chat.turns:
             if self.conversation.editing is not None:
                 self.edit(None)  # which brings back the draft that it had put aside
-            self._run(anew=False)
+            self._run(is_new_question=False)
 
     def stop(self) -> None:
-        if self.answering:
-            self.worker.cancel()
-            self._end(None, "Stopped")
+        self._answers.stop(self._open)
 
     def edit(self, index: int | None) -> None:
-        self.stop()
-        if index is None or index < len(self.chat.turns):
+        if not self.answering and (index is None or index < len(self.chat.turns)):
             self.conversation.edit(index)
+            self.report(None)
+
+    def step_version(self, index: int, step: int) -> None:
+        """Show an older or a newer version of the message at `index`, with the messages that followed it."""
+        versions = self.chat.versions(index)
+        place = versions.index(self.chat.turns[index]) + step
+        if self.can_change_version and 0 <= place < len(versions):
+            self.conversation.show_turn(versions[place].id)
             self.report(None)
 
     def set_draft(self, text: str, images: Sequence[str]) -> None:
@@ -158,14 +188,24 @@ class ChatState(QObject):
             self.chat.draft, self.chat.draft_images = text, tuple(images)
             self._save()
 
+    def add_images(self, conversation: Conversation, images: Sequence[str]) -> None:
+        """Add images that have been read, unless the user has left the conversation that they were meant for."""
+        if conversation is self.conversation:
+            self.set_draft(self.chat.draft, (*self.chat.draft_images, *images))
+
     def set_attachments(self, attachments: Sequence[Attachment]) -> None:
-        self.chat.draft_attachments, self.full = tuple(attachments), None
+        self.chat.draft_attachments, self._open.full = tuple(attachments), None
         self._save()
 
     def set_options(self, options: Options) -> None:
-        self.chat.options = options
-        self.models.remember(self.chat.model, options)
-        self._save()
+        self.conversation.set_options(options)
+        self.changed.emit()
+
+    def set_default(self, options: Options) -> None:
+        """Make these the options that new chats with this chat's model start with."""
+        if self.chat.model:
+            self.models.set_default(self.chat.model, options)
+            self._recall_options()
 
     def rename(self, title: str) -> None:
         self.chat.title = title.strip() or self.chat.title
@@ -177,8 +217,7 @@ class ChatState(QObject):
 
     def lengthen(self) -> None:
         if self.full and self.full.longer:
-            self.link.supervisor.apply(self.full.longer)
-            self._retry()
+            self._retry(self.full.longer)
 
     def leave_out_oldest(self) -> None:
         if count := self.to_leave_out:
@@ -186,12 +225,12 @@ class ChatState(QObject):
             self._retry()
 
     def new_chat(self, with_draft: bool = False) -> None:
-        self.stop()
+        self.opening.cancel()
         draft = self.conversation.draft
         if with_draft:
             self.conversation.draft = Turn("user")
             self.conversation.save()
-        self.show(Chat(options=self.chat.options, model=None if self.missing else self.chat.model))
+        self.show(Chat(model=None if self.missing else self.chat.model))
         if with_draft:
             self.conversation.draft = draft
         self._recall_options()
@@ -209,20 +248,22 @@ class ChatState(QObject):
         self.opening.run(lambda job: partial(show, self.store.latest()))
 
     def open(self, chat_id: str, search: str = "") -> None:
-        def load(job: Job) -> Callable[[], None]:
-            chat, words = self.store.load(chat_id), search.casefold().split()
-            found = (index for index, turn in enumerate(chat.turns) if any(w in turn.text.casefold() for w in words))
-            place = next(found, None)
-            return lambda: self.show(self.chat if chat_id == self.chat.id else chat, place)
+        if live := self._open if chat_id == self.chat.id else self._left.get(chat_id):
+            self.opening.cancel()
+            self.show(live.conversation.chat, search)
+        else:
+            self.opening.run(lambda job: partial(self.show, self.store.load(chat_id), search))
 
-        self.opening.run(load)
-
-    def show(self, chat: Chat, place: int | None = None) -> None:
-        if chat is not self.chat:
-            self.stop()
-            self.conversation = Conversation(self.store, chat)
-            self.report(None)
+    def show(self, chat: Chat, search: str = "") -> None:
+        if chat.id != self.chat.id:
+            if self.answering:
+                self._left[self.chat.id] = self._open
+            self._open = self._left.pop(chat.id, None) or LiveChat(Conversation(self.store, chat))
+            self._sends_once_read = False
             self.look_for_models()
+        words = search.casefold().split()
+        place = self.conversation.find(words, self.can_change_version) if words else None
+        self.changed.emit()
         self.jumped.emit(place)
 
     def delete(self) -> None:
@@ -232,7 +273,7 @@ class ChatState(QObject):
         self.new_chat()
 
     def report(self, problem: Problem | None) -> None:
-        self.problem, self.full = problem, None
+        self._open.problem, self._open.full = problem, None
         self.changed.emit()
 
     def dismiss(self) -> None:
@@ -240,7 +281,7 @@ class ChatState(QObject):
         self.report(None)
 
     def close(self) -> None:
-        self.stop()
+        self._answers.close()
         self.store.close()
 
     def _save(self) -> None:
@@ -248,16 +289,28 @@ class ChatState(QObject):
         self.changed.emit()
 
     def _recall_options(self) -> None:
-        """A chat that has not begun takes the options that its model was last used with."""
-        chat, model, before = self.chat, self.chat.model, self.chat.options
+        """A chat that has not begun, and has no options of its own, takes its model's default."""
+        conversation, chat, model = self.conversation, self.chat, self.chat.model
 
         def adopt(options: Options) -> None:
-            if self.chat is chat and not chat.turns and chat.model == model and chat.options is before:
+            if self.chat is chat and not chat.turns and chat.model == model and conversation.takes_defaults:
                 chat.options = options
                 self._save()
 
         if model and model.file and not chat.turns:
             self.models.recall(model, adopt)
+
+    def _on_started(self, model: ChatModel) -> None:
+        """The user has started a model elsewhere, and it takes over the question that is being answered."""
+        if writing := self._answers.writing:
+            if writing is not self._open and is_running(writing.conversation.chat.model, self.link.status):
+                return  # that chat has lengthened its own model's context
+            writing.conversation.name_writer(model.name)
+        self.choose_model(model)
+
+    def _on_grown(self, live: LiveChat) -> None:
+        if live is self._open:
+            self.grew.emit()
 
     def _on_listed(self, listed: ChatModelList) -> None:
         chat, self.listed = self.chat, listed
@@ -269,60 +322,21 @@ class ChatState(QObject):
                 self._recall_options()
         self.changed.emit()
 
-    def _retry(self) -> None:
-        if not self._question_returned or self.chat.has_draft:
-            self._run(self._question_returned)
+    def _retry(self, longer: Plan | None = None) -> None:
+        if not self._open.question_returned or self.chat.has_draft:
+            self._run(self._open.question_returned, longer)
         else:
             self.report(None)
 
-    def _run(self, anew: bool) -> None:
-        model, options = self.chat.model, self.chat.options
-        self.models.remember(model, options)
-        turns = (self.conversation.ask if anew else self.conversation.ask_again)(model.name if model else "")
-        # Each answer has its own queue, so that a stopped one cannot spill into the next.
-        pieces = self._pieces = deque[Piece]()
-        self.answering, self._asked_anew = True, anew
-        self.worker.run(lambda job: self.link.client.chat.reply(model, turns, options, pieces.append, job))
-        self._flusher.start()
+    def _run(self, is_new_question: bool, longer: Plan | None = None) -> None:
+        self._answers.ask(self._open, is_new_question, longer)
         self.report(None)
         self.jumped.emit(None)
 
-    def _flush(self) -> None:
-        if pieces := [self._pieces.popleft() for _ in range(len(self._pieces))]:
-            known_as, started = (self.chat.id, self.chat.title), time.monotonic()
-            if not self.chat.turns[-1].model:  # it was sent before the models were listed
-                self.conversation.name_writer(self.link.status.model_name)
-            self.conversation.add(pieces)
-            (self.grew if known_as == (self.chat.id, self.chat.title) else self.changed).emit()
-            # A huge table or list is laid out whole each time, so it is shown less often and scrolling keeps its turn.
-            spent_ms = round(1000 * (time.monotonic() - started))
-            self._flusher.setInterval(min(max(3 * spent_ms, _FLUSH_INTERVAL_MS), _LONGEST_INTERVAL_MS))
-
-    def _on_reply(self, result: ChatResult) -> None:
-        limited = result.answer and result.answer.cut_off
-        note = "Cut off: the context is full" if result.full else "Cut off at your length limit" if limited else ""
-        self._end(result.answer, note, full=result.full)
-
-    def _on_failure(self, problem: Problem) -> None:
-        if isinstance(problem, ModelGone):  # the list shows it, with the other models
-            self.look_for_models()
-        self._end(None, CUT_SHORT, None if isinstance(problem, ModelStopped | ModelGone) else problem)
-
-    def _end(
-        self, answer: Answer | None, note: str, problem: Problem | None = None, full: ContextOverflow | None = None
-    ) -> None:
-        self._flush()
-        self._flusher.stop()
-        answered = self.conversation.end(answer, note)
-        if answer and not answered and not full:
-            problem = Problem("The model wrote nothing.", "Try again, or word the question differently.")
-        self.answering, self._question_returned = False, self._asked_anew and not answered
-        self.problem, self.full = problem, full
-        self.changed.emit()
-
     def _on_written(self, problem: Problem | None) -> None:
         if isinstance(problem, SetAside):
-            self.conversation.save_everything()
+            for live in (self._open, *self._left.values()):
+                live.conversation.save_everything()
         if problem or (self.store_problem and not isinstance(self.store_problem, SetAside)):
             self.store_problem = problem
             self.changed.emit()

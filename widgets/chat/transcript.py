@@ -136,7 +136,13 @@ class Transcript(QAbstractScrollArea):
         view = kind(self.viewport(), self._chats)
         if isinstance(view, AnswerView):
             view.fold.clicked.connect(lambda: self._fold(view))
+        for arrow in (view.older, view.newer):
+            arrow.pressed.connect(self._hold_place)
         return view
+
+    def _hold_place(self) -> None:
+        """Another version may be much longer, and following its end would scroll its start out of sight."""
+        self._following = False
 
     def _fold(self, view: TurnView) -> None:
         self._unfolded ^= {view.turn.id}

@@ -18,7 +18,7 @@ from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.text import Label, Line, explain
 from elbowroom.widgets.common.theme import icon
 
-_GAP, _BUTTON_WIDTH, _NARROW = 8, 56, 560
+_GAP, _BUTTON_WIDTH, _ARROW_WIDTH, _NARROW = 8, 56, 24, 560
 Part = TypeVar("Part", bound=QWidget)
 
 
@@ -30,21 +30,31 @@ class TurnView(QWidget):
         self._state: object = None
         self._placed: set[QWidget] = set()
         self.copy: QPushButton = self._adopt(button("Copy", lambda: copy(self.turn.text, self.copy), "quiet"))
+        self.version = self._adopt(Label(role="small"))
+        self.version.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.older, self.newer = self._arrow("Previous version", "left", -1), self._arrow("Next version", "right", 1)
 
     def show_turn(self, index: int, width: int, unfolded: bool) -> int:
         """Returns its height."""
         chats, turn = self._chats, self._chats.chat.turns[index]
         last = index == len(chats.chat.turns) - 1
+        versions = chats.chat.versions(index)
+        place = versions.index(turn) + 1, len(versions)
         state = (
             turn,
             index,
             width,
             unfolded,
-            last and (chats.answering, chats.can_ask, bool(chats.loading)),
+            last and (chats.answering, chats.can_ask, bool(chats.loading), chats.is_queued),
+            (place, chats.answering, chats.can_change_version),
             chats.chat.left_out,
         )
         if state != self._state:
             self.turn, self.index, self._state = turn, index, state
+            self.version.setText(f"{place[0]}/{place[1]}" if place[1] > 1 else "")
+            explain(self.version, f"Version {place[0]} of {place[1]}")
+            self.older.setEnabled(chats.can_change_version and place[0] > 1)
+            self.newer.setEnabled(chats.can_change_version and place[0] < place[1])
             before, self._placed = self._placed, set()
             self.resize(width, self._arrange(width, last, unfolded))
             for widget in before - self._placed:
@@ -53,6 +63,21 @@ class TurnView(QWidget):
 
     def _arrange(self, width: int, last: bool, unfolded: bool) -> int:
         raise NotImplementedError
+
+    def _arrow(self, name: str, direction: str, step: int) -> QPushButton:
+        arrow = button("", lambda: self._chats.step_version(self.index, step), "quiet", name=name)
+        arrow.setIcon(icon(f"icons/{direction}"))
+        explain(arrow, name)
+        return self._adopt(arrow)
+
+    def _stepper_width(self) -> int:
+        return self.version.sizeHint().width() + 2 * _ARROW_WIDTH + 4 if self.version.text() else 0
+
+    def _place_stepper(self, x: int, y: int) -> None:
+        if width := self._stepper_width():
+            self._place(self.older, x, y, _ARROW_WIDTH)
+            self._place(self.version, x + _ARROW_WIDTH, y, width - 2 * _ARROW_WIDTH)
+            self._place(self.newer, x + width - _ARROW_WIDTH, y, _ARROW_WIDTH)
 
     def _place(self, widget: QWidget, x: int, y: int, width: int, height: int = BAR_HEIGHT) -> int:
         self._placed.add(widget)
@@ -100,6 +125,8 @@ class QuestionView(TurnView):
             height = self.text.height_at(most := width * 85 // 100)
             wide = min(math.ceil(self.text.document().idealWidth()), most)
             y = self._place(self.text, width - wide, y, wide, height)
+        self.edit.setEnabled(not self._chats.answering)
+        self._place_stepper(width - _BUTTON_WIDTH - 44 - self._stepper_width(), y + 2)
         self._place(self.copy, width - _BUTTON_WIDTH - 44, y + 2, _BUTTON_WIDTH)
         return self._place(self.edit, width - 44, y + 2, 44) + 4
 
@@ -119,12 +146,16 @@ class AnswerView(TurnView):
     def _arrange(self, width: int, last: bool, unfolded: bool) -> int:
         turn, writing = self.turn, last and self._chats.answering
         self.writer.setText(turn.model)
-        y = self._place(self.writer, 0, 0, width, 20) + 2 if turn.model else 0
+        # The arrows are above the text, so that they do not move with each version's length.
+        self._place_stepper(0, 0)
+        x = self._stepper_width() and self._stepper_width() + _GAP
+        y = self._place(self.writer, x, 0, width - x) if turn.model or x else 0
         y = self._arrange_reasoning(y, width, writing, unfolded) if turn.reasoning.strip() else y
         y = self._arrange_text(y, width)
         if writing:
             doing = "Writing…" if turn.text else "" if turn.reasoning else "Reading the prompt…"
-            self.speeds.setText("Waiting for the model to load…" if self._chats.loading else doing)
+            doing = "Waiting for the model to load…" if self._chats.loading else doing
+            self.speeds.setText("Waiting for another chat's answer…" if self._chats.is_queued else doing)
             return self._place(self.speeds, 0, y, width) + 2 * _GAP
         # A line may break between figures, and not inside one.
         self.speeds.setText(speeds_text(turn).replace(" ", "\u00a0").replace("·\u00a0", "· "))

@@ -1,11 +1,15 @@
 """The conversation, what stands in its way, and the box to write in."""
 
+from collections.abc import Callable
+
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QFrame, QWidget
 
-from elbowroom.app.client import is_user_starting
+from elbowroom.app.client import is_user_starting, settings_text
 from elbowroom.app.planning.wording.changes import describe_gain
+from elbowroom.app.store.chats import Options
+from elbowroom.app.text import one_line
 from elbowroom.app.units import count_text
 from elbowroom.widgets.chat.composer import Composer, has_files
 from elbowroom.widgets.chat.state import ChatState
@@ -13,6 +17,28 @@ from elbowroom.widgets.chat.transcript import COLUMN_WIDTH, Transcript
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label, Placeholder, explain
+
+
+class OptionsHeader(QFrame):
+    """The chat's system prompt and settings stay in sight, since they shape every answer."""
+
+    def __init__(self, change: Callable[[], None], narrow: bool) -> None:
+        super().__init__()
+        self.setProperty("role", "snippet")
+        self.setMaximumWidth(COLUMN_WIDTH)
+        self._longest = 90 if narrow else 280  # characters
+        self.prompt, self.settings = Label(wrap=True), Label(role="small", wrap=True)
+        self.change = button("Change", change, "link", name="Change this chat's options")
+        self.setLayout(row((column(self.prompt, self.settings, spacing=2), 1), self.change, margins=(12, 8, 8, 8)))
+
+    def set(self, options: Options) -> None:
+        prompt, settings = one_line(options.system_prompt, self._longest), settings_text(options)
+        self.prompt.setText(prompt and f"System prompt: {prompt}")
+        explain(self.prompt, one_line(options.system_prompt, 2000))
+        self.prompt.setVisible(bool(prompt))
+        self.settings.setText(settings)
+        self.settings.setVisible(bool(settings))
+        self.setVisible(bool(prompt or settings))
 
 
 class ChatView(QWidget):
@@ -45,7 +71,9 @@ class ChatView(QWidget):
         foot.setMaximumWidth(COLUMN_WIDTH)
         scroll_bar_width = 0 if narrow else 10
         centred = row(None, (foot, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
-        self.setLayout(column((self.hint, 1), (self.transcript, 1), centred, spacing=8))
+        self.header = OptionsHeader(self.composer.open_options, narrow)
+        head = row(None, (self.header, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
+        self.setLayout(column(head, (self.hint, 1), (self.transcript, 1), centred, spacing=8))
         chats.changed.connect(self._refresh)
         self._refresh()
 
@@ -68,6 +96,7 @@ class ChatView(QWidget):
 
     def _refresh(self) -> None:
         chats = self._chats
+        self.header.set(chats.chat.options)
         self._show_obstacle()
         self.progress.set(chats.loading)
         self.hint.setVisible(not chats.chat.turns)
@@ -102,14 +131,14 @@ class ChatView(QWidget):
         if not full:
             self.problem.report(chats.problem or chats.store_problem)
             return
-        count, plan = chats.to_leave_out, chats.link.status.plan
+        count, plan = chats.to_leave_out, chats.plan
         advice = "Choose how to go on." if count or full.longer else "Shorten the message, or attach less."
         price = (
             f"\nA longer context restarts the model. {describe_gain(plan, full.longer)}" if full.longer and plan else ""
         )
         self.problem.say(f"{full.what} {advice}{price}")
         self.lengthen.setVisible(full.longer is not None)
-        if full.longer and plan:
+        if full.longer:
             self.lengthen.setText(f"Lengthen to {full.longer.context_per_request:,} tokens")
             explain(self.lengthen, "Restarts the model and asks again.")
         self.leave_out.setVisible(bool(count))
@@ -119,9 +148,8 @@ class ChatView(QWidget):
 
     def _note(self) -> tuple[str, str]:
         chats, chat = self._chats, self._chats.chat
-        if (editing := chats.conversation.editing) is not None:
-            kept = len(chat.turns) - editing > 2
-            return "Editing. " + ("The chat goes on in a copy." if kept else "Its answer will be replaced."), "Cancel"
+        if chats.conversation.editing is not None:
+            return "Editing. The earlier message and all that followed it are kept as a version.", "Cancel"
         notes = [f"The model does not see the oldest {count_text(chat.left_out, 'message')}."] if chat.left_out else []
         if chat.model and not chats.plan and chats.can_ask and not chats.missing:
             status = chats.link.status

@@ -158,7 +158,7 @@ class ModelsPage(QWidget):
         self.details.setVisible((local_model := self.table.chosen) is not None)
         if local_model:
             busy = self.library.start_worker.busy or self.library.change_worker.busy
-            options = self.library.client.model_chat_options.load(local_model.found.path)
+            options = self.library.client.model_chat_options.default(local_model.found.path)
             self.details.set(
                 local_model, options, local_model.is_file_of(self._link.status.running), self._question, busy
             )

@@ -53,7 +53,7 @@ class LibraryState(QObject):
     def reset_profile(self, local_model: LocalModel) -> None:
         def reset(job: Job) -> None:
             self.client.library.reset_profile(local_model, self.client.saved_goal())
-            self.client.model_chat_options.forget(local_model.found.path)
+            self.client.model_chat_options.clear_default(local_model.found.path)
 
         self.change_worker.follow(reset)
 
