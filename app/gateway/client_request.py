@@ -1,11 +1,13 @@
 """Reads a client's request, and changes what llama.cpp would stumble over."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
 from elbowroom.app.engine.http_client import parse_event
+from elbowroom.app.gateway.tool_translation import ClientTool, ToolTranslation, objects_in, translate_tools
 
 _GENERATING = ("/completion", "/completions", "/infill", "/responses", "/messages")
 _SYSTEM_ROLES = ("system", "developer")
@@ -33,7 +35,9 @@ class ClientRequest:
     model: str = ""
     wants_progress: bool = False
     conversation: int = 0  # the same for requests that begin alike; 0 where unknown
-    dropped_tools: int = 0  # of kinds that llama.cpp leaves out
+    dropped_tools: int = 0  # built-in ones, such as web search, which llama.cpp leaves out
+    translated_tools: Mapping[str, ClientTool] = field(default_factory=dict)  # by the name that the model sees
+    mistake: str = ""  # why it is refused without asking the engine
 
     @property
     def has_live_timings(self) -> bool:
@@ -44,10 +48,11 @@ def read_client_request(path: str, body: bytes) -> ClientRequest:
     api, generates = Api.of(path), path.endswith(_GENERATING)
     if not body.lstrip().startswith(b"{") or not isinstance(content := parse_event(body), dict):
         return ClientRequest(api, body, generates)
-    streams, changes = generates and content.get("stream") is True, _one_system_message(content, api)
+    streams = generates and content.get("stream") is True
+    translation = translate_tools(content) if api is Api.RESPONSES else ToolTranslation()
+    changes = translation.changes | _one_system_message(content | translation.changes, api)
     if streams and api in (Api.COMPLETIONS, Api.RESPONSES):
         changes |= {"timings_per_token": True, "return_progress": True}
-    tools = _objects(content.get("tools")) if api is Api.RESPONSES else []
     return ClientRequest(
         api,
         _encoded(content | changes) if changes else body,
@@ -56,7 +61,9 @@ def read_client_request(path: str, body: bytes) -> ClientRequest:
         name if isinstance(name := content.get("model"), str) else "",
         bool(content.get("return_progress")),
         _conversation(content),
-        sum(len(_objects(tool.get("tools"))) or 1 for tool in tools if tool.get("type") != "function"),
+        translation.dropped,
+        translation.tools,
+        translation.mistake,
     )
 
 
@@ -88,17 +95,15 @@ def _is_system(message: Any) -> bool:
     return isinstance(message, dict) and message.get("role") in _SYSTEM_ROLES
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
-
-
 def _text(content: Any) -> str:
     """Clients send the same message now as a string, and now as a list of parts."""
-    return content if isinstance(content, str) else "\n\n".join(str(each.get("text", "")) for each in _objects(content))
+    return (
+        content if isinstance(content, str) else "\n\n".join(str(each.get("text", "")) for each in objects_in(content))
+    )
 
 
 def _conversation(content: dict[str, Any]) -> int:
-    messages = _objects(content.get("messages") or content.get("input"))
+    messages = objects_in(content.get("messages") or content.get("input"))
     said = next((_text(each.get("content")) for each in messages if each.get("role") == "user"), "")
     opening = said or content.get("prompt") or content.get("input")
     # An agent's side questions, such as for a title, open with the same words and have no tools.

@@ -38,7 +38,7 @@ class Reading:
     conversation: int = 0  # the same for requests that begin alike; 0 where unknown
     guessed: int = 0  # tokens, by speculation
     accepted: int = 0  # of those
-    dropped_tools: int = 0  # offered by the client, in forms that llama.cpp leaves out
+    dropped_tools: int = 0  # built-in ones that the client offered, such as web search
     by_our_clock: bool = False  # the engine gave no times
 
     @property

@@ -18,6 +18,7 @@ from elbowroom.app.gateway.engine_progress import EngineTotals, follow_slot, rea
 from elbowroom.app.gateway.meter import Meter
 from elbowroom.app.gateway.router_routes import needs_model
 from elbowroom.app.gateway.served import ServedModel
+from elbowroom.app.gateway.tool_translation import CallTranslator
 from elbowroom.app.gateway.waiting import first_to_end
 
 _NOT_PASSED = {"host", "authorization", "x-api-key", "content-length", "connection", "transfer-encoding", "expect"}
@@ -63,6 +64,8 @@ class Relay:
             self._finish_meter()
 
     async def _failure_of_attempts(self) -> JSONResponse | None:
+        if self._asked.mistake:
+            return error_response(400, self._asked.mistake, "invalid_request_error")
         try:
             return await self._ask_until_answered()
         except Unavailable as cause:
@@ -132,12 +135,15 @@ class Relay:
         headers = [(name, value) for name, value in request.headers.raw if name.decode() not in _NOT_PASSED]
         query = request.scope["query_string"]
         target = request.scope["raw_path"] + (b"?" + query if query else b"")
+        calls = CallTranslator(tools) if meter and (tools := self._asked.translated_tools) else None
         async with ask_engine(engine, request.method, target, headers, self._asked.body) as reply:
             async for chunk in meter.watch(reply) if meter else reply.pieces():
                 # Before the last piece, after which the client may hang up.
                 is_last = not reply.is_stream or any(name in chunk for name in _LAST_EVENTS)
                 if meter and totals and is_last and not meter.has_timings and (now := await read_totals(engine)):
                     meter.take_totals(now.since(totals))
+                if calls:
+                    chunk = calls.events(chunk) if reply.is_stream else calls.whole_reply(chunk)
                 await self._reply.forward(reply, chunk)
         return reply
 

@@ -115,12 +115,14 @@ def test_a_lost_cache_is_a_finding(send, bench, agent):
     assert "context_reread" in [each.id for each in bench.supervisor.findings().others]
 
 
-def test_tools_that_llama_cpp_drops_are_a_finding(send, bench):
+def test_only_built_in_tools_are_a_finding(send, bench):
+    route, body = codex()
+    send(route, body | {"tools": body["tools"][:-1]})
     send(*claude())
     assert "tools_dropped" not in [each.id for each in bench.supervisor.findings().others]
     send(*codex())
     (finding,) = (each for each in bench.supervisor.findings().others if each.id == "tools_dropped")
-    assert finding.evidence[0].endswith(": 3")
+    assert finding.evidence[0].endswith(": 1")
 
 
 def test_counting_tokens_takes_the_same_messages(send):

@@ -9,9 +9,9 @@ def tools_dropped(seen: Observation) -> Finding | None:
         return None
     return warning(
         "tools_dropped",
-        "The model does not see some of the agent's tools.",
-        "llama.cpp passes only plain function tools on. It leaves out the namespace, custom and built-in tools of the "
-        "Responses API, in which Codex offers MCP servers, sub-agents and web search.",
-        (f"Tools left out of request {reading.number}: {reading.dropped_tools}",),
-        "Running commands and editing files still work. For the other tools, use Claude Code or OpenCode.",
+        "The model cannot use OpenAI's built-in tools.",
+        "A request offered a built-in tool, such as web search, which needs OpenAI's own servers or models. "
+        "The model sees the tools that the client defines itself, including those of MCP servers.",
+        (f"Built-in tools left out of request {reading.number}: {reading.dropped_tools}",),
+        "Turn that tool off in the client, or give the client an MCP server that does the same job.",
     )
