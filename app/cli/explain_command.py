@@ -10,7 +10,7 @@ from typing import Any
 from elbowroom.app.cli.terminal import print_json
 from elbowroom.app.client import diagnose, markdown_report, read_log, read_log_file, read_machine_file
 from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
-from elbowroom.app.diagnosis.logs.fixes import NOTHING_TO_FIX
+from elbowroom.app.diagnosis.logs.fixes import HARMLESS, NOTHING_TO_FIX
 from elbowroom.app.errors import Problem
 from elbowroom.app.present.plan_json import finding_to_json
 from elbowroom.app.present.verdicts import log_verdict
@@ -60,7 +60,7 @@ def _to_text(diagnosis: Diagnosis) -> str:
     wrapper = textwrap.TextWrapper(width, "  ", "  ", break_long_words=False, break_on_hyphens=False)
     lines = []
     if verdict := log_verdict(diagnosis):
-        change = verdict.fix.summary if verdict.fix and verdict.fix.summary != NOTHING_TO_FIX else ""
+        change = verdict.fix.summary if verdict.fix and verdict.fix.summary not in (NOTHING_TO_FIX, HARMLESS) else ""
         if len(diagnosis.findings) == 1:  # it follows at once
             change = ""
         lines += [verdict.summary, *wrapper.wrap(change and f"Best change: {change}"), ""]

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from elbowroom.app.diagnosis.finding import Cause, Severity
 from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
+from elbowroom.app.diagnosis.logs.rules.system import APP_CONTROL
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
 from elbowroom.app.engine.child import KILLED
 from elbowroom.app.errors import EngineTooOld, Problem
@@ -21,6 +22,7 @@ _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
 _SEGMENTATION_FAULT = (-11, 0xC0000005)
 # A mapped file that can no longer be read: SIGBUS on Linux and on macOS, and Windows' STATUS_IN_PAGE_ERROR.
 _FILE_UNREADABLE = (-10 if sys.platform == "darwin" else -7, 0xC0000006)
+_BLOCKED, _ABORTED_ON_WINDOWS = 0xC0E90002, 0xC0000409
 _NEWER_PROCESSOR = ("This llama.cpp was built for a newer processor.", "Choose another build.")
 _FREE_RAM = "Close other programs, or choose a smaller model."
 # A log's own advice is in llama.cpp's flags. Here the flags are ours, so the user needs other advice.
@@ -37,7 +39,10 @@ _MODEL_CAUSES = {
 _CAUSES = _MODEL_CAUSES | {
     Cause.GPU_OUT_OF_MEMORY: ("The GPU ran out of memory.", "Close programs that use it, or choose a smaller model."),
     Cause.HOST_OUT_OF_MEMORY: ("System memory ran out.", _FREE_RAM),
-    Cause.DRIVER_PROBLEM: ("The GPU's driver failed.", "Start again. If it comes back, update the driver."),
+    Cause.DRIVER_PROBLEM: (
+        "The GPU's driver failed.",
+        f"Start again. If it comes back, update {'macOS' if sys.platform == 'darwin' else 'the driver'}.",
+    ),
     Cause.UNSUPPORTED_CPU: _NEWER_PROCESSOR,
     Cause.PORT_IN_USE: ("Another program took the engine's port.", "Start again."),
     Cause.ACCESS_DENIED: ("llama.cpp was denied access to something that it needs.", "Check the file's permissions."),
@@ -46,6 +51,8 @@ _CAUSES = _MODEL_CAUSES | {
         "Leave the setting to Elbowroom, or choose another build.",
     ),
 }
+# The log's own advice for these names no flag, and the usual advice for their cause would mislead.
+_OF_THE_SYSTEM = ("blocked_by_system", "system_too_old", "metal_shaders")
 
 
 @dataclass(frozen=True)
@@ -79,7 +86,11 @@ def pinning_failure(output: str) -> str | None:
 def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = False) -> EngineExit:
     """`killed_for_memory` is whether the system has killed a process for that since this one started."""
     found, shortage, silent_crash = diagnose(output), None, False
-    if found.cause in _CAUSES and found.findings[0].severity is Severity.FAILURE:
+    # A request that was refused or given up on earlier does not explain why the engine ended.
+    cause = Cause.UNKNOWN if found.of_request or found.findings[0].id == "client_gave_up" else found.cause
+    if status == _BLOCKED:
+        what, next_step, cause = APP_CONTROL.summary, APP_CONTROL.fix, APP_CONTROL.cause
+    elif cause in _CAUSES and found.findings[0].severity is Severity.FAILURE:
         (what, next_step), shortage = _quoting(found), found.shortage
     elif status == KILLED and killed_for_memory:
         what, next_step = "System memory ran out, and the system killed llama.cpp.", _FREE_RAM
@@ -91,6 +102,9 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
     elif status in _FILE_UNREADABLE:
         what = "llama.cpp stopped with a bus error. The model's file was probably overwritten, or its disk is gone."
         next_step = "Check that the file is there and whole, and start again."
+    elif status == _ABORTED_ON_WINDOWS:
+        what = "llama.cpp stopped itself (status 0xC0000409), and its reason was lost. That is often a CUDA error."
+        next_step = "Close programs that use the GPU, and start again. If it comes back, update the driver."
     else:
         what, next_step = f"llama.cpp stopped (exit status {status}), and named no cause.", "Start it again."
         silent_crash = status in _SEGMENTATION_FAULT
@@ -103,7 +117,7 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
         silent_crash,
         bool(pinning_failure(output)),
         status == KILLED and not shortage,
-        found.cause,
+        cause,
     )
 
 
@@ -113,6 +127,8 @@ def _kind_of_problem(found: Diagnosis) -> type[Problem]:
 
 def _quoting(found: Diagnosis) -> tuple[str, str]:
     (what, next_step), evidence = _CAUSES[found.cause], found.findings[0].evidence
+    if found.findings[0].id in _OF_THE_SYSTEM:
+        what, next_step = found.findings[0].summary, found.findings[0].fix
     if not found.newer_helps:
         what, next_step = found.findings[0].summary, "Choose a current file of this model that was made for llama.cpp."
     said = evidence and one_line(_LOG_PREFIX.sub("", evidence[0]), 160)

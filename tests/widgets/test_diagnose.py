@@ -3,7 +3,7 @@ from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QApplication
 
-from tests.diagnosis.logs.samples import SLOW, UNKNOWN_MODEL
+from tests.diagnosis.logs.samples import FAST, READY, SLOW, UNKNOWN_MODEL
 from tests.support.machines import reference_desktop
 
 
@@ -58,3 +58,11 @@ def test_a_file_that_cannot_be_read_leaves_the_log_in_place(owner, tmp_path):
     page.open_file(tmp_path / "gone.log")
     owner.wait(lambda: "does not exist" in page.message.text())
     assert page.box.log == SLOW and page.findings.cards
+
+
+@pytest.mark.parametrize(("log", "tone"), [(READY, "warning"), (FAST, "good")])
+def test_the_card_is_green_only_on_evidence(owner, log, tone):
+    page = owner.app.diagnose
+    page.box.set_log(log)
+    owner.wait(lambda: page.diagnosis)
+    assert page.verdict.property("tone") == tone

@@ -8,6 +8,7 @@ from elbowroom.app.diagnosis.finding import Cause, Finding, warning
 from elbowroom.app.diagnosis.logs.controls import Controls
 from elbowroom.app.diagnosis.logs.log import SIZE, Hit, Log, evidence_of
 from elbowroom.app.diagnosis.logs.privacy import redacted
+from elbowroom.app.diagnosis.logs.programs import System
 from elbowroom.app.hardware.gpu_table import is_integrated, name_words
 from elbowroom.app.hardware.machine import Machine
 
@@ -22,6 +23,7 @@ _LISTED = {
     rf"\b{_DEVICE} ?: (.{{1,100}}?) \(\d+ mib, \d+ mib free": "",
     rf"inference compute.{{0,160}} name={_DEVICE} description=\"([^\"\n]{{1,100}})": "",
     r"gpu name: ()(apple m\d[a-z ]{0,6})": "metal",
+    r"gpu name: (mtl\d) \((apple m\d[a-z ]{0,6})\)": "",
     _USING: "",
 }
 _BUFFERS = (
@@ -90,7 +92,12 @@ def wrong_device(
     unseen += [gpu.name for gpu in (machine.gpus if machine else ()) if not (gpu.unified or gpu.carved_out or gpu.link)]
     unseen = [name for name in unseen if not is_integrated(name)]
     if not idle:
-        fix = "The program does not list the card. Install its driver, and in a container pass the card in."
+        install = (
+            controls.gpu_build
+            if controls.system is System.MACOS
+            else f"Install its driver, and {controls.driver_check}"
+        )
+        fix = f"The program does not list the card. {install}."
     if better := idle or unseen:
         summary = f"The model runs on {weak.name}, and not on {better[0]}."
         return Cause.GPU_NOT_USED, warning("wrong_device", summary, "The faster device stands idle.", evidence, fix)
@@ -105,7 +112,9 @@ def cards_left_out(log: Log, cards: list[LoggedCard], controls: Controls) -> Ite
     dropped = [hit for hit in log.find(*_DROPPED) if not _SMALL_INTEGRATED.search(hit.line)]
     if dropped:
         detail = "Its memory is not available to the model."
-        fix = f"{controls.update} and that card's driver. A Vulkan build runs on most cards."
+        fix = f"{controls.update}."
+        if controls.system is not System.MACOS:
+            fix += f" If that card is still dropped, update its driver, or {controls.other_backend}."
         yield warning("card_dropped", "The program dropped one of the GPUs.", detail, evidence_of(*dropped[-2:]), fix)
         return
     used = [card for card in cards if card.in_use and card.is_discrete]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from elbowroom.app.diagnosis.finding import Cause, Finding, warning
 from elbowroom.app.diagnosis.logs.controls import Controls
 from elbowroom.app.diagnosis.logs.log import Hit, Log, evidence_of
+from elbowroom.app.diagnosis.logs.programs import Frontend
 
 # It goes on over lines that end as a shell's, cmd's or PowerShell's do, and over lines that begin with an option.
 _COMMAND = (
@@ -70,7 +71,7 @@ def placement_of(
     if experts_in_ram:
         summary = "Some of the model's experts are kept in system memory, which slows writing."
         detail = "That is the best way to run a mixture of experts that is larger than the card."
-        fix = "If the card has room left, keep fewer of them in RAM, with a lower `--n-cpu-moe`."
+        fix = f"If the card has room left, keep fewer of them in RAM, with {controls.fewer_experts}."
     elif layers and 0 < layers < _MOST_LAYERS and layers not in _WHOLE_MODELS:
         summary = "Part of the model is probably in system memory, which slows writing."
         detail = f"Only {layers} layers were sent to the GPU. Most models have more, but this one's are not given."
@@ -80,7 +81,8 @@ def placement_of(
     return Cause.PARTIAL_OFFLOAD, warning("partly_in_ram", summary, detail, evidence, fix)
 
 
-def costly_options(log: Log, command: Command | None, cause: Cause, is_ollama: bool) -> Iterator[Finding]:
+def costly_options(log: Log, command: Command | None, cause: Cause, controls: Controls) -> Iterator[Finding]:
+    is_ollama = controls.program is Frontend.OLLAMA
     slots, context, hit = _slots(log, command)
     shares = f"The context of {context:,} tokens is {slots} slots of {context // slots:,} each." if context > 0 else ""
     if slots > 1 and is_ollama and cause in _SHORT_OF_ROOM:
@@ -91,11 +93,11 @@ def costly_options(log: Log, command: Command | None, cause: Cause, is_ollama: b
         return
     if slots > 1 and not is_ollama and cause is Cause.CONTEXT_OVERFLOW and not command.has("-kvu", "--kv-unified"):
         summary = "Each request gets only a part of the context."
-        fix = "Lower `--parallel`, or let the slots share the context with `--kv-unified`."
+        fix = f"{controls.share_context}."
         yield warning("slots_divide_context", summary, shares, evidence_of(hit), fix)
     if command.has("-nkvo", "--no-kv-offload") and cause in (Cause.HEALTHY, Cause.UNKNOWN, Cause.PARTIAL_OFFLOAD):
         summary = "The context is kept in system memory, which slows a long conversation."
-        fix = "Leave out `--no-kv-offload`, and lower `-c` if it then does not fit."
+        fix = f"{controls.cache_on_gpu}, and lower {controls.context} if it then does not fit."
         yield warning("context_in_ram", summary, "The command asks for that.", evidence_of(command.hit), fix)
 
 

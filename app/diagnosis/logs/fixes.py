@@ -1,12 +1,13 @@
 """What to do about each thing that a log can show, in that program's own settings."""
 
 from elbowroom.app.diagnosis.finding import Cause
-from elbowroom.app.diagnosis.logs.controls import controls_of
-from elbowroom.app.diagnosis.logs.programs import Frontend
+from elbowroom.app.diagnosis.logs.controls import Controls
+from elbowroom.app.diagnosis.logs.programs import Frontend, System
 from elbowroom.app.diagnosis.logs.rules.rule import Rule
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
 
-NOTHING_TO_FIX = "Nothing needs to change."
+NOTHING_TO_FIX = "Nothing needs to change."  # Only an all-clear may say this.
+HARMLESS = "You can ignore this message."
 # By the rule's id, or else by its cause. The names in braces are those of Controls.
 _FIXES: dict[str, str] = {
     Cause.UNSUPPORTED_MODEL: "{update}, or choose another model.",
@@ -24,20 +25,18 @@ _FIXES: dict[str, str] = {
     "permission_denied": "Give that account access to the path in the message, or move the models to a folder of its "
     "own. In a container, check the volume's owner.",
     "port_forbidden": "Choose another port, above 1024, with {port}.",
-    "driver_too_old": "Restart the computer. If it still fails, update the GPU's driver, or use a build for an older "
-    "CUDA.",
-    "no_code_for_gpu": "Update the GPU's driver. If it still fails, use a build that covers this card, or compile one "
-    "for it. A Vulkan build runs on most cards.",
-    "gpu_library_missing": "Install the library that the message names, in that version, and put its folder on the "
-    "library path. In Docker, pass `--gpus all`.",
-    "driver_not_working": "Restart the computer, and check that `nvidia-smi` or `vulkaninfo` lists the card. In "
-    "Docker, install the container toolkit and pass `--gpus all`. If it still fails, reinstall the driver.",
+    "driver_too_old": "Restart the computer. If it still fails, update the GPU's driver, or {other_backend}.",
+    "no_code_for_gpu": "Update the GPU's driver. If it still fails, {other_backend}.",
+    "gpu_library_missing": "{libraries}.",
+    "driver_not_working": "Restart the computer, and {driver_check}. If it still fails, reinstall the driver.",
+    "metal_shaders": "{update}. If it still fails, update macOS.",
+    "system_too_old": "Update the operating system. If you cannot, {older_system}.",
     "gpu_lost": "Update the GPU's driver, and undo any overclocking. Lower {batch}, so that each piece of work is "
     "shorter.",
     Cause.UNSUPPORTED_CPU: "{old_cpu}. In a virtual machine, pass the host's processor type through.",
     Cause.GPU_NOT_USED: "{gpu_build}.",
     Cause.PARTIAL_OFFLOAD: "Choose a smaller model or quant, lower {context}, or close programs that use the GPU.",
-    "unknown_option": "Correct or remove the option that the message names. `--help` lists what this version takes.",
+    "unknown_option": "Correct or remove the option that the message names. {options}.",
     "cache_needs_flash_attention": "Turn flash attention on, or leave the V cache at f16. Together: {small_cache}.",
     "settings_conflict": "Change that setting as the message says, or leave it at its default.",
     "model_not_found": "Check the spelling, and give the full path or name. In a container, check that the folder is "
@@ -45,9 +44,24 @@ _FIXES: dict[str, str] = {
     Cause.PORT_IN_USE: "Use the server that is already running, or stop it, or choose another port with {port}.",
     Cause.CONTEXT_OVERFLOW: "Raise {context}, which takes more memory, or send less: start a new conversation, or "
     "ask for a shorter answer.",
-    "killed": "Look for “Out of memory” in `journalctl -k`, or for OOMKilled in `docker inspect`, and paste that too.",
+    "killed": "{who_killed}. If memory is short, close other programs or choose a smaller model.",
+    "aborted": "Close programs that use the GPU, or lower {context}, and try again. {output}.",
+    "template_refused": "Change the messages that the client sends as that reason asks, or start a new conversation. "
+    "If you cannot, {template}.",
+    "template_unreadable": "{update}. If it still fails, {template}.",
+    "load_abandoned": "Raise the client's timeout, or load the model before the client asks for it.",
     Cause.UNKNOWN: "{output}.",
-    Cause.HEALTHY: NOTHING_TO_FIX,
+    Cause.HEALTHY: HARMLESS,
+}
+# These take the place of any other fix on a Mac, where the GPU's software is a part of the system.
+_MAC_FIXES: dict[str, str] = {
+    Cause.DRIVER_PROBLEM: "Restart the Mac. {update}. If it still fails, update macOS.",
+    "metal_shaders": _FIXES["metal_shaders"],
+    "system_too_old": "Update macOS. If you cannot, {older_system}.",
+    "gpu_library_missing": "{gpu_build}.",
+    "gpu_lost": "Close programs that use the GPU, and lower {batch}, so that each piece of work is shorter. If it "
+    "still fails, update macOS.",
+    Cause.UNSUPPORTED_CPU: "{old_cpu}.",
 }
 _VLLM = (
     "Lower `--max-model-len` and `--max-num-seqs`, spread the model over more cards with `--tensor-parallel-size`, "
@@ -90,21 +104,24 @@ _HOST = "Close other programs, lower {context}, or choose a smaller model or qua
 _PROMPT_CACHE = " The server's prompt cache and checkpoints grow in RAM: limit `--cache-ram` and `--ctx-checkpoints`."
 
 
-def fix_for(rule: Rule, program: Frontend | None) -> str:
-    return _worded(rule.fix or _FIXES.get(rule.id) or _FIXES[rule.cause], program)
+def fix_for(rule: Rule, controls: Controls) -> str:
+    on_a_mac = controls.system is System.MACOS and (_MAC_FIXES.get(rule.id) or _MAC_FIXES.get(rule.cause))
+    return _worded(on_a_mac or rule.fix or _FIXES.get(rule.id) or _FIXES[rule.cause], controls)
 
 
-def memory_fix(rule: Rule, shortage: Shortage, program: Frontend | None, on_gaudi: bool) -> str:
+def memory_fix(rule: Rule, shortage: Shortage, controls: Controls, on_gaudi: bool) -> str:
+    program = controls.program
     if not shortage.on_gpu:
         grows = rule.id == "killed_for_memory" and program is Frontend.LLAMA_CPP
-        return _worded(_HOST_FIXES.get(shortage.buffer, _HOST), program) + (_PROMPT_CACHE if grows else "")
+        return _worded(_HOST_FIXES.get(shortage.buffer, _HOST), controls) + (_PROMPT_CACHE if grows else "")
     if on_gaudi and program is Frontend.PYTORCH:  # a lone line from the driver may as well be vLLM's
         return f"Use a smaller batch, or more cards. Under vLLM: {_SERVER_FIXES[Frontend.VLLM]} {_GAUDI}"
-    if fix := _VLLM_FIXES.get(rule.id) or (program and _SERVER_FIXES.get(program)):
+    of_vllm = program in (Frontend.VLLM, Frontend.PYTORCH, None) and _VLLM_FIXES.get(rule.id)
+    if fix := of_vllm or (program and _SERVER_FIXES.get(program)):
         return f"{fix} {_GAUDI}" if on_gaudi else fix
     too_large = rule.id == "gpu_buffer_limit" and shortage.buffer is not Buffer.WEIGHTS
-    return _worded(_LARGE_BUFFER if too_large else _GPU_FIXES[shortage.buffer], program)
+    return _worded(_LARGE_BUFFER if too_large else _GPU_FIXES[shortage.buffer], controls)
 
 
-def _worded(template: str, program: Frontend | None) -> str:
-    return template.format_map(vars(controls_of(program)))
+def _worded(template: str, controls: Controls) -> str:
+    return template.format_map(vars(controls))

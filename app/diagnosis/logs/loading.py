@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from elbowroom.app.diagnosis.logs.bench import BenchRow, best_row
 from elbowroom.app.diagnosis.logs.log import NUMBER, SIZE, Hit, Log
-from elbowroom.app.units import GIB
+from elbowroom.app.units import GIB, rate_text
 
 _LAYERS = r"offloaded (\d{1,4})/(\d{1,4}) layers"
 _OLLAMA_LAYERS = r"layers\.model=(\d{1,4}) layers\.offload=(\d{1,4})"
@@ -23,7 +23,15 @@ _WEIGHTS = (
 )
 _CACHES = (rf": (\w+) kv buffer size = {SIZE}", rf"kv cache\W device=(\w+) size=\W?{SIZE}")
 # These count every layer as offloaded, so only the sizes of the buffers can outweigh them.
-_EXPERTS_IN_RAM = (r"_exps\.weight .{0,40}buffer type overridd?en to (?:cpu|\w+_host)", r"\( ?[1-9]\d* overflowing\)")
+_EXPERTS_IN_RAM = (
+    r"_exps\.weight .{0,40}buffer type overridd?en to (?:cpu|\w+_host)",
+    r"\( ?[1-9]\d* overflowing\)",
+    r"tensor overrides to cpu are used",
+)
+# This warning is often all that the default log of a current llama.cpp says of where a layer is.
+LAYER_ON_CPU = r"layer (\d{1,4}) is assigned to device cpu but .{1,80} is assigned to device (?!cpu|none|blas)"
+_LAYER_PLACED = r"load_tensors: layer (\d{1,4}) assigned to device (\w+)"
+_QUANT_IN_NAME = r"(?:loading model|loaded meta data) .{0,300}[-._](i?q\d_[\w]{1,5}|b?f16)(?:-\d+-of-\d+)?\.gguf"
 _OLD_WEIGHTS = {
     "cpu": (rf"(?:mem required|system memory used) = {SIZE}",),
     "gpu": (rf"(?:load_tensors|load_internal):(?: \[\w+\])?(?: total)? vram used ?[:=] {SIZE}",),
@@ -56,6 +64,10 @@ class LoadReport:
     @property
     def has_experts(self) -> bool:
         return self.numbers.get("n_expert", 0) > 1
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.gpu_weights == 0 or self.gpu_layers == 0 or bool(self.bench and self.bench.on_cpu)
 
     @property
     def is_partial(self) -> bool:
@@ -103,6 +115,10 @@ def read_load(log: Log, since: int) -> LoadReport:
 def _from_lines(log: Log, since: int) -> LoadReport:
     names = r": (n_(?:vocab|embd|layer|head|head_kv|ff|expert|expert_used|ctx|ctx_train)) = (\d{1,9})\b"
     numbers = {hit.groups[0]: int(hit.groups[1]) for hit in log.find(names, since=since)}
+    if "n_ctx" not in numbers and (
+        slot := log.last(r"initializing, n_slots = \d+, n_ctx_slot = (\d{1,9})", since=since)
+    ):
+        numbers["n_ctx"] = int(slot.groups[0])
     gpu_layers, layers, counted = _layers(log, since, numbers.get("n_layer"))
     split = None if layers or gpu_layers == 0 else _split(log, since)
     # A dry run comes first, with buffers of nothing, so the last figure for each device counts.
@@ -118,6 +134,7 @@ def _from_lines(log: Log, since: int) -> LoadReport:
     if file and file.size() > on_gpu:  # a mapped buffer also spans the tensors that went to the GPU
         in_ram = min(in_ram, file.size() - on_gpu)
     quant = log.last(r"(?:file type|model ftype) = (?:mostly |all )?(\w*\d\w*(?: - [sml])?)", since=since)
+    quant = quant or log.last(_QUANT_IN_NAME, since=since)
     prefill, decode = _timings(log, since)
     placement_lines = tuple(filter(None, (counted, split, *buffers.values())))
     return LoadReport(
@@ -158,6 +175,11 @@ def _split(log: Log, since: int) -> Hit | None:
     """A layer's part of the context is kept where the layer is."""
     if (needs := log.last(*_OLLAMA_NEEDS, since=since)) and 0 < needs.size(2) < needs.size():
         return needs
+    if warned := log.last(LAYER_ON_CPU, since=since):
+        return warned
+    placed = {hit.groups[0]: hit for hit in log.find(_LAYER_PLACED, since=since)}.values()
+    if 0 < len(on_cpu := [hit for hit in placed if hit.groups[1] == "cpu"]) < len(placed):
+        return on_cpu[0]
     caches = [hit for hit in log.find(*_CACHES, since=since) if hit.size(1)]
     in_ram = [hit for hit in caches if _IN_RAM.search(hit.groups[0])]
     return in_ram[-1] if 0 < len(in_ram) < len(caches) else None
@@ -173,8 +195,18 @@ def _timings(log: Log, since: int) -> tuple[Hit | None, Hit | None]:
     writing = [hit for hit in both if not hit.before.endswith("prompt ")]
     reading += log.find(rf"process: ?\S+ \((?:\S+ = )?{NUMBER}t/s")
     writing += log.find(rf"generate: ?\S+ \((?:\S+ = )?{NUMBER}t/s", rf", tg = {NUMBER} t/s")
+    writing += log.find(rf"\| generation: {NUMBER} t/s")
 
     def latest(hits: list[Hit]) -> Hit | None:
         return max((hit for hit in hits if hit.place >= since and hit.number()), key=lambda h: h.place, default=None)
 
     return latest(reading), latest(writing)
+
+
+def measured_text(load: LoadReport) -> str:
+    speeds = [
+        f"{what} at {rate_text(speed)} tokens/s"
+        for what, speed in (("read the prompt", load.prefill), ("wrote", load.decode))
+        if speed
+    ]
+    return f"It {' and '.join(speeds)} (measured)." if speeds else ""

@@ -5,12 +5,12 @@ from functools import partial
 
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.logs.controls import Controls
-from elbowroom.app.diagnosis.logs.fixes import NOTHING_TO_FIX
-from elbowroom.app.diagnosis.logs.loading import LoadReport
+from elbowroom.app.diagnosis.logs.loading import LAYER_ON_CPU, LoadReport, measured_text
 from elbowroom.app.diagnosis.logs.log import Hit, Log, evidence_of
+from elbowroom.app.diagnosis.logs.programs import Frontend, System
 from elbowroom.app.diagnosis.logs.verdict import RankedMatches
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.units import GIB, bandwidth_text, count_text, rate_text, size_text
+from elbowroom.app.units import GIB, MIB, bandwidth_text, count_text, rate_text, size_text
 
 _Q4_K_M_BITS = 4.9
 _Q8_0_BITS = 8.5
@@ -25,6 +25,11 @@ _GPU_WANTED = (
     r"-ngl [1-9]",
     r"gpu.layers[ =]+-?[1-9]",
 )
+_PROJECTED = r"projected to use (\d{1,7}) mib of device memory vs\. (\d{1,7}) mib of free"
+_MISSED = r"cannot (?:meet|fulfill) (?:free memory targets?|margin) o[fn]"
+_MARGIN_OF_CARD = r"- (\w+) \(.{1,100}: \d+ total, \d+ used"
+_MARGIN_STEP, _LEAST_MARGIN = 128, 256  # MiB
+_TENSOR_PROBE_FAILED = r"tensor api is not supported in this environment"
 _not_used = partial(warning, "gpu_not_used", "The GPU is not used.")
 
 
@@ -58,28 +63,37 @@ def unused_gpu(
     return None
 
 
-def partial_offload(load: LoadReport, controls: Controls) -> Finding:
+def _where(log: Log, load: LoadReport) -> str:
     if load.gpu_layers and load.layers and load.gpu_layers < load.layers:
-        where = f"Only {load.gpu_layers} of {load.layers} layers {'is' if load.gpu_layers == 1 else 'are'} on the card."
-    elif load.ram_weights:
-        where = f"{size_text(load.ram_weights)} of the weights stay in RAM."
-    else:
-        where = "Only some of the layers are on the card."
+        return f"Only {load.gpu_layers} of {load.layers} layers {'is' if load.gpu_layers == 1 else 'are'} on the card."
+    if load.ram_weights:
+        return f"{size_text(load.ram_weights)} of the weights stay in RAM."
+    if (warned := log.last(LAYER_ON_CPU)) in load.placement_lines and warned:
+        return f"Layer {warned.groups[0]} is on the processor, and the log does not say how many others are."
+    return "Only a part of the model is on the card."
+
+
+def partial_offload(log: Log, load: LoadReport, controls: Controls) -> Finding:
+    where = _where(log, load)
     reads = ""
     if load.ram_read:
         pace = f", at about {bandwidth_text(load.ram_read * load.decode)}" if load.decode else ""
         reads = f"Each token reads {size_text(load.ram_read)} of weights from RAM{pace}. "
     detail = (
         f"{reads}{where} Reading the prompt uses the GPU because one trip of the weights serves hundreds of tokens; "
-        f"writing needs one trip per token. {_measured(load)}"
+        f"writing needs one trip per token. {measured_text(load)}"
     )
     fix = f"{_smaller_quant(load)} If the card has room left, raise {controls.layers}."
     if (context := load.numbers.get("n_ctx", 0)) >= _LONG_CONTEXT:
-        fix += f" The context of {context:,} tokens takes room from the layers: lower {controls.context} if you can."
+        shorter = f"The context of {context:,} tokens takes room from the layers: lower {controls.context} if you can."
+        fix = f"{shorter} {fix}"
     # A card reads about ten times as fast as RAM, so a smaller share than this is not the larger cost.
     is_the_limit = not load.gpu_weights or (load.ram_read or load.ram_weights or 0) > load.gpu_weights / 10
     summary = "A small part of the model is in system memory, which slows writing."
-    if is_the_limit:
+    if not load.layers and not load.ram_weights:
+        summary = "Part of the model is in system memory, which slows writing."
+        fix += f" {controls.show_placement}. That shows how much is there."
+    elif is_the_limit:
         summary = "Writing is limited by your system memory, not your GPU."
     return warning("decode_ram_bandwidth", summary, detail.strip(), evidence_of(*load.lines), fix)
 
@@ -98,38 +112,60 @@ def _smaller_quant(load: LoadReport) -> str:
     return f"The same model at Q4_K_M would write about {speed} tokens/s (predicted).{assumed}"
 
 
-def _measured(load: LoadReport) -> str:
-    speeds = [
-        f"{what} at {rate_text(speed)} tokens/s"
-        for what, speed in (("read the prompt", load.prefill), ("wrote", load.decode))
-        if speed
-    ]
-    return f"It {' and '.join(speeds)} (measured)." if speeds else ""
+def fit_margin(log: Log, load: LoadReport, since: int, controls: Controls) -> Finding | None:
+    """Report a model that would fit whole, and was split only to keep the margin that llama.cpp's --fit leaves free."""
+    if not (projected := log.last(_PROJECTED, since=since)) or not (missed := log.last(_MISSED, since=projected.place)):
+        return None
+    if log.last(r"already set by user", since=projected.place):  # The user's own placement was kept.
+        return None
+    shortened = log.last(r"context size reduced from \d+ to \d+ -> need (\d{1,7}) mib less", since=projected.place)
+    needed, free = int(projected.groups[0]) - (int(shortened.groups[0]) if shortened else 0), int(projected.groups[1])
+    if not 0 < needed <= free:
+        return None
+    slots = log.last(r"\bn_(?:parallel|slots|seq_max) = (\d{1,4})\b", since=since)
+    cards = max(len({hit.groups[0] for hit in log.find(_MARGIN_OF_CARD, since=since)}), 1)
+    steps = []
+    if slots and int(slots.groups[0]) > 1:
+        steps.append(f"{controls.one_slot}, which frees any memory that the other slots hold.")
+    if (margin := (free - needed) // cards // _MARGIN_STEP * _MARGIN_STEP) >= _LEAST_MARGIN:
+        force = f"set {controls.layers} to {load.layers or 'its highest value'}"
+        if controls.program is Frontend.LLAMA_CPP:
+            force = f"lower the margin with `--fit-target {margin}`"
+        steps.append(f"If nothing else needs the card, {force}.")
+    steps.append(f"You can also lower {controls.context}, or close programs that use the GPU.")
+    detail = (
+        f"It needs {size_text(needed * MIB)} and {size_text(free * MIB)} is free, but the program keeps a margin "
+        f"spare. {_where(log, load)} {measured_text(load)}"
+    )
+    summary = "The whole model fits on the card, but a part was left in system memory to keep a margin free."
+    evidence = evidence_of(projected, missed, shortened, *load.lines)
+    return warning("decode_ram_bandwidth", summary, detail.strip(), evidence, " ".join(steps))
 
 
-def healthy(load: LoadReport, success: Hit | None) -> Iterator[Finding]:
-    where = "It runs on the processor alone." if load.ram_weights and not load.gpu_weights else ""
-    if load.layers and load.gpu_layers == load.layers:
-        where = f"All {load.layers} layers are on the GPU."
-    evidence = evidence_of(*load.lines, success)
-    detail = f"{where} {_measured(load)}".strip()
-    yield Finding("healthy", "Nothing in this log is wrong.", detail, evidence, NOTHING_TO_FIX)
-    if load.gpu_weights and load.gpu_weights > GIB and load.decode and load.numbers.get("n_expert") == 0:
-        pace = bandwidth_text(load.gpu_weights * load.decode)
-        detail = f"Each token reads {size_text(load.gpu_weights)} of weights on the card, at about {pace}."
-        fix = "If that is over half of the card's rated bandwidth, only a smaller model or quant writes faster."
-        yield Finding("decode_gpu_bandwidth", "Writing is limited by your GPU's memory speed.", detail, evidence, fix)
+def tensor_api_off(log: Log, controls: Controls) -> Finding | None:
+    """Report an M5 or later whose accelerators stand idle: https://github.com/ggml-org/llama.cpp/pull/27461"""
+    state = log.last(r"has tensor = (true|false)", _TENSOR_PROBE_FAILED, r"disabling the tensor api")
+    if not state or state.groups == ("true",):
+        return None
+    chip = log.last(r"\bapple m(\d{1,2})\b")
+    # Where no chip is named, the probe tells, as it runs only on those that gain from the API.
+    if not (int(chip.groups[0]) >= 5 if chip else log.last(r"mtlgpufamilyapple1\d", _TENSOR_PROBE_FAILED)):
+        return None
+    summary = "Metal's tensor API is off, so this Mac reads prompts 2 to 3 times more slowly than it could."
+    detail = "From the M5 on, that API drives the GPU's Neural Accelerators. The speed of writing is not affected."
+    fix = f"{controls.update}. If it stays off, update macOS, and check that `GGML_METAL_TENSOR_DISABLE` is not set."
+    return warning("tensor_api_off", summary, detail, evidence_of(chip, log.last(_TENSOR_PROBE_FAILED), state), fix)
 
 
 def slowdowns(log: Log, load: LoadReport, since: int, machine: Machine | None, controls: Controls) -> Iterator[Finding]:
     """Report what slows a run down, apart from where its layers are."""
     if hit := log.last(r"forcing full prompt re-processing", since=since):
         detail = "The start of the prompt changed, and this model's cache cannot be rewound to that point."
-        fix = "Keep the start of the conversation unchanged. In llama.cpp, raise `--ctx-checkpoints`."
+        fix = f"{controls.keep_checkpoints}."
         yield warning("context_reread", "The whole conversation is read again.", detail, evidence_of(hit), fix)
     if load.gpu_layers and not load.is_partial and load.gpu_weights != 0:
         return  # the rest is about work on the processor
-    if hit := _without_avx2(log, since):
+    if controls.system is not System.MACOS and (hit := _without_avx2(log, since)):
         detail = "Work on the processor is several times slower without it."
         fix = f"If the processor has AVX2, use an official build. {controls.update}."
         yield warning("no_avx2", "This build does not use AVX2.", detail, evidence_of(hit), fix)
@@ -140,7 +176,7 @@ def slowdowns(log: Log, load: LoadReport, since: int, machine: Machine | None, c
             fix = f"Set {controls.threads} to the number of physical cores."
             yield warning("too_many_threads", "There are more threads than cores.", detail, evidence_of(hit), fix)
     blas = log.last(r"loaded blas backend", r"\bblas (?:model |compute )?buffer size")
-    if blas and load.is_partial and not log.last(r"\bmetal\b"):
+    if blas and load.is_partial and controls.system is not System.MACOS:
         detail = "With BLAS built in, llama.cpp does that work on the processor for the layers in RAM."
         fix = "Use an official build, which has no BLAS."
         summary = "This build keeps reading the prompt off the GPU."

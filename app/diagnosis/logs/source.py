@@ -1,6 +1,7 @@
 """Reads a log from a file or a stream, and refuses quickly what cannot be one."""
 
 import codecs
+import json
 import os
 from contextlib import suppress
 from functools import partial
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.text import decode_saved, printable
+from elbowroom.app.text import printable
 from elbowroom.app.units import MIB
 
 LARGEST_LOG = 128 * MIB
@@ -33,7 +34,8 @@ def read_log(stream: BinaryIO, name: str) -> str:
     # In pieces, since asking for the most at once would set that much memory aside.
     raw = b"".join(islice(iter(partial(stream.read, MIB), b""), LARGEST_LOG // MIB + 1))
     _refuse_if_unfit(raw[:_SAMPLE], len(raw), name)
-    return checked(decode_saved(raw), name)
+    # llama.cpp prints tokens that end in the middle of a character, so a broken byte must not refuse the log.
+    return checked(raw.decode(json.detect_encoding(raw), "replace"), name)
 
 
 def checked(text: str, name: str) -> str:

@@ -5,10 +5,22 @@ from dataclasses import dataclass, replace
 
 from elbowroom.app.diagnosis.finding import Cause
 from elbowroom.app.diagnosis.logs.log import Hit, Log
-from elbowroom.app.diagnosis.logs.rules import alarms, files, hardware, memory, particular, progress, settings, wording
+from elbowroom.app.diagnosis.logs.rules import (
+    alarms,
+    files,
+    hardware,
+    memory,
+    particular,
+    progress,
+    settings,
+    system,
+    templates,
+    wording,
+)
 from elbowroom.app.diagnosis.logs.rules.rule import Rule, Weight
 
-RULES = memory.RULES + particular.RULES + files.RULES + hardware.RULES + settings.RULES + wording.RULES + alarms.RULES
+_SUBJECTS = (memory, system, particular, files, hardware, settings, templates, wording, alarms)
+RULES: tuple[Rule, ...] = tuple(rule for subject in _SUBJECTS for rule in subject.RULES)
 _BY_ID = {rule.id: rule for rule in reversed(RULES)}
 _WORKSPACE = (
     r"insufficient (?:workspace|memory)",
@@ -71,6 +83,7 @@ class RankedMatches:
     earlier: list[RuleMatch]  # failures of earlier runs
     harmless: list[RuleMatch]
     success: Hit | None
+    previous_end: int  # of the run before. A run plans its memory between that place and `start`.
 
 
 def judge(log: Log) -> RankedMatches:
@@ -95,7 +108,8 @@ def judge(log: Log) -> RankedMatches:
     earlier = [each for each in failures if each.hit.place < start and each not in current]
     success = log.last(*progress.SUCCESSES, *progress.SIGNS_OF_LIFE, since=start)
     survived = [each for each in survived if each.rule.weight > Weight.HINT]
-    return RankedMatches(start, _ranked(standing), survived, _ranked(earlier), harmless, success)
+    previous_end = max((hit.place for hit in successes if hit.place < start), default=0)
+    return RankedMatches(start, _ranked(standing), survived, _ranked(earlier), harmless, success, previous_end)
 
 
 def _matches(log: Log) -> list[RuleMatch]:
@@ -230,9 +244,10 @@ def _is_a_report(hit: Hit) -> bool:
 
 
 def _ranked(matches: list[RuleMatch]) -> list[RuleMatch]:
-    def rank(match: RuleMatch) -> tuple[int, int]:
+    def rank(match: RuleMatch) -> tuple[int, bool, int]:
         rule = match.rule
         # Wrappers are listed from the most telling to the least.
-        return -rule.weight, alarms.RULES.index(rule) if rule.weight is Weight.WRAPPER else match.hit.place
+        order = alarms.RULES.index(rule) if rule.weight is Weight.WRAPPER else match.hit.place
+        return -rule.weight, rule.of_request, order
 
     return sorted(matches, key=rank)

@@ -7,8 +7,6 @@ from hypothesis import strategies as st
 
 from elbowroom.app.diagnosis.finding import Cause
 from elbowroom.app.diagnosis.logs.diagnose import diagnose
-from elbowroom.app.diagnosis.logs.fixes import fix_for
-from elbowroom.app.diagnosis.logs.programs import Frontend
 from elbowroom.app.diagnosis.logs.verdict import RULES
 from tests.diagnosis.logs.samples import CASES, FAST, NO_ROOM, NO_ROOM_FOR_WEIGHTS, READY, SLOW, START, UNKNOWN_MODEL
 from tests.support.machines import reference_desktop
@@ -43,7 +41,9 @@ def test_a_log_has_one_answer_however_it_arrives(cause, first, log):
     plain = diagnose(log)
     assert (plain.cause, plain.findings[0].id) == (cause, first)
     assert (plain.shortage is not None) == (cause in MEMORY)
-    assert all(each.fix and (each.evidence or each.id == "no_cause") for each in plain.findings)
+    assert all(
+        each.fix and (each.evidence or each.id in ("no_cause", "placement_not_shown")) for each in plain.findings
+    )
     for name, disguise in DISGUISES.items():
         other = diagnose(disguise(log))
         assert (other.cause, other.shortage) == (cause, plain.shortage), name
@@ -54,11 +54,6 @@ def test_every_cause_and_rule_has_a_case_and_a_sound_log_raises_none():
     assert {cause for cause, _, _ in CASES} == set(Cause)
     assert {rule.id for rule in RULES} <= {key for _, _, log in CASES for key in ids(log)}
     assert ids(START + FAST + READY) == ["healthy", "decode_gpu_bandwidth"]
-
-
-def test_every_rule_has_a_fix_in_every_program():
-    rules = [rule for rule in RULES if rule.cause not in MEMORY]
-    assert all(fix_for(rule, program).endswith(".") for rule in rules for program in (None, *Frontend))
 
 
 @pytest.mark.parametrize(

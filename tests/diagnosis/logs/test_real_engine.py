@@ -54,3 +54,8 @@ def test_on_the_simulated_card(engine, real_model, desktop, card, flags, cause, 
     found = diagnose(output_of(engine, real_model, *flags.split(), env=desktop(card).env))
     assert found.cause == cause
     assert (found.shortage and (found.shortage.buffer, found.shortage.device)) == (buffer and (buffer, "Vulkan0"))
+
+
+def test_a_default_log_of_a_split_model_gets_no_all_clear(engine, real_model, desktop):
+    found = diagnose(output_of(engine, real_model, "-ngl", "9", "-c", "512", env=desktop("1024").env))
+    assert found.cause in ("unknown", "partial_offload") and "`-lv 4`" in found.findings[0].fix

@@ -3,6 +3,7 @@
 from functools import partial
 
 from elbowroom.app.diagnosis.finding import Cause
+from elbowroom.app.diagnosis.logs.programs import System
 from elbowroom.app.diagnosis.logs.rules.rule import Rule, Weight
 
 _harmless = partial(Rule, cause=Cause.HEALTHY, weight=Weight.HARMLESS)
@@ -81,6 +82,19 @@ RULES = (
         """,
     ),
     _wrapper(
+        "aborted",
+        system=System.WINDOWS,
+        summary="The program stopped itself, and its reason may be missing from the log.",
+        detail="Despite its name, status 0xC0000409 is how Windows reports any abort. With a CUDA build it is often a "
+        "CUDA error, such as a lack of memory, whose last lines were never written.",
+        signs=r"""
+        0xc0000409\b
+        3221226505\b
+        1073740791\b
+        18446744072635810825\b
+        """,
+    ),
+    _wrapper(
         "shard_failed",
         summary="A shard could not start, and this part of the log does not say why.",
         detail="“Shard cannot start” only wraps another error: memory, an unknown model and a refused download all "
@@ -108,7 +122,8 @@ RULES = (
         signs=r"""
         llama runner (?:process )?(?:has |no longer running|terminated)
         model runner has unexpectedly stopped
-        timed out waiting for llama runner
+        timed out waiting for llama(?: runner|-server)
+        llama-server (?:process has terminated|process no longer running|terminated)
         engine ?core (?:initialization failed|failed to start|encountered)
         engine process failed to start
         (?:async)?enginedeaderror

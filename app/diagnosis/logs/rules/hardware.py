@@ -51,14 +51,12 @@ RULES = (
         createcomputepipeline: errorunknown
         compute pipeline creation failed
         unsupported sm:
-        error: shared object initialization failed
         vulkan \S+ required\.
         sm ?\d+ is not supported by this tensorrt
         'sm_\d+a?' is not defined for option
         unsupported gpu architecture
         too old to be supported by the triton
         cuda error: the requested functionality is not supported
-        error domain=mtllibraryerrordomain
         """,
     ),
     _driver(
@@ -158,10 +156,10 @@ RULES = (
         cpu feature \w+ was required
         18446744072635809821
         built using avx instructions
-        ungültiger maschinenbefehl
+        ung.ltiger maschinenbefehl
         instruction non permise
-        instrucción ilegal
-        instrução ilegal
+        instrucci.n ilegal
+        instru.{1,2}o ilegal
         istruzione non consentita
         недопустимая инструкция
         非法指令

@@ -73,6 +73,7 @@ RULES = (
         ~out of (?:gpu|device|video) memory
         ~error.{0,40}cuda oom\b
         memory layout cannot be allocated
+        llama-server reported out-of-memory
         trying to offload the whole model to the disk
         """,
     ),

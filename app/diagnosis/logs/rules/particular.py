@@ -3,6 +3,7 @@
 from functools import partial
 
 from elbowroom.app.diagnosis.finding import Cause
+from elbowroom.app.diagnosis.logs.programs import System
 from elbowroom.app.diagnosis.logs.rules.rule import Rule, Weight
 
 _other_file = partial(Rule, cause=Cause.UNSUPPORTED_MODEL, weight=Weight.PRECISE, newer_helps=False)
@@ -42,7 +43,7 @@ RULES = (
         detail="It is in the format of PyTorch, safetensors or ONNX. The download is not at fault.",
         signs=r"gguf_\w+: invalid magic characters(?!:? '(?:vers|<))",
         beside=r"(?:load|loading) (?:the )?model (?:from )?\S*\.(?:safetensors|pth|pt|onnx)\b",
-        fix="Get a GGUF of the model, or make one with `convert_hf_to_gguf.py`.",
+        fix="Get a GGUF of the model.",
     ),
     _other_file(
         "made_for_a_fork",
@@ -69,7 +70,7 @@ RULES = (
         unknown projector type
         (?:unknown|unsupported) minicpmv version
         """,
-        fix="{update}. Or run without the projector: leave out the mmproj file (in llama.cpp, `--no-mmproj`).",
+        fix="{update}. Or run without the projector: {no_projector}.",
     ),
     _setting(
         summary="The projector (mmproj) belongs to another model.",
@@ -88,7 +89,7 @@ RULES = (
         clip cannot be used as main model
         unknown model architecture: 'clip'
         """,
-        fix="Open the larger GGUF of that repository, and give this file as its projector (`--mmproj`).",
+        fix="Open the larger GGUF of that repository, and {projector}.",
     ),
     _setting(
         summary="The input is larger than one batch.",
@@ -113,7 +114,18 @@ RULES = (
         error loading .{0,300}\.dll\W{1,2}or one of its dependencies
         exit (?:status|code):? (?:0xc0000135|3221225781|-1073741515)\b
         """,
-        fix="Install the CUDA Toolkit of the version that this build was made for, and put its bin folder on PATH. "
-        "For a build without CUDA, install the Visual C++ Redistributable.",
+        system=System.WINDOWS,
+        fix="{libraries}. A CUDA build needs the CUDA runtime of its own version, and every build needs the Visual "
+        "C++ Redistributable.",
+    ),
+    Rule(
+        "no_code_for_gpu",
+        Cause.DRIVER_PROBLEM,
+        Weight.SYMPTOM,
+        summary="The GPU could not load this build's code.",
+        detail="Either the build has no code for this card, or the card had no memory left for it.",
+        signs=r"error: shared object initialization failed",
+        fix="Close programs that use the GPU, or lower {context}. If it still fails, update the GPU's driver, or "
+        "{other_backend}.",
     ),
 )

@@ -5,7 +5,7 @@ STARTS = (
     r"load_model: loading model",
     r"llama_model_loader: loaded meta data",
     r"llama\.cpp: loading model from",
-    r"msg=\"?starting (?:llama server|runner)",
+    r"msg=\"?starting (?:llama[ -]server|runner)",
     r"msg=\"?server config",
     r"welcome to koboldcpp",
     r"vllm api server version",
@@ -18,7 +18,7 @@ SUCCESSES = (
     r": model loaded\b",
     r"eval time = ",
     r"eval rate: ",
-    r"runner started in ",
+    r"(?:runner|llama-server) started in ",
     r"load (?:text )?model ok: true",
     r"(?:ctx|context)limit: ?\d",
     r"time taken - processing:",
@@ -44,4 +44,9 @@ SIGNS_OF_LIFE = (
     r"graph capturing finished",
     r"please connect to custom endpoint",
 )
-RETRIES = (r"retrying without pipeline parallelism", r"applying backoff", r"skipping tactic")
+RETRIES = (
+    r"retrying without pipeline parallelism",
+    r"applying backoff",
+    r"skipping tactic",
+    r"the tensor api (?:is not supported|does not support)",
+)

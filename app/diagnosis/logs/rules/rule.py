@@ -5,6 +5,7 @@ from enum import IntEnum
 
 from elbowroom.app.diagnosis.finding import Cause
 from elbowroom.app.diagnosis.logs.log import patterns_in
+from elbowroom.app.diagnosis.logs.programs import System
 
 
 class Weight(IntEnum):
@@ -33,6 +34,8 @@ class Rule:
     about: str | None = None  # where set, the sign must be in an error's message, and this pattern too
     beside: str | None = None  # where set, this must be somewhere in the log too
     fix: str = ""  # where the usual one for its id or cause would point the wrong way
+    system: System | None = None  # where set, only this system prints it
+    of_request: bool = False  # one request failed, and the program itself is sound
     newer_helps: bool = True  # whether a newer version of the program may read the file
 
     @property

@@ -119,6 +119,14 @@ RULES = (
         no modelfile or safetensors files found
         """,
     ),
+    _setting(
+        "load_abandoned",
+        weight=Weight.SYMPTOM,
+        summary="The client gave up while the model was loading.",
+        detail="The program then stopped the load. Nothing shows that the load itself would have failed.",
+        signs=r"client connection closed before (?:llama-)?server finished loading",
+        survivable=True,
+    ),
     _port_in_use(
         Weight.CAUSE,
         summary="Another program holds the port.",
@@ -150,7 +158,7 @@ RULES = (
         Cause.ACCESS_DENIED,
         Weight.PRECISE,
         summary="The system does not let the program use that port.",
-        detail="Windows reserves ranges of ports, and Linux keeps those below 1024 for root.",
+        detail="It keeps some ports for itself, or for administrators.",
         signs=r"""
         access a socket in a way forbidden
         10013(?<=(?:rror|rrno) 10013)\b
