@@ -91,6 +91,9 @@ def test_a_reported_log(name, cause, words):
         ("not valid for use in process: library load disallowed by system policy", "blocked_by_system", "Open Anyway"),
         (REFUSED, "template_refused", "“System message must be at the beginning.”"),
         ("vllm jinja2.exceptions.TemplateError: System role not supported", "template_refused", "“System role not"),
+        ('{"error":{"code":500,"message":"No tools here at row 9, column 2:', "template_refused", "“No tools here”"),
+        ("While executing Filter at line 9, column 2 in source:\nError: no such", "template_unreadable", "Update"),
+        ("error: static_assert failed due to requirement '__tensor_ops_detail::a'", "metal_shaders", "Update"),
         ("ValueError: Conversation roles must alternate user/assistant", "template_refused", "“Conversation roles"),
         ('Error rendering prompt with jinja template: "Unknown test: sequence".', "template_unreadable", "Update LM"),
         (

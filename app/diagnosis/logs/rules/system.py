@@ -85,6 +85,7 @@ RULES = (
         error domain=(?:mtllibraryerrordomain|agxmetal\w*|compilererror)
         failed to (?:initialize|create|compile|load) (?:the )?metal (?:library|shaders?|pipeline)
         unable to build metal library
+        static_assert failed.{0,40}tensor_ops_detail
         ggml_metal_\w+: (?:error: )?(?:failed to (?:compile pipeline|create library)|metal library is nil)
         program_source:\d+:\d+: (?:fatal )?error:
         """,

@@ -10,6 +10,13 @@ from elbowroom.app.diagnosis.logs.rules.rule import Rule, Weight
 from elbowroom.app.text import one_line
 
 _template = partial(Rule, cause=Cause.BAD_SETTING, weight=Weight.SYMPTOM, of_request=True)
+_unreadable = partial(
+    _template,
+    "template_unreadable",
+    summary="The program could not run the model's chat template.",
+    detail="The template turns messages into a prompt. This one uses something that the program does not know, or got "
+    "a value that it does not expect.",
+)
 _FAILED = (
     r"(?:jinja exception|jinja template error|error rendering prompt with jinja template|templateerror"
     r"|failed to (?:apply|render) (?:the )?(?:chat |jinja )?template|template error: syntax error"
@@ -27,11 +34,7 @@ _USUAL_REASONS = (
 )
 
 RULES = (
-    _template(
-        "template_unreadable",
-        summary="The program could not run the model's chat template.",
-        detail="The template turns messages into a prompt. This one uses something that the program does not know, or "
-        "got a value that it does not expect.",
+    _unreadable(
         signs=rf"""
         {_FAILED}: .{{0,20}}{_NOT_UNDERSTOOD}
         value is not callable: \w+ at row \d
@@ -45,11 +48,19 @@ RULES = (
         detail="The template turns messages into a prompt, and has rules for their order and roles.",
         signs=rf"""
         {_FAILED}: (?!.{{0,20}}{_NOT_UNDERSTOOD})
-        (?:error|exception|message|what\(\))"?: (?:(?!raise_exception).){{0,120}}{_USUAL_REASONS}
+        (?:error|exception|message|what\(\))"?: ?(?:(?!raise_exception).){{0,120}}{_USUAL_REASONS}
+        "message": ?"[^"\n]{{1,200}} at row \d+, column \d
+        """,
+    ),
+    _unreadable(
+        weight=Weight.HINT,
+        signs=r"""
+        while executing \w+ at line \d+, column \d+ in source
+        unable to generate parser for this template
         """,
     ),
 )
-_BEFORE_REASON = re.compile(rf"""(?:.*{_FAILED}|.*(?:error|exception|message|what\(\))"?): "?(?:error: )?""", re.I)
+_BEFORE_REASON = re.compile(rf"""(?:.*{_FAILED}|.*(?:error|exception|message|what\(\))"?): ?"?(?:error: )?""", re.I)
 
 
 def quoted_reason(hits: list[Hit]) -> str:
