@@ -10,6 +10,7 @@ from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button, line_edit
 from elbowroom.widgets.common.layouts import column
 from elbowroom.widgets.common.text import Label
+from elbowroom.widgets.common.theme import color
 from elbowroom.widgets.common.worker import Worker
 
 _ID, ACTIVITY = Qt.ItemDataRole.UserRole, Qt.ItemDataRole.AccessibleDescriptionRole
@@ -33,7 +34,7 @@ class _Row(QStyledItemDelegate):
             font = painter.font()
             font.setPixelSize(11)
             painter.setFont(font)
-            painter.setPen(option.palette.link().color())
+            painter.setPen(color("accent_text"))
             right = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
             painter.drawText(option.rect.adjusted(0, 0, -_PADDING, 0), right, activity)
             painter.restore()

@@ -34,7 +34,7 @@ class OptionsDialog(QDialog):
     def __init__(self, parent: QWidget, chats: ChatState) -> None:
         super().__init__(parent)
         self.setWindowTitle("Chat options")
-        self.setMinimumWidth(640)
+        self.setMinimumWidth(700)
         self._chats, self._thinking = chats, True
         self.system_prompt = QPlainTextEdit()
         self.system_prompt.setAccessibleName("System prompt")

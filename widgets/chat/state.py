@@ -258,7 +258,8 @@ class ChatState(QObject):
         if chat.id != self.chat.id:
             if self.answering:
                 self._left[self.chat.id] = self._open
-            self._open = self._left.pop(chat.id, None) or LiveChat(Conversation(self.store, chat))
+            left = self._left.pop(chat.id, None)
+            self._open = left or LiveChat(Conversation(self.store, chat))
             self._sends_once_read = False
             self.look_for_models()
         words = search.casefold().split()

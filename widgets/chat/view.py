@@ -30,6 +30,7 @@ class OptionsHeader(QFrame):
         self.prompt, self.settings = Label(wrap=True), Label(role="small", wrap=True)
         self.change = button("Change", change, "link", name="Change this chat's options")
         self.setLayout(row((column(self.prompt, self.settings, spacing=2), 1), self.change, margins=(12, 8, 8, 8)))
+        self.change.setVisible(not narrow)  # it would squeeze the text, and Options is near
 
     def set(self, options: Options) -> None:
         prompt, settings = one_line(options.system_prompt, self._longest), settings_text(options)
