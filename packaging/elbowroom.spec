@@ -5,7 +5,7 @@ from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
-from PyInstaller.utils.hooks import collect_submodules
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules
 
 from elbowroom.app import VERSION
 from bundle import contents, elf, engine_files, macos, notices
@@ -52,11 +52,17 @@ analysis = Analysis(
     [str(PACKAGING / "entry" / f"{script}.py") for script in PROGRAMS.values()],
     pathex=[str(SOURCE)],
     binaries=[(entry.source, engine_files.FOLDER) for entry in engine if entry.kind == "BINARY"],
-    datas=[(str(file), str("elbowroom" / file.parent.relative_to(ROOT))) for file in resources],
+    datas=[
+        *((str(file), str("elbowroom" / file.parent.relative_to(ROOT))) for file in resources),
+        *collect_data_files("chardet", includes=["models/*.bin"]),
+    ],
     hiddenimports=[
         *own_modules(),
         "llama_cpp",
         "PySide6.QtSvg",
+        # chardet is compiled, so its imports cannot be traced. Its modules share one library, which is named by a hash.
+        *collect_submodules("chardet"),
+        *(file.name.partition(".")[0] for file in metadata.files("chardet") if "__mypyc." in file.name),
         # Its names are imported on first use. Its command line and inference clients are not ours to ship.
         *collect_submodules("huggingface_hub", lambda name: not {"cli", "inference"} & set(name.split("."))),
     ],

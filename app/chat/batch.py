@@ -14,10 +14,10 @@ from elbowroom.app.jobs import Job
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.goal import Goal, Preference, Purpose
 from elbowroom.app.store.batch_files import Answers
-from elbowroom.app.store.batch_maker import EarlierAnswers, Maker, fingerprint, flag_settings
+from elbowroom.app.store.batch_maker import EarlierAnswers, Maker, fingerprint, flag_settings, last_change
 from elbowroom.app.store.batch_prompts import Prompt, Record
 from elbowroom.app.store.files import locked
-from elbowroom.app.store.prompt_file import read_prompts
+from elbowroom.app.store.prompt_file import PromptFile, read_prompts
 from elbowroom.app.text import one_line
 
 
@@ -58,12 +58,13 @@ class SameJob:
         self.earlier.require_settings(self.settings, self.room)
         return replace(model, variants=(same[0],))
 
-    def maker(self, loaded: Variant) -> Maker:
+    def maker(self, loaded: Variant, job: Job) -> Maker:
         assert loaded.path
-        maker = Maker(loaded.path.name, loaded.size, fingerprint(loaded.path), self.settings, self.room)
-        if not self.earlier.are_from(maker.fingerprint):
-            raise self.earlier.other_model(maker.model)
-        return maker
+        path, size = loaded.path, loaded.size
+        if not self.earlier.are_from(sampled := fingerprint(path)):
+            raise self.earlier.other_model(path.name)
+        digest = self.earlier.digest_of(path, size, job)
+        return Maker(path.name, size, sampled, digest, last_change(path), self.settings, self.room)
 
 
 def _given(settings: dict[str, object]) -> dict[str, str]:
@@ -73,7 +74,7 @@ def _given(settings: dict[str, object]) -> dict[str, str]:
 @contextmanager
 def open_batch(
     source: Path, output: Path, goal: Goal, limit: int | None, projector: Path | None, job: Job
-) -> Iterator[tuple[list[Prompt], Answers, SameJob]]:
+) -> Iterator[tuple[PromptFile, Answers, SameJob]]:
     """The prompts, and the answers so far. No other batch can write to that output meanwhile."""
     prompts = read_prompts(source)
     with locked(output.with_name(f".{output.name}.lock"), job):

@@ -5,6 +5,7 @@ import time
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
@@ -17,7 +18,7 @@ from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
 from elbowroom.app.store.chats import Attachment
 from elbowroom.app.store.schema import json_object
-from elbowroom.app.text import decode_saved, one_line, printable
+from elbowroom.app.text import UnreadableText, one_line, printable, read_saved
 from elbowroom.app.units import GIB, MIB, duration_text, size_text
 
 LARGEST_TEXT, LARGEST_PDF = 16 * MIB, 200 * MIB
@@ -33,6 +34,13 @@ _OTHER_KINDS = {
     b"PK\x03\x04": ("an office document or an archive", _SAVE_AS_TEXT),
     b"\xd0\xcf\x11\xe0": ("an office document", _SAVE_AS_TEXT),
 }
+
+
+@dataclass(frozen=True)
+class CodePageAttachment(Attachment):
+    """A text file that was not Unicode, so that its encoding had to be recognised."""
+
+    encoding: str = ""
 
 
 def read_documents(paths: Sequence[str], held: int, job: Job) -> tuple[list[Attachment], Problem | None]:
@@ -72,13 +80,21 @@ def read_document(path: Path, job: Job) -> Attachment:
 
 
 def _text(raw: bytes, name: str) -> Attachment:
-    text = decode_saved(raw)
-    sample = text[:_SAMPLE]
-    if "\0" in text.rstrip("\0") or sum(map(_is_odd, sample.rstrip("\0"))) > max(_MOST_ODD_SHARE * len(sample), 1):
-        raise Problem(f"{name} is a binary file, not text.", "Attach text, source code or a PDF.")
-    if not (text := _tidy(text)):
+    binary = Problem(f"{name} is a binary file, not text.", "Attach text, source code or a PDF.")
+    try:
+        saved = read_saved(raw)
+    except UnreadableText as error:
+        raise (binary if _is_binary(error.rough_text) else error.problem(name)) from None
+    if _is_binary(saved.text):
+        raise binary
+    if not (text := _tidy(saved.text)):
         raise Problem(f"{name} is empty.", "Choose another file.")
-    return Attachment(name, text)
+    return CodePageAttachment(name, text, encoding=saved.encoding) if saved.encoding else Attachment(name, text)
+
+
+def _is_binary(text: str) -> bool:
+    sample = text[:_SAMPLE].rstrip("\0")
+    return "\0" in text.rstrip("\0") or sum(map(_is_odd, sample)) > max(_MOST_ODD_SHARE * len(sample), 1)
 
 
 def _is_odd(character: str) -> bool:
@@ -97,7 +113,7 @@ def _pdf(path: Path, name: str, job: Job) -> Attachment:
         case list(texts), _:
             pages = [_tidy(text) for text in texts]
         case _, "locked":
-            raise Problem(f"{name} is locked by a password or encryption.", "Print it to a new PDF, and attach that.")
+            raise Problem(f"{name} is locked by a password.", "Open it, print it to a new PDF, and attach that.")
         case _, "long":
             raise Problem(f"{name} is too large: it has more than {MOST_CHARACTERS:,} characters.", _ATTACH_PART)
         case _, "time":

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from elbowroom.app.chat.batch import SameJob
 from elbowroom.app.cli.arguments import goal_of
@@ -20,7 +21,8 @@ from elbowroom.app.planning.inputs.traits import Feature
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.store.batch_files import Answers
 from elbowroom.app.store.batch_prompts import Prompt, Record
-from elbowroom.app.text import printable
+from elbowroom.app.store.prompt_file import PromptFile
+from elbowroom.app.text import one_line, printable
 from elbowroom.app.units import count_text
 
 _USUAL_SLOTS = 4
@@ -30,6 +32,7 @@ def execute(options: argparse.Namespace) -> None:
     output = options.output or options.prompts.with_name(f"{options.prompts.stem}.answers.jsonl")
     client, asked = Client(engine=options.engine), (goal_of(options), options.n_predict, options.mmproj)
     with ProgressLine() as line, open_batch(options.prompts, output, *asked, Job(line.show)) as (prompts, answers, job):
+        _say_how_it_was_read(prompts, options.prompts, line)
         model = job.narrowed(model_of(options.model, options, client.home, Job(line.show)))
         if unrecorded := job.earlier.unrecorded:
             line.clear()
@@ -43,12 +46,22 @@ def execute(options: argparse.Namespace) -> None:
     failed = [{"line": each["line"], "error": each["error"]} for each in answers.records.values() if "error" in each]
     answered = len(prompts) - len(failed)
     if options.json:
-        print_json({"output": str(output.absolute()), "answered": answered, "failed": failed})
+        outcome = {"output": str(output.absolute()), "answered": answered, "failed": failed}
+        print_json(outcome | {"encoding": prompts.encoding, "unused_keys": prompts.unused_keys})
     else:
         print(printable(f"{count_text(answered, 'answer')} in {output}"))
     if failed:
         what = f"{len(failed)} of {len(prompts)} lines got no answer, the first at line {failed[0]['line']}."
         raise Problem(what, "Mend them and run the same command: only those are asked again.")
+
+
+def _say_how_it_was_read(file: PromptFile, path: Path, line: ProgressLine) -> None:
+    line.clear()
+    if file.encoding:
+        say(f"Note: {path} is not Unicode, so it was read as {file.encoding}. If that is wrong, save it as UTF-8.")
+    if unused := file.unused_keys:
+        names = one_line(", ".join(f'"{key}"' for key in unused), 400)
+        say(f"Note: these keys or columns of {path} are not used by a batch: {names}.")
 
 
 def _keep(record: Record, answers: Answers, line: ProgressLine) -> None:
@@ -85,7 +98,7 @@ def _answer(
         status, started = require_ready(supervisor.wait(State.READY)), time.monotonic()
         events.flush()
         assert status.endpoint and status.plan
-        maker, first_plan = same_job.maker(status.plan.variant), status.plan
+        maker, first_plan = same_job.maker(status.plan.variant, job), status.plan
 
         def on_record(record: Record) -> None:
             nonlocal done

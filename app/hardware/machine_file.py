@@ -24,7 +24,7 @@ from elbowroom.app.hardware.machine import (
 from elbowroom.app.hardware.machine_json import FORMAT
 from elbowroom.app.hardware.remote import ASSUMED_NETWORK, parse_address, remote_gpu
 from elbowroom.app.store.schema import BadValue, Range, load, refuse_unknown_keys
-from elbowroom.app.text import decode_saved, one_line
+from elbowroom.app.text import UnreadableText, one_line, read_saved
 from elbowroom.app.units import GB, MIB, size_text
 
 _LARGEST_FILE = 4 * MIB
@@ -125,18 +125,25 @@ def read_machine_file(path: Path) -> Machine:
         what = f"{path} is larger than {size_text(_LARGEST_FILE)}, the limit for a machine file."
         raise Problem(what, "Choose the file that `elbowroom hardware --json` printed.")
     try:
-        return machine_from_json(json.loads(decode_saved(raw), object_pairs_hook=_each_key_once))
+        saved = read_saved(raw)
+        machine = machine_from_json(json.loads(saved.text, object_pairs_hook=_without_remarks))
+    except UnreadableText as error:
+        raise error.problem(f"The machine file {path}") from None
     except json.JSONDecodeError as error:
         what = f"The machine file {path} is not valid JSON (line {error.lineno}, column {error.colno}: {error.msg})."
         raise Problem(what, _HOW_TO_MEND) from error
     except (RecursionError, ValueError) as error:
         raise Problem(f"In the machine file {path}, {error}.", _HOW_TO_MEND) from error
+    if not saved.encoding:
+        return machine
+    return replace(machine, notes=(f"The machine file {path} is not Unicode, so it was read as {saved.encoding}.",))
 
 
-def _each_key_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """JSON would keep the last, so that a second "gpus" would silently drop the first card."""
+def _without_remarks(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Also refuse a repeated key. JSON would keep the last, so that a second "gpus" would drop the first card."""
+    pairs = [(key, value) for key, value in pairs if not key.startswith("_")]
     for key, count in Counter(key for key, _ in pairs).items():
-        if count > 1 and key.isidentifier() and not key.startswith(("_", "comment")):
+        if count > 1 and key.isidentifier() and not key.startswith("comment"):
             raise ValueError(f"the key {one_line(key, 60)} is there {count} times")
     return dict(pairs)
 

@@ -1,5 +1,6 @@
 """Attached documents and their cost, in words."""
 
+from elbowroom.app.chat.documents import CodePageAttachment
 from elbowroom.app.chat.forecast import ReadingForecast
 from elbowroom.app.planning.wording.changes import describe_gain
 from elbowroom.app.store.chats import Attachment
@@ -10,7 +11,19 @@ from elbowroom.app.units import count_text, duration_text
 def attachment_label(attachment: Attachment) -> str:
     pages, blank = attachment.pages, attachment.blank_pages
     length = count_text(pages, "page") if pages else count_text(attachment.text.count("\n") + 1, "line")
-    return f"{one_line(attachment.name, 60)} · {length}" + (f", {blank:,} without text" if blank else "")
+    label = f"{one_line(attachment.name, 60)} · {length}" + (f", {blank:,} without text" if blank else "")
+    return f"{label} · read as {attachment.encoding}" if isinstance(attachment, CodePageAttachment) else label
+
+
+def encoding_advice(attachment: Attachment) -> str:
+    """Show a line of a text whose encoding was guessed, so that the user can see whether the guess was right."""
+    if not isinstance(attachment, CodePageAttachment):
+        return ""
+    line = next((line for line in attachment.text.split("\n") if not line.isascii()), "")
+    return (
+        f"This file is not Unicode, so it was read as {attachment.encoding}: “{one_line(line, 80)}” "
+        "If that looks wrong, save the file as UTF-8 and attach it again."
+    )
 
 
 def forecast_text(forecast: ReadingForecast) -> str:

@@ -9,7 +9,7 @@ from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.store.batch_prompts import FORMAT, Prompt, Record
 from elbowroom.app.store.files import remove_drafts, write_atomically
 from elbowroom.app.store.schema import json_object
-from elbowroom.app.text import decode_saved
+from elbowroom.app.text import UnreadableText, decode_saved
 
 
 class Answers:
@@ -19,7 +19,11 @@ class Answers:
         with using_file(path):
             if path.exists() and not path.is_file():
                 raise Problem(f"{path} is not a file, so a batch could not resume from it.", "Name a file with -o.")
-            *lines, torn = decode_saved(path.read_bytes()).split("\n") if path.exists() else [""]
+            raw = path.read_bytes() if path.exists() else b""
+        try:
+            *lines, torn = decode_saved(raw).split("\n")
+        except UnreadableText as error:
+            raise Problem(f"{path} cannot be read as answers: {error}.", "Mend it, or name another with -o.") from None
         for line in (*lines, torn):
             record = json_object(line) or {}
             if record.get("format") == FORMAT and isinstance(record.get("key"), str):

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.jobs import Job
 from elbowroom.app.store.batch_prompts import Record
 from elbowroom.app.text import one_line
 from elbowroom.app.units import MIB
@@ -27,6 +28,8 @@ class Maker:
     model: str  # the file's name, for people: it may be moved or renamed
     size: int
     fingerprint: str
+    sha256: str  # of all its bytes, since an edit may fall between the fingerprint's samples
+    modified: int  # while this time stays the same, the file is not read again
     settings: Mapping[str, str]  # by flag
     room: Mapping[str, str]  # the flags that size the context, which changes only an answer that fills it
 
@@ -38,7 +41,7 @@ class Maker:
 
 
 def fingerprint(path: Path) -> str:
-    """Of its start and of pieces from all over it, since hashing a whole model takes minutes."""
+    """Hash a model's start and pieces from all over it, which tells quants apart in a moment."""
     digest = hashlib.sha256()
     for part in _shards(path):
         with using_file(part), part.open("rb") as file:
@@ -48,6 +51,21 @@ def fingerprint(path: Path) -> str:
                 file.seek((size - _SAMPLE) * step // _SAMPLES)
                 digest.update(file.read(_SAMPLE))
     return digest.hexdigest()[:16]
+
+
+def last_change(path: Path) -> int:
+    with using_file(path):
+        return max(part.stat().st_mtime_ns for part in _shards(path))
+
+
+def _whole_digest(path: Path, size: int, job: Job) -> str:
+    digest, done = hashlib.sha256(), 0
+    for part in _shards(path):
+        with using_file(part), part.open("rb") as file:
+            while piece := file.read(_HEAD):
+                digest.update(piece)
+                job.report("Checking the model's file", done := done + len(piece), size)
+    return digest.hexdigest()
 
 
 def _shards(path: Path) -> list[Path]:
@@ -101,6 +119,15 @@ class EarlierAnswers:
 
     def are_from(self, model_fingerprint: str) -> bool:
         return all(each.get("fingerprint") == model_fingerprint for each in self._makers)
+
+    def digest_of(self, path: Path, size: int, job: Job) -> str:
+        """Return the hash of the whole model. Raises Problem if the earlier answers came from other bytes."""
+        hashed, modified = [each for each in self._makers if each.get("sha256")], last_change(path)
+        known = next((str(each["sha256"]) for each in hashed if each.get("modified") == modified), None)
+        digest = known or _whole_digest(path, size, job)
+        if any(each["sha256"] != digest for each in hashed):
+            raise self.other_model(path.name)
+        return digest
 
     def other_model(self, name: str) -> Problem:
         earlier = " and ".join(dict.fromkeys(one_line(str(each.get("model")), 120) for each in self._makers))

@@ -5,15 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from elbowroom.app.store.prompt_keys import NUMBERS, OURS, is_remark, meaning_of, mistyped_setting
 from elbowroom.app.text import one_line
 
 FORMAT = 1
 Record = dict[str, Any]
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
-WHOLE_NUMBERS = ("max_tokens", "max_completion_tokens", "n_predict", "seed", "top_k")
-# llama-server would quietly use its default for one of these that is not a number.
-NUMBERS = (*WHOLE_NUMBERS, "temperature", "top_p", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty")
-_OURS = ("id", "custom_id", "prompt", "system", "stream", "method", "url")
 _ROUTES = {
     "chat/completions": CHAT,
     "v1/chat/completions": CHAT,
@@ -31,6 +28,7 @@ class Prompt:
     request: dict[str, Any] | None = None
     error: str = ""
     route: str = CHAT
+    unused_keys: tuple[str, ...] = ()
 
     def record(self, **result: Any) -> Record:
         return {"line": self.line, "id": self.id, **result, "key": self.key, "format": FORMAT}
@@ -44,6 +42,7 @@ class PromptEntry:
     text: str  # what it is known by
     content: Any = None
     error: str = ""
+    unused_keys: tuple[str, ...] = ()  # the columns of a row that were not read
 
     @classmethod
     def of_json(cls, line: int, text: str) -> "PromptEntry":
@@ -57,21 +56,23 @@ def prompt_of(entry: PromptEntry, key: str) -> Prompt:
     content = {"prompt": entry.content} if isinstance(entry.content, str) else entry.content
     if not isinstance(content, dict):
         return Prompt(entry.line, key, error=entry.error or "is neither a text nor an object")
-    name, body, url = content.get("id", content.get("custom_id")), content.get("body"), _named_url(content)
+    url = _named_url(content)
+    content, slip, was_respelled = _understood(content)
+    name = content.get("id", content.get("custom_id"))
     route = _route(url) if url else CHAT
     if route != CHAT:
         key = f"{key}-{'completions' if route else 'unsent'}"  # an earlier release answered such a line as a chat
+    if was_respelled or slip:
+        key = f"{key}-respelled"  # an earlier release answered such a line without that setting
 
     def failed(error: str) -> Prompt:
         return Prompt(entry.line, key, name, error=error)
 
-    if entry.error:
-        return failed(entry.error)
+    if entry.error or slip:
+        return failed(entry.error or slip)
     if not route:
         return failed(f"names {one_line(url, 80)}, and a batch can ask only {CHAT} and {COMPLETIONS}")
-    content = body if isinstance(body, dict) else content  # as OpenAI's batch files have it
-    # Exports write null for an empty cell, which must not take the place of the batch's own limit.
-    request, prompt = {k: v for k, v in content.items() if k not in _OURS and v is not None}, content.get("prompt")
+    request, prompt = {k: v for k, v in content.items() if k not in OURS and not is_remark(k)}, content.get("prompt")
     has_prompt = isinstance(prompt, str) and bool(prompt.strip())
     if route == COMPLETIONS:
         if not has_prompt or content.get("system") or request.get("messages"):
@@ -86,7 +87,37 @@ def prompt_of(entry: PromptEntry, key: str) -> Prompt:
             request["messages"] = [{"role": "system", "content": content["system"]}, *request["messages"]]
     if wrong := next((each for each in NUMBERS if not isinstance(request.get(each), int | float | None)), None):
         return failed(f'needs a number, without quotes, for "{wrong}"')
-    return Prompt(entry.line, key, name, request, route=route)
+    # An unknown key is still sent, since a newer llama.cpp may know it.
+    unused = tuple(each for each in request if not meaning_of(each))
+    unused += ("prompt",) if has_prompt and content.get("messages") else ()
+    return Prompt(entry.line, key, name, request, route=route, unused_keys=entry.unused_keys + unused)
+
+
+def _understood(line: dict[str, Any]) -> tuple[dict[str, Any], str, bool]:
+    """Return a line's fields under their known names, what is wrong with its keys, and whether that changed any."""
+    given, was_respelled = list(line.items()), False
+    if isinstance(body := line.get("body"), dict):  # as OpenAI's batch files have it
+        beside = [(key, value) for key, value in given if key != "body" and key not in body]
+        was_respelled = any(meaning_of(key) in ("system", *NUMBERS) for key, _ in beside)
+        given = [*beside, *body.items()]
+    fields: dict[str, Any] = {}
+    slip = ""
+    for key, value in given:
+        if value is None:  # exports write null for an empty cell, which must not replace the batch's own limit
+            continue
+        name = meaning_of(key) or key
+        if name != key and name not in ("id", "custom_id"):
+            was_respelled = True
+        if name in fields and fields[name] != value:
+            slip = f'gives "{name}" twice, under two names: keep one of them'
+        elif meant := mistyped_setting(key):
+            slip = f"has the key {slip_advice(key, meant)}"
+        fields[name] = value
+    return fields, slip, was_respelled
+
+
+def slip_advice(key: str, meant: str) -> str:
+    return f'"{one_line(key, 40)}", which is not known: write "{meant}", or begin it with _ if it is your own'
 
 
 def _named_url(content: dict[str, Any]) -> str:

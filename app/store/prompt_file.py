@@ -11,7 +11,7 @@ from pathlib import Path
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.store.batch_prompts import Prompt, PromptEntry, prompt_of
 from elbowroom.app.store.prompt_table import read_table
-from elbowroom.app.text import decode_saved
+from elbowroom.app.text import SavedText, UnreadableText, read_saved
 from elbowroom.app.units import MIB
 
 LARGEST_PROMPT_FILE = 256 * MIB
@@ -23,22 +23,36 @@ _OBJECT = re.compile(r"""\{\s*(["']|$)""")
 _QUOTATION = re.compile(r'"[^"\\]*"[,:]?\s+\w')  # "Yesterday" is by whom?
 _DOCUMENTS = ("PK\x03\x04", "%PDF-", "{\\rtf")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
+_ARRAY_START, _COMMA = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
 _SPLIT = "Split it into several files, and run a batch for each."
 
 
-def read_prompts(path: Path) -> list[Prompt]:
-    prompts, seen = [], Counter[str]()
-    for entry in _entries(_read(path), path):
+class PromptFile(list[Prompt]):
+    """A file's prompts, and what its user should know about how it was read."""
+
+    def __init__(self, prompts: Sequence[Prompt], encoding: str | None) -> None:
+        super().__init__(prompts)
+        self.encoding = encoding  # None for Unicode
+
+    @property
+    def unused_keys(self) -> list[str]:
+        """Return the keys and columns that are no setting, in the order in which they first appear."""
+        return list(dict.fromkeys(key for prompt in self for key in prompt.unused_keys))
+
+
+def read_prompts(path: Path) -> PromptFile:
+    prompts, seen, saved = [], Counter[str](), _read(path)
+    for entry in _entries(saved.text, path):
         seen[digest := hashlib.sha256(entry.text.encode(errors="replace")).hexdigest()[:16]] += 1
         prompts.append(prompt_of(entry, f"{digest}-{seen[digest]}"))
     if not any(prompt.request for prompt in prompts):
         why = f": line {prompts[0].line} {prompts[0].error}" if prompts else ""
         how = 'Write one on each line: as {"prompt": "Hello"}, or as plain text in a .txt file.'
         raise Problem(f"{path} holds no prompts{why}.", how)
-    return prompts
+    return PromptFile(prompts, saved.encoding)
 
 
-def _read(path: Path) -> str:
+def _read(path: Path) -> SavedText:
     raw = bytearray()
     with using_file(path), path.open("rb") as file:
         size = path.stat().st_size  # a pipe has none, so it is counted as it is read
@@ -47,15 +61,22 @@ def _read(path: Path) -> str:
             size = max(size, len(raw))
     if size > LARGEST_PROMPT_FILE:
         raise Problem(f"{path} is larger than {LARGEST_PROMPT_FILE // MIB} MiB, the limit for prompts.", _SPLIT)
-    return decode_saved(bytes(raw))
+    try:
+        return read_saved(bytes(raw))
+    except UnreadableText as error:
+        raise (_not_text(path) if _is_binary(error.rough_text) else error.problem(path)) from None
+
+
+def _not_text(path: Path) -> Problem:
+    return Problem(f"{path} is not plain text.", "Save it as CSV or as plain text, in UTF-8.")
 
 
 def _entries(text: str, path: Path) -> Sequence[PromptEntry]:
+    _require_few_items(text, path)
     whole = None
     with suppress(ValueError, RecursionError):
         whole = json.loads(text, strict=False)
     if isinstance(whole, list):
-        _require_few(len(whole), path)
         return [PromptEntry(number, json.dumps(item), item) for number, item in enumerate(whole, 1)]
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(whole, dict) and "\n" in text.strip():
@@ -69,7 +90,7 @@ def _entries(text: str, path: Path) -> Sequence[PromptEntry]:
     if path.suffix.lower() in _JSON_SUFFIXES or (is_mostly_json and not _is_table(text, path)):
         return said
     if _is_binary(text):
-        raise Problem(f"{path} is not plain text.", "Save it as CSV or as plain text, in UTF-8.")
+        raise _not_text(path)
     if (rows := read_table(text.replace("\0", ""), path)) is not None:
         return rows
     looks_like_json = (each.text.startswith(('"', "{", "[")) and not _QUOTATION.match(each.text) for each in said)
@@ -92,6 +113,18 @@ def _is_binary(text: str) -> bool:
 def _require_few(lines: int, path: Path) -> None:
     if lines > MOST_LINES:
         raise Problem(f"{path} has more than {MOST_LINES:,} lines, the limit for prompts.", _SPLIT)
+
+
+def _require_few_items(text: str, path: Path) -> None:
+    """Count an array's items without keeping them, since millions of small ones take gigabytes once parsed."""
+    if text.count(",") < MOST_LINES or not (between := _ARRAY_START.match(text)):
+        return
+    decoder = json.JSONDecoder(strict=False)
+    with suppress(ValueError, RecursionError):  # it is not one array after all
+        for _ in range(MOST_LINES):
+            if not (between := _COMMA.match(text, decoder.raw_decode(text, between.end())[1])):
+                return
+        raise Problem(f"{path} has more than {MOST_LINES:,} items, the limit for prompts.", _SPLIT)
 
 
 def _is_remark_in_text(entry: PromptEntry) -> bool:

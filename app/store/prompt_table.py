@@ -13,14 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from elbowroom.app.errors import Problem
-from elbowroom.app.store.batch_prompts import NUMBERS, WHOLE_NUMBERS, PromptEntry
+from elbowroom.app.store.batch_prompts import PromptEntry, slip_advice
+from elbowroom.app.store.prompt_keys import NUMBERS, WHOLE_NUMBERS, is_remark, meaning_of, mistyped_setting
 from elbowroom.app.text import one_line
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\x1f"  # no text has it, so a comma stays in its cell
 _HEADER_ROWS = 20  # a title and notes may stand above the header
 _SAMPLE = 1 << 16  # characters
-_NAMES = {"prompts": "prompt", "system_prompt": "system", "custom_id": "id"}
+_READ = ("prompt", "id", "system", *NUMBERS)
 _OTHER_HEADINGS = ("question", "questions", "text", "input", "query", "instruction", "message")
 _WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0{1,2})?")  # 1,000 and 1.000 could each be one or a thousand
 _FRACTION = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d{1,2})?")
@@ -42,12 +43,16 @@ def read_table(text: str, path: Path) -> list[PromptEntry] | None:
     delimiter, header_row, names = found or (_ONE_COLUMN, 0, ["prompt"])
     if not is_named and len(names) == 1 and text.lstrip().startswith('"'):
         return None  # JSON strings, of which the first happens to be "prompt"
-    if twice := next((each for each in ("prompt", "id", "system", *NUMBERS) if names.count(each) > 1), None):
+    if twice := next((each for each in _READ if names.count(each) > 1), None):
         raise Problem(f'{path} has more than one column for "{twice}".', "Rename all but one.")
+    for name in names:
+        if (meant := mistyped_setting(name)) in _READ:
+            raise Problem(f"{path} has the column {slip_advice(name, str(meant))}.", "Then run the command again.")
+    unused = tuple(name for name in names if name and name not in _READ and not is_remark(name))
     rows = list(_rows(text, delimiter, path))
     header = rows[header_row - 1] if header_row else None
     return [
-        _entry(number, names, cells)
+        _entry(number, names, cells, unused)
         for number, cells in enumerate(rows, 1)
         if number > header_row and "".join(cells).strip() and cells != header
     ]
@@ -106,7 +111,7 @@ def _headers_in(rows: list[list[str]], delimiter: str, is_named: bool) -> Iterat
     filled = [(number, row) for number, row in enumerate(rows, 1) if "".join(row).strip()]
     for place, (number, row) in enumerate(filled):
         typed = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in row]
-        names = [_NAMES.get(name, name) for name in typed]
+        names = list(map(_column_name, typed))
         others = [name for name in names if name in _OTHER_HEADINGS]
         if "prompt" not in names and is_named and place == 0 and len(others) == 1:
             names[names.index(others[0])] = "prompt"
@@ -118,6 +123,11 @@ def _headers_in(rows: list[list[str]], delimiter: str, is_named: bool) -> Iterat
             yield _Header(delimiter, number, names, place, "prompt" in typed, 2 * sum(below) > len(below))
 
 
+def _column_name(typed: str) -> str:
+    name = meaning_of(typed)
+    return "id" if name == "custom_id" else name if name and name in _READ else typed
+
+
 def _require_one_column(samples: dict[str, list[list[str]]], path: Path) -> None:
     for rows in samples.values():
         filled = [row for row in rows if "".join(row).strip()]
@@ -127,7 +137,7 @@ def _require_one_column(samples: dict[str, list[list[str]]], path: Path) -> None
                 raise Problem(f'{path} has {width} columns ({first}), and none is named "prompt".', _ADD_HEADER)
 
 
-def _entry(number: int, names: Sequence[str], cells: Sequence[str]) -> PromptEntry:
+def _entry(number: int, names: Sequence[str], cells: Sequence[str], unused: tuple[str, ...]) -> PromptEntry:
     content: dict[str, Any] = {}
     error = ""
     for name, cell in zip(names, map(str.strip, cells), strict=False):
@@ -145,7 +155,7 @@ def _entry(number: int, names: Sequence[str], cells: Sequence[str]) -> PromptEnt
         return PromptEntry(number, json.dumps(cells), content, error)
     # A lone prompt is known as the same line of JSON would be.
     known_by = content if len(content) > 1 else content["prompt"]
-    return PromptEntry(number, json.dumps(known_by, ensure_ascii=False, sort_keys=True), content)
+    return PromptEntry(number, json.dumps(known_by, ensure_ascii=False, sort_keys=True), content, unused_keys=unused)
 
 
 def _number(name: str, cell: str) -> float | None:

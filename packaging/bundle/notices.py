@@ -25,6 +25,7 @@ _SUPPLEMENTS = {
     "pyside6-essentials": ("qt", "LGPL-3.0", "GPL-3.0", "icu"),
     "shiboken6": ("shiboken",),
     "sentencepiece": ("sentencepiece", "Apache-2.0", "BSD-3-Clause"),
+    "cryptography": ("cryptography", "MIT"),
     "llama-cpp-python": ("llama.cpp",),
     "py-rattler": ("rattler", "BSD-3-Clause", "MIT", "Apache-2.0", "MPL-2.0"),
 }
@@ -75,7 +76,7 @@ def _package(package: metadata.Distribution) -> Notice:
     if name == "nvidia-ml-py":  # its licence is the comment that opens the module
         parts.append(_read(Path(str(package.locate_file("pynvml.py")))).partition("\n\n")[0])
     parts.append(_texts(*_SUPPLEMENTS.get(name, ())))
-    if name == "py-rattler":
+    if name in ("py-rattler", "cryptography"):
         parts.insert(0, _components(package))
     if not any(parts):
         raise Problem(f"{name} comes with no licence text.", "Add it to packaging/licences and bundle/notices.py.")

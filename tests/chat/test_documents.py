@@ -22,7 +22,8 @@ CODE = "def café():\n\treturn '€'"
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     (path := tmp_path / "a.py").write_bytes(f"{CODE}\n".replace("\n", ending).encode(encoding))
-    assert read_document(path, Job()) == Attachment("a.py", CODE)
+    attachment = read_document(path, Job())
+    assert (attachment.name, attachment.text) == ("a.py", CODE)
 
 
 @pytest.mark.parametrize("password", [None, ""])
@@ -105,3 +106,21 @@ def test_exports_hold_the_attachments_as_text(tmp_path):
     assert f"### Attached: \\<b>.md · 3 lines\n\n````\n{text}\n````\n\nWhy?" in as_markdown(chat)
     export_chat(chat, path := tmp_path / "chat.json")
     assert json.loads(path.read_text())["turns"][0]["attachments"][0]["text"] == text
+
+
+def test_a_code_page_is_read_and_named_and_a_damaged_byte_is_refused(tmp_path):
+    text = "# 笔记\n把下面这段话翻译成英文"
+    (path := tmp_path / "notes.md").write_bytes(text.encode("gb18030"))
+    attachment = read_document(path, Job())
+    assert (attachment.text, attachment_label(attachment)) == (text, "notes.md · 2 lines · read as GB18030")
+    path.write_bytes(text.encode() + b"\n\xff")
+    with pytest.raises(Problem, match=r"notes.md cannot be read as text: .* damaged \(line 3, column 1\)"):
+        read_document(path, Job())
+
+
+@pytest.mark.parametrize("algorithm", ["AES-128", "AES-256"])
+def test_an_encrypted_pdf_is_read_unless_it_needs_a_password(tmp_path, algorithm):
+    opens = write_pdf(tmp_path / "opens.pdf", "Hello", password="", algorithm=algorithm)
+    assert read_document(opens, Job()).text == "Hello"
+    with pytest.raises(Problem, match="locked by a password"):
+        read_document(write_pdf(tmp_path / "locked.pdf", "Hello", password="secret", algorithm=algorithm), Job())

@@ -1,10 +1,15 @@
 import json
+import os
 import shutil
 
 import pytest
 
+from elbowroom.app.chat.batch import SameJob
 from elbowroom.app.errors import Problem
+from elbowroom.app.jobs import Job
+from elbowroom.app.models.model import Variant
 from elbowroom.app.store.batch_files import Answers
+from elbowroom.app.store.batch_maker import EarlierAnswers, fingerprint
 from elbowroom.app.store.prompt_file import read_prompts
 from tests.support.commands import ROOT, elbowroom, elbowroom_json, eventually, started
 
@@ -63,7 +68,10 @@ def test_a_file_that_is_not_ours_is_never_overwritten(tmp_path):
 
 def test_a_number_in_quotes_fails_its_line_instead_of_being_ignored(tmp_path):
     (path := tmp_path / "p.jsonl").write_text('{"prompt": "a", "max_tokens": "9"}\n{"prompt": "b", "seed": null}')
-    assert [each.error for each in read_prompts(path)] == ['needs a number, without quotes, for "max_tokens"', ""]
+    assert [each.error for each in read_prompts(path)] == [
+        'needs a number, without quotes, for "max_tokens"',
+        "",
+    ]
 
 
 def test_only_the_same_job_resumes_and_no_answer_is_lost(with_engine, hollow, tmp_path):
@@ -121,6 +129,37 @@ def test_each_line_goes_to_its_own_route_or_is_refused_by_number(with_engine, ho
 
 def test_a_batch_leaves_the_models_profile_alone(library, tmp_path):
     (prompts := tmp_path / "p.txt").write_text("a\nb\n")
-    elbowroom_json("run", model := library("alpha"), "--goal", "coding", "--prompt", "Hi", "-n", 1)
+    elbowroom_json("run", model := library("alpha"), "--goal", "coding", "--remember", "--prompt", "Hi", "-n", 1)
     assert elbowroom_json("batch", model, prompts, "-n", 1)["answered"] == 2
-    assert elbowroom_json("models")["models"][0]["remembered_args"] == ["--goal", "coding", "--prefer", "balanced"]
+    assert elbowroom_json("models")["models"][0]["remembered_args"] == [
+        "--goal",
+        "coding",
+        "--remember",
+        "--prefer",
+        "balanced",
+    ]
+
+
+def test_the_encoding_and_the_unused_columns_are_named(with_engine, hollow, tmp_path):
+    (prompts := tmp_path / "p.csv").write_bytes("prompt,topic\r\n中国的首都是哪里,x\r\n".encode("gbk"))
+    done = elbowroom("batch", hollow("tiny"), prompts, "-n", 2, "--json")
+    assert "read as GB18030" in done.stderr
+    assert '"topic"' in done.stderr
+    printed = json.loads(done.stdout)
+    assert (printed["answered"], printed["encoding"], printed["unused_keys"]) == (1, "GB18030", ["topic"])
+
+
+def test_a_model_that_was_edited_between_the_samples_does_not_carry_on(tmp_path):
+    with (path := tmp_path / "m.gguf").open("wb") as file:
+        file.truncate(40 << 20)
+    variant, sampled = Variant("Q8_0", 40 << 20, None, path), fingerprint(path)
+    made = SameJob(EarlierAnswers(path, []), {}, {}).maker(variant, Job()).stamp({"text": "a"}, False)
+    again = SameJob(EarlierAnswers(path, [made]), {}, {})
+    os.utime(path, (1, 1))  # as a copy has it
+    assert again.maker(variant, Job()).sha256 == made["made_by"]["sha256"]
+    with path.open("r+b") as file:
+        file.seek(20 << 20 | 100_000)
+        file.write(b"x")
+    assert fingerprint(path) == sampled
+    with pytest.raises(Problem, match="a different file of the same name"):
+        again.maker(variant, Job())

@@ -35,7 +35,6 @@ def test_comments_and_keys_that_are_only_written_are_let_through(tmp_path):
     [
         ("gpus", "gpu", r"gpu is not a known key \(did you mean gpus\?"),
         ("gpus", "GPUs", "did you mean gpus"),
-        ("gpus", "_gpus", "did you mean gpus"),
         ("gpus", "video", "those there are .*gpus"),
         ("cores", "core", r"cpu\.core .* mean cores"),
         ("free_mib", "free", r"gpus\[0\]\.free .* mean free_mib"),
@@ -62,3 +61,20 @@ def test_a_file_past_the_limit_is_refused(tmp_path):
 def test_an_endless_device_is_refused():
     with pytest.raises(Problem, match="larger than 4 MiB"):
         read_machine_file(Path("/dev/zero"))
+
+
+@pytest.mark.parametrize("key", ["_note", "_cpu", "_gpus", "_total_mib"])
+def test_a_key_that_begins_with_an_underscore_is_a_remark_whatever_it_resembles(tmp_path, key):
+    machine = json.loads(TEXT) | {key: 1, "gpus": [CARD | {key: "mine"}]}
+    assert len(read(tmp_path, json.dumps(machine)).gpus) == 1
+
+
+def test_a_code_page_is_read_and_named_and_a_damaged_byte_is_refused(tmp_path):
+    text = TEXT.replace("firefox", "Редактор видео")
+    (path := tmp_path / "machine.json").write_bytes(text.encode("cp1251"))
+    machine = read_machine_file(path)
+    assert machine.gpus[0].programs[0].name == "Редактор видео"
+    assert "read as Windows-1251" in machine.notes[0]
+    path.write_bytes(text.encode().replace(b"desktop", b"\xff"))
+    with pytest.raises(Problem, match=r"a byte is damaged \(line 1, column 18\)"):
+        read_machine_file(path)

@@ -108,10 +108,11 @@ def test_a_template_and_an_end_token_of_the_fine_tune_are_kept(fine_tune, home, 
     assert (keys["tokenizer.chat_template"], keys["tokenizer.ggml.eot_token_id"]) == ("{{ messages[0].content }}!", 77)
 
 
-def test_a_sliding_window_bounds_the_context(tmp_path, home):
-    model = replace(MODELS["mistral-sharded"], settings={"sliding_window": 4096, "max_position_embeddings": 32768})
+@pytest.mark.parametrize("window", [1024, 4096])
+def test_a_sliding_window_bounds_the_context(tmp_path, home, window):
+    model = replace(MODELS["mistral-sharded"], settings={"sliding_window": window, "max_position_embeddings": 32768})
     folder = write_fine_tune(model, tmp_path / "m")
-    assert open_model(str(folder), home, Job()).variants[0].shape.trained_context == 4096
+    assert open_model(str(folder), home, Job()).variants[0].shape.trained_context == window
 
 
 def configure(**changes):

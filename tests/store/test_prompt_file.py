@@ -36,7 +36,7 @@ def asked(prompts):
         ("p.txt", "id\tprompt\r\n1\tGrüß, dich\r\n".encode("utf-16"), ["Grüß, dich"]),
         ("p.jsonl", '"a"\nbroken\nbroken', ["a", None, None]),
         ("p.jsonl", '{"prompt": "a"\n"b"\n{"prompt": "c"}', [None, "b", "c"]),
-        ("p.jsonl", '"Übersetze: 你好"\n'.encode() + b'"caf\xe9"', ["Übersetze: 你好", "café"]),
+        ("p.csv", "id,prompt\r\n1,中国的首都是哪里\r\n".encode("gbk"), ["中国的首都是哪里"]),
         ("p.json", PRETTY, ["Hi"]),
         ("p.txt", f"```json\n{PRETTY}\n```", ["Hi"]),
         ("p.jsonl", f'{PRETTY}\n"b"\n{PRETTY}', ["Hi", "b", "Hi"]),
@@ -91,6 +91,9 @@ def test_a_table_keeps_its_ids_and_numbers(read):
         ("p.txt", b"\x1f\x8b" + bytes(range(256)), "not plain text"),
         ("p.json", PRETTY[:-4], "line 1 is not valid JSON"),
         ("p.txt", "", "no prompts"),
+        ("p.jsonl", '"Übersetze: 你好"\n'.encode() + b'"caf\xe9"', "line 2, column 5.* save it as UTF-8"),
+        ("p.csv", "prompt,temprature\na,0", '"temprature", which is not known: write "temperature"'),
+        ("p.csv", "prompt,max_token,Max Tokens\na,1,2", "more than one column"),
     ],
 )
 def test_what_is_unclear_is_refused(read, name, content, cause):
@@ -139,3 +142,48 @@ def test_a_pipe_that_never_ends_is_refused(tmp_path, monkeypatch):
     threading.Thread(target=flood, daemon=True).start()
     with pytest.raises(Problem, match="larger than 2 MiB"):
         read_prompts(pipe)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.jsonl", '{"prompt": "a", "system_prompt": "s", "max_token": 9}'),
+        ("p.jsonl", '{"Prompt": "a", "System": "s", "maxTokens": 9, "_sytem": 1}'),
+        ("p.jsonl", '{"system": "s", "body": {"prompt": "a", "max_new_tokens": 9}}'),
+        ("p.csv", "Prompt,SystemPrompt,max_token\na,s,9"),
+    ],
+)
+def test_other_spellings_of_a_key_are_understood(read, name, content):
+    messages = [{"role": "system", "content": "s"}, {"role": "user", "content": "a"}]
+    assert read(name, content)[0].request == {"max_tokens": 9, "messages": messages}
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [("temprature", "temperature"), ("sytem", "system"), ("max_toekns", "max_tokens"), ("temp", "temperature")],
+)
+def test_a_mistyped_setting_fails_its_line_by_name(read, key, meant):
+    slip, whole = read("p.jsonl", json.dumps({"prompt": "a", key: 1}) + '\n"b"')
+    assert not slip.request
+    assert f'"{key}", which is not known: write "{meant}"' in slip.error
+    assert whole.request
+
+
+def test_two_values_for_one_setting_fail_the_line(read):
+    assert "twice" in read("p.jsonl", '{"prompt": "a", "max_tokens": 1, "max_token": 2}\n"b"')[0].error
+
+
+def test_a_users_own_keys_are_named_and_their_lines_are_asked(tmp_path):
+    own = ["topic", "source", "speed", "step", "tool", "answer", "temperature_c", "seed_id", "item"]
+    (lines := tmp_path / "p.jsonl").write_text(json.dumps({"prompt": "a", "_x": 1} | dict.fromkeys(own, "x")))
+    (table := tmp_path / "p.csv").write_text(f"prompt,_x,{','.join(own)}\na,1{',x' * len(own)}")
+    for file in map(read_prompts, (lines, table)):
+        assert (asked(file), file.unused_keys) == (["a"], own)
+
+
+def test_a_huge_array_is_refused_before_it_is_parsed(read, monkeypatch):
+    monkeypatch.setattr(prompt_file, "MOST_LINES", 3)
+    assert asked(read("p.json", '["a, b, c", {"prompt": "d", "stop": ["1", "2"]}, "e"]')) == ["a, b, c", "d", "e"]
+    monkeypatch.setattr(json, "loads", lambda *_, **__: pytest.fail("It was parsed."))
+    with pytest.raises(Problem, match="more than 3 items"):
+        read("p.json", ' [ "a" , {"prompt": "b"},\n"c", "d"]')

@@ -4,7 +4,7 @@ from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 
-def write_pdf(path, *pages, password=None):
+def write_pdf(path, *pages, password=None, algorithm="RC4-128"):
     """A page of None has a drawing and no text, as a scan has."""
     writer = PdfWriter()
     font = _named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
@@ -15,7 +15,7 @@ def write_pdf(path, *pages, password=None):
         page.replace_contents(stream)
         page.compress_content_streams()
     if password is not None:
-        writer.encrypt(password, "owner", algorithm="RC4-128")
+        writer.encrypt(password, "owner", algorithm=algorithm)
     writer.write(path)
     return path
 

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QPushButton, QWidget
 from elbowroom.app.chat.forecast import ReadingForecast
 from elbowroom.app.client import read_documents
 from elbowroom.app.errors import Problem
-from elbowroom.app.present.attachments import attachment_label, forecast_text
+from elbowroom.app.present.attachments import attachment_label, encoding_advice, forecast_text
 from elbowroom.app.session.status import State
 from elbowroom.app.store.chats import Attachment
 from elbowroom.widgets.chat.images import SUFFIXES
@@ -92,6 +92,7 @@ class AttachmentList(QWidget):
     def _row(self, attachment: Attachment) -> QWidget:
         remove = button("Remove", partial(self._remove, attachment), "link", name=f"Remove {attachment.name}")
         made = boxed(row(Line(attachment_label(attachment), "strong"), remove, None, spacing=6))
+        explain(made, encoding_advice(attachment))
         made.setFixedHeight(_ROW_HEIGHT)
         return made
 

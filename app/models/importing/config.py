@@ -9,7 +9,7 @@ from elbowroom.app.models.foreign_files import LFS_POINTER, foreign_file_problem
 from elbowroom.app.models.importing.refusals import CONVERT_ELSEWHERE, SAVE_AGAIN, already_quantized, not_for_chat
 from elbowroom.app.models.sketch import Dimensions
 from elbowroom.app.store.schema import json_object
-from elbowroom.app.text import decode_saved, one_line
+from elbowroom.app.text import UnreadableText, decode_saved, one_line
 
 # model_type: llama.cpp's architecture, and transformers' defaults where they are not Llama's.
 _FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
@@ -51,7 +51,6 @@ _FIXED: dict[str, dict[str, tuple[object, ...]]] = {
         "add_cross_attention": (False,),
     },
 }
-_SHORTEST_WINDOW = 4096
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
-    return decode_saved(read_bytes(path))
+    try:
+        return decode_saved(read_bytes(path))
+    except UnreadableText as error:
+        raise Problem(f"{path} is damaged: {error}.", "Download or save the model again.") from None
 
 
 def read_json(path: Path, required: bool = True) -> dict[str, Any]:
@@ -202,5 +204,5 @@ def _usable_context(settings: dict[str, Any], family: str, rope: Rope, context: 
         context = max(context, min(int(rope.original_context * rope.factor), 1 << 24))
     # llama.cpp gives these architectures no sliding window, so it computes the same only within the window.
     if settings.get("sliding_window") and (family == "mistral" or settings.get("use_sliding_window")):
-        return min(context, max(_count(settings, "sliding_window"), _SHORTEST_WINDOW))
+        return min(context, _count(settings, "sliding_window"))
     return context

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from elbowroom.app.store.schema import json_object
-from elbowroom.app.text import decode_saved
+from elbowroom.app.text import UnreadableText, decode_saved
 
 _LONGEST_SETTINGS = 1 << 20
 
@@ -107,7 +107,7 @@ def settings_text(path: Path) -> str:
     """Nothing, where another tool's file cannot be read."""
     try:
         return decode_saved(path.read_bytes()) if path.is_file() and path.stat().st_size < _LONGEST_SETTINGS else ""
-    except OSError:
+    except (OSError, UnreadableText):
         return ""
 
 
