@@ -10,14 +10,16 @@ from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.plan_command import described_situation
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
 from elbowroom.app.client import Client, named, total_text
-from elbowroom.app.errors import Problem
+from elbowroom.app.errors import Missing, Problem
 from elbowroom.app.jobs import Job
 from elbowroom.app.library.local_model import HEADINGS, LocalModel
+from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.text import one_line, printable
 from elbowroom.app.units import mib, size_text
 
 _FIGURES = ("Tokens/s", "Size")
+_UNFINISHED = ":unfinished"  # after a repository, it sets what is unfinished apart from the whole models
 
 
 def execute(options: argparse.Namespace) -> None:
@@ -37,11 +39,16 @@ def execute(options: argparse.Namespace) -> None:
             survey.fill(situation or _situation_here(options, client, job), job)
     for note in survey.notes:
         say(f"Note: {note}")
+    unfinished = client.library.unfinished()
+    for each in unfinished:
+        say(
+            f"Note: an unfinished download of {each.name} takes {size_text(each.freed)}. Start that model to carry on, "
+            f"or run `elbowroom models --delete {each.name}{_UNFINISHED}`."
+        )
     if options.json:
         folders = list(client.settings.load().model_folders)
-        print_json(
-            {"models": list(map(_to_json, survey.local_models)), "folders": folders, "notes": list(survey.notes)}
-        )
+        listed = {"models": list(map(_to_json, survey.local_models)), "folders": folders, "notes": list(survey.notes)}
+        print_json(listed | {"unfinished": [{"repo": each.name, "size_mib": mib(each.freed)} for each in unfinished]})
     elif survey.local_models:
         _print(survey.local_models)
     else:
@@ -84,6 +91,7 @@ def _to_json(local_model: LocalModel) -> dict[str, Any]:
         "quant": local_model.quant,
         "label": local_model.label,
         "size_mib": mib(found.size),
+        "disk_mib": mib(local_model.size_on_disk),
         "deletable": local_model.ours,
         "loadable": local_model.can_chat,
         "problem": local_model.problem and str(local_model.problem),
@@ -99,16 +107,31 @@ def _to_json(local_model: LocalModel) -> dict[str, Any]:
 
 
 def _delete(options: argparse.Namespace, client: Client) -> None:
-    local_model = named(options.delete, client.library.survey(Job()).local_models)
-    deletion = client.library.prepare_deletion(local_model)
-    if not options.yes:
-        if not sys.stdin.isatty():
-            raise Problem(f"Deleting {local_model.found.name} needs confirming. {deletion.consequence}", "Add --yes.")
-        say("\n".join((*map(str, deletion.files), deletion.consequence, f"Delete {local_model.found.name}? [y/N]")))
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Problem("Nothing was deleted.", "Answer y to delete it.")
-    deletion = client.library.delete(local_model)
-    if options.json:
-        print_json({"deleted": list(map(str, deletion.files)), "freed_mib": mib(deletion.freed)})
+    library = client.library
+    try:
+        local_model = named(options.delete, library.survey(Job()).local_models)
+    except Missing:
+        repository = options.delete.strip().removesuffix(_UNFINISHED)
+        if not (left := [each for each in library.unfinished() if each.name.casefold() == repository.casefold()]):
+            raise
+        _confirm(name := f"the unfinished download of {left[0].name}", left, options)
+        done = library.discard_unfinished(repository)
     else:
-        print(printable(f"Deleted {local_model.found.name}, which freed {size_text(deletion.freed)}."))
+        _confirm(name := local_model.found.name, [library.prepare_deletion(local_model)], options)
+        done = [library.delete(local_model)]
+    freed = sum(each.freed for each in done)
+    if options.json:
+        print_json({"deleted": [str(file) for each in done for file in each.files], "freed_mib": mib(freed)})
+    else:
+        print(printable(f"Deleted {name}, which freed {size_text(freed)}."))
+
+
+def _confirm(name: str, deletions: list[Deletion], options: argparse.Namespace) -> None:
+    if options.yes:
+        return
+    consequence = " ".join(each.consequence for each in deletions)
+    if not sys.stdin.isatty():
+        raise Problem(f"Deleting {name} needs confirming. {consequence}", "Add --yes.")
+    say("\n".join((*(str(file) for each in deletions for file in each.files), consequence, f"Delete {name}? [y/N]")))
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise Problem("Nothing was deleted.", "Answer y to delete it.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.plan_command import client_for, described_situation, model_of, say_first_prompt, say_notes
 from elbowroom.app.cli.terminal import ProgressLine, print_json, say
-from elbowroom.app.client import Client, choose_quant
+from elbowroom.app.client import Client, choose_quant, recommend
 from elbowroom.app.errors import Problem
 from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.goal import Purpose
@@ -37,13 +37,16 @@ def execute(options: argparse.Namespace) -> None:
 def _pull(reference: str, options: argparse.Namespace, job: Job, line: ProgressLine) -> dict[str, object]:
     described, client = described_situation(options), Client(engine=options.engine)
     model = model_of(reference, options, client.home, job)
-    variant = model.variants[0]
+    variant, warnings = model.variants[0], list[str]()
     if model.variants[1:]:
         client = client if described else client_for(options, job)
-        variant = choose_quant(model, described or client.planner.situation(goal_of(options)))[0].variant
+        chosen = recommend(model, described or client.planner.situation(goal_of(options))).best
+        variant, warnings = chosen.variant, list(chosen.warnings)
     line.clear()
     say_notes(model)
     say(f"{model.name}: {variant.quant}, {size_text(variant.size)}{', already here' if variant.path else ''}")
+    for warning in warnings:
+        say(f"Warning: {warning}")
     if options.goal == Purpose.AGENT:
         client = client if described else client_for(options, job)
         say_first_prompt(replace(model, variants=(variant,)), described or client.planner.situation(goal_of(options)))

@@ -36,6 +36,7 @@ class Survey:
 
     def __init__(self, home: Home, starts: dict[str, LastLoad], job: Job) -> None:
         ownership = deleting.Ownership(home)
+        ownership.sweep()
         downloaded = (path for path in sorted(ownership.downloaded) if file_sets([path.name]))
         places = [
             Place(LibrarySource.CONVERTED, home.imported_models),
@@ -49,7 +50,13 @@ class Survey:
         self._cache = HeaderCache(home, (*scan.models, *scan.doubtful))
         whole = [found for found in scan.doubtful if (self._cache.recall(found) or self._cache.read(found)).variant]
         listed = arranged(
-            LocalModel(found, bool(ownership.files_of(found)), _last_start(found, starts), self._cache.recall(found))
+            LocalModel(
+                found,
+                bool(ownership.files_of(found)),
+                _last_start(found, starts),
+                self._cache.recall(found),
+                sources=ownership.share_of_sources(found),
+            )
             for found in (*scan.models, *whole)
         )
         self.local_models = told_apart(listed)
@@ -139,6 +146,12 @@ class Library:
         if not os.path.lexists(key):
             self._last_loads.forget(key)
         return deletion
+
+    def unfinished(self) -> list[deleting.Deletion]:
+        return deleting.unfinished(self._home)
+
+    def discard_unfinished(self, repository: str) -> list[deleting.Deletion]:
+        return deleting.discard_unfinished(repository, self._home)
 
     def reset_profile(self, local_model: LocalModel, goal: Goal) -> None:
         for path in local_model.found.paths:

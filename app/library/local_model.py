@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.errors import Missing, Problem
 from elbowroom.app.loading.last_loads import LastLoad
 from elbowroom.app.models.file_names import quant_in_name, stem_of, title_of_repository
 from elbowroom.app.models.labels import FileChoice, labels_of, meant_by
@@ -33,6 +33,11 @@ class LocalModel:
     plan: Plan | None = None
     refusal: Problem | None = None  # of its remembered settings
     mark: str = ""  # what sets it apart from another file of the same name and quant
+    sources: int = 0  # its share of the bytes that were fetched to convert it
+
+    @property
+    def size_on_disk(self) -> int:
+        return self.found.size + self.sources
 
     @property
     def problem(self) -> Problem | None:
@@ -84,7 +89,7 @@ class LocalModel:
         """Under HEADINGS."""
         speed = rate_text(self.speed) if self.speed else _UNKNOWN
         used = _when(self.start.time) if self.start else _UNKNOWN
-        quant, size = self.label or _UNKNOWN, size_text(self.found.size)
+        quant, size = self.label or _UNKNOWN, size_text(self.size_on_disk)
         return self.found.name, quant, self.origin, self.fit[0], speed, size, used
 
 
@@ -94,7 +99,7 @@ _ORDERS: tuple[Callable[[LocalModel], Any], ...] = (
     lambda each: each.origin.casefold(),
     lambda each: (not each.speed, not (each.plan and each.plan.all_on_gpu), not each.can_chat, each.fit[0]),
     lambda each: -(each.speed or 0),
-    lambda each: -each.found.size,
+    lambda each: -each.size_on_disk,
     lambda each: -each.start.time if each.start else 0,
 )
 BY_LAST_USE = HEADINGS.index("Last used")
@@ -116,7 +121,7 @@ def arranged(
 
 
 def total_text(local_models: Iterable[LocalModel]) -> str:
-    sizes = [each.found.size for each in local_models]
+    sizes = [each.size_on_disk for each in local_models]
     return f"{count_text(len(sizes), 'model')}, {size_text(sum(sizes))}"
 
 
@@ -135,7 +140,7 @@ def named(typed: str, local_models: list[LocalModel]) -> LocalModel:
     chosen = chosen or [each for each in local_models if typed.strip().casefold() in names_of(each)]
     chosen = chosen or with_label(typed, local_models)
     if not chosen:
-        raise Problem(f"No model on this computer is called {typed!r}.", "Run `elbowroom models` to see their names.")
+        raise Missing(f"No model on this computer is called {typed!r}.", "Run `elbowroom models` to see their names.")
     chosen = [each for each in chosen if each.ours] or chosen[:1]
     if len(chosen) > 1:
         files = "\n".join(f"{each.found.name}:{each.label}  {each.found.path}" for each in chosen)

@@ -9,8 +9,10 @@ from functools import partial
 
 from elbowroom.app.errors import Cancelled, Problem, as_problem
 from elbowroom.app.jobs import Job, Progress
+from elbowroom.app.models.library.deleting import discard_unfinished
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.opening import open_model
+from elbowroom.app.models.reference import HubReference, parse_reference
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.queue import QueuedDownload, QueueStore
 
@@ -42,6 +44,8 @@ class DownloadQueue:
         # What an earlier run left does not take the connection unasked.
         self._transfers = {wanted: Transfer(wanted, Stage.PAUSED) for wanted in self._store.load()}
         self._lock = threading.RLock()
+        self._stopped = threading.Condition(self._lock)
+        self._running: QueuedDownload | None = None
         self._job: Job | None = None
         self._thread: threading.Thread | None = None
 
@@ -72,12 +76,26 @@ class DownloadQueue:
         self._listener()
 
     def remove(self, wanted: QueuedDownload) -> None:
-        """What has arrived stays in the Hub's cache, so asking again resumes."""
+        """What has arrived of an unfinished download is deleted, unless another in the queue is from its repository."""
         self.pause(wanted)
         with self._lock:
-            self._transfers.pop(wanted, None)
+            removed = self._transfers.pop(wanted, None)
         with suppress(Problem):
             self._store.remove(wanted)
+        if removed and removed.stage is not Stage.DONE:
+            threading.Thread(target=self._discard, args=(wanted,), name="discarding", daemon=True).start()
+        self._listener()
+
+    def repositories(self) -> set[str]:
+        """Return, in lower case, the repositories that the queue has not finished with."""
+        return {_repository(each.wanted) for each in self.transfers if each.stage is not Stage.DONE}
+
+    def _discard(self, wanted: QueuedDownload) -> None:
+        with self._stopped:
+            self._stopped.wait_for(lambda: self._running != wanted or wanted in self._transfers)
+        if (repository := _repository(wanted)) not in self.repositories():
+            with suppress(Problem):  # the Models page still lists what could not be deleted
+                discard_unfinished(repository, self._home)
         self._listener()
 
     def close(self) -> None:
@@ -90,7 +108,10 @@ class DownloadQueue:
     def _work(self) -> None:
         while True:
             with self._lock:
-                if not (wanted := next((each.wanted for each in self.transfers if each.stage is Stage.WAITING), None)):
+                wanted = next((each.wanted for each in self.transfers if each.stage is Stage.WAITING), None)
+                self._running = wanted
+                self._stopped.notify_all()
+                if not wanted:
                     self._thread = None
                     return
                 job = self._job = Job(partial(self._report, wanted))
@@ -114,3 +135,10 @@ class DownloadQueue:
             if (known := self._transfers.get(transfer.wanted)) and known.stage is Stage.RUNNING:
                 self._transfers[transfer.wanted] = transfer
         self._listener()
+
+
+def _repository(wanted: QueuedDownload) -> str:
+    with suppress(Problem):
+        if isinstance(reference := parse_reference(wanted.reference), HubReference):
+            return reference.repo.casefold()
+    return ""

@@ -12,6 +12,7 @@ from elbowroom.app.store.document import Document
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.records import Records
 
+PARTIAL_SUFFIX = ".elbowroom.incomplete"  # of a download that is not finished, so its name shows that it is ours
 _Stamp: Any = list[int] | None  # size and mtime
 
 

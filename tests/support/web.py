@@ -19,6 +19,7 @@ class WebServer:
     def __init__(self):
         self.pages = {}
         self.requests = []  # (path, range)
+        self.agents = set()  # each User-Agent that was sent
         self.honours_ranges = True
         self.drops_after = None  # bytes of a file's reply
         self.longest_reply = None  # bytes: a file's reply that would be longer is refused
@@ -51,6 +52,7 @@ class WebServer:
     def _answer(self, request):
         path = unquote(urlsplit(request.path).path)
         self.requests.append((path, request.headers["Range"]))
+        self.agents.add(request.headers["User-Agent"])
         time.sleep(self.latency)
         page = self.pages.get(path, (404, {}))
         page = page(parse_qs(urlsplit(request.path).query)) if callable(page) else page

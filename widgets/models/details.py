@@ -4,6 +4,7 @@ from elbowroom.app.library.local_model import LocalModel
 from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.present.profile import profile_text
 from elbowroom.app.store.chats import Options
+from elbowroom.app.units import size_text
 from elbowroom.widgets.common.controls import Card, button
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label, Line, explain
@@ -31,7 +32,10 @@ class Details(Card):
         name = " ".join(filter(None, (local_model.found.name, local_model.quant)))
         self.name.setText(f"Delete {name}?" if question else name)
         self.path.setText(str(local_model.found.path))
-        self.about.setText(question.consequence if question else local_model.outlook)
+        about = local_model.outlook
+        if local_model.sources:
+            about += f"\nIts size includes {size_text(local_model.sources)} of the files that it was converted from."
+        self.about.setText(question.consequence if question else about)
         self.profile.setText(profile := profile_text(local_model, options))
         self._profile.setVisible(bool(profile) and not question)
         self._actions.setVisible(not question)

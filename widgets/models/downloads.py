@@ -1,16 +1,22 @@
 """The download queue, on the Models page."""
 
-from PySide6.QtCore import Signal
+from collections.abc import Callable
+from functools import partial
+
+from PySide6.QtCore import QEvent, QObject, Signal
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
+from elbowroom.app.jobs import Job
 from elbowroom.app.models.download_queue import DownloadQueue, Stage, Transfer
+from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.store.queue import QueuedDownload
+from elbowroom.app.units import size_text
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.engine_update import EngineUpdate
-from elbowroom.widgets.common.layouts import column, row
-from elbowroom.widgets.common.text import Badge, Label, Line
-from elbowroom.widgets.common.worker import on_ui_thread
+from elbowroom.widgets.common.layouts import column, refill, row
+from elbowroom.widgets.common.text import Badge, Label, Line, explain
+from elbowroom.widgets.common.worker import Worker, on_ui_thread
 
 _TONES = {Stage.RUNNING: "info", Stage.FAILED: "bad", Stage.DONE: "good"}
 
@@ -36,18 +42,57 @@ class TransferRow(QWidget):
         self.resume.setVisible(transfer.stage in (Stage.PAUSED, Stage.FAILED))
 
 
+class UnfinishedRow(QWidget):
+    """A download or conversion that stopped outside the queue, and still takes space."""
+
+    def __init__(self, left: Deletion, delete: Callable[[], None]) -> None:
+        super().__init__()
+        self.name = Line(f"{left.name} · {size_text(left.freed)}", "strong")
+        self.delete = button("Delete", delete, "link", name=f"Delete the unfinished download of {left.name}")
+        explain(self, "If you start this model again, it goes on from where it stopped.")
+        self.setLayout(row((self.name, 1), Badge("Unfinished"), self.delete))
+
+
 class DownloadsCard(Card):
     arrived = Signal()
 
     def __init__(self, client: Client) -> None:
-        self._list, self._client = column(), client
-        super().__init__(Label("Downloads", "heading"), self._list)
+        self._list, self._unfinished_list, self._client, self.problem = column(), column(), client, Banner()
+        super().__init__(Label("Downloads", "heading"), self._list, self._unfinished_list, self.problem)
+        self.worker = Worker(self, self._show_unfinished, self.problem.report)
+        self._unfinished: list[Deletion] = []
         show_soon = on_ui_thread(self, self._show)
         self.queue = client.open_downloads(show_soon)
         self.rows: dict[QueuedDownload, TransferRow] = {}
         self._done: set[QueuedDownload] = set()
         self.hide()
         show_soon()
+
+    def event(self, event: QEvent) -> bool:
+        # The card is hidden while it is empty, so it learns of a visit from the widget that holds it.
+        if event.type() == QEvent.Type.ParentChange and (holder := self.parentWidget()):
+            holder.installEventFilter(self)
+        return super().event(event)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Show and not self.worker.busy:
+            self.worker.run(lambda job: self._client.library.unfinished())
+        return False
+
+    def _delete(self, repository: str) -> None:
+        def work(job: Job) -> list[Deletion]:
+            self._client.library.discard_unfinished(repository)
+            return self._client.library.unfinished()
+
+        self.problem.hide()
+        self.worker.run(work)
+
+    def _show_unfinished(self, unfinished: list[Deletion]) -> None:
+        queued = self.queue.repositories()
+        self._unfinished = [each for each in unfinished if each.name.casefold() not in queued]
+        rows = (UnfinishedRow(each, partial(self._delete, each.name)) for each in self._unfinished)
+        refill(self._unfinished_list, rows)
+        self.setVisible(bool(self.rows or self._unfinished))
 
     def _show(self) -> None:
         transfers = {transfer.wanted: transfer for transfer in self.queue.transfers}
@@ -58,7 +103,9 @@ class DownloadsCard(Card):
                 self.rows[wanted] = TransferRow(wanted, self.queue, self._client)
                 self._list.addWidget(self.rows[wanted])
             self.rows[wanted].set(transfer)
-        self.setVisible(bool(transfers))
+        if any(each.name.casefold() in self.queue.repositories() for each in self._unfinished):
+            self._show_unfinished(self._unfinished)
+        self.setVisible(bool(transfers or self._unfinished))
         done, self._done = self._done, {wanted for wanted, each in transfers.items() if each.stage is Stage.DONE}
         if self._done - done:
             self.arrived.emit()

@@ -21,6 +21,11 @@ from elbowroom.app.models.model import HubFile
 
 _MOST_PAGES = 50
 
+# Otherwise the client asks the Hub for a list of coding agents each day, and names in every request the one that it
+# runs under. It reads this switch at each request. The variable of the same name would be read only at its import, and
+# would reach the programs that we start for the user.
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
 
 def get_json(path: str, subject: str, query: list[tuple[str, Any]] | None = None, seconds: float = 30) -> Any:
     """`subject` names what is asked for, in an error."""

@@ -16,7 +16,7 @@ from elbowroom.app.models.hub.client import open_remote
 from elbowroom.app.models.hub.refusals import NotNow, Unreachable, hub_name
 from elbowroom.app.models.model import HubFile
 from elbowroom.app.store.download_reply import fault_in_reply, is_web_page, peek
-from elbowroom.app.store.downloads import DownloadRecord
+from elbowroom.app.store.downloads import PARTIAL_SUFFIX, DownloadRecord
 from elbowroom.app.store.files import locked, require_space, write_atomically
 from elbowroom.app.store.home import Home
 from elbowroom.app.units import GIB, MIB
@@ -73,7 +73,7 @@ def _found_in_older_snapshot(file: HubFile, home: Home, job: Job) -> bool:
 
 
 def _partial(file: HubFile) -> Path:
-    return cache.blob_path(file).with_name(f"{file.blob}.elbowroom.incomplete")
+    return cache.blob_path(file).with_name(f"{file.blob}{PARTIAL_SUFFIX}")
 
 
 def _size(path: Path) -> int:

@@ -47,12 +47,17 @@ def importable_model(
     if quant and quant.upper() not in MIXES:
         raise no_such_quant(title, quant, list(MIXES))
     stem = re.sub(r"[^\w.-]+", "-", title, flags=re.ASCII).strip("-.")[:80] or "model"
-    identity = hashlib.sha256(f"{reference}\n{version}".encode(errors="replace")).hexdigest()[:12]
+    identity = conversion_identity(reference, version)
     targets = {each: home.imported_models / f"{stem}-{identity}" / f"{stem}-{each}.gguf" for each in MIXES}
     offered = [quant.upper()] if quant else [each for each in MIXES if each in USUAL_QUANTS or targets[each].exists()]
     variants = (_variant(dimensions, each, Import(folder, files, targets[each])) for each in offered)
     notes = ("The adapter beside the weights is left out. Merge it first if they do not already hold it.",)
     return Model(one_line(title, 200), reference, tuple(variants), notes if "adapter_config.json" in names else ())
+
+
+def conversion_identity(reference: str, version: str) -> str:
+    """This ends the name of a conversion's folder, which is how its fetched safetensors are found again."""
+    return hashlib.sha256(f"{reference}\n{version}".encode(errors="replace")).hexdigest()[:12]
 
 
 def _variant(dimensions: Dimensions, quant: str, origin: Import) -> Variant:

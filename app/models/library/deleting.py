@@ -2,18 +2,19 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.models.file_names import model_file_sets
-from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource, settings_text
+from elbowroom.app.models.library.fetched import Fetched, partial_downloads, quants_in, repository_name, size_of
+from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource, Surroundings, known_places, settings_text
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.local import read_variant
-from elbowroom.app.models.projector import projector_names
 from elbowroom.app.store.downloads import DownloadRecord, settled
 from elbowroom.app.store.home import Home
 from elbowroom.app.units import count_text, size_text
@@ -23,10 +24,9 @@ _MODEL_FLAGS = ("-m", "--model", "-md", "--model-draft", "--mmproj")
 _TOOLS = (LibrarySource.OLLAMA, LibrarySource.LM_STUDIO, LibrarySource.JAN, LibrarySource.GPT4ALL)
 
 
-class Ownership:
+class Ownership(Fetched):
     def __init__(self, home: Home) -> None:
-        self.downloaded = DownloadRecord(home).paths()
-        self._converted = Path(os.path.realpath(home.imported_models))
+        super().__init__(home)
         self._names = {path.name for path in self.downloaded}
 
     def files_of(self, found: ModelFile) -> list[Path]:
@@ -34,23 +34,35 @@ class Ownership:
         likely = (p for p in found.shards if p.name in self._names or _CONVERSION_FOLDER.fullmatch(p.parent.name))
         return [path for path in dict.fromkeys(map(settled, likely)) if self._is_ours(path)]
 
+    def share_of_sources(self, found: ModelFile) -> int:
+        """Return the bytes of the safetensors behind a conversion, which all of its quants share equally."""
+        if not _CONVERSION_FOLDER.fullmatch(found.path.parent.name):
+            return 0
+        return size_of(self.sources_of(found.path)) // max(len(quants_in(found.path.parent)), 1)
+
     def _is_ours(self, path: Path) -> bool:
-        return path in self.downloaded or (path.parent.parent == self._converted and os.path.isfile(path))  # noqa: PTH113 - never raises
+        return path in self.downloaded or (path.parent.parent == self.converted and os.path.isfile(path))  # noqa: PTH113 - never raises
 
 
 @dataclass(frozen=True)
 class Deletion:
-    found: ModelFile
+    name: str
     files: tuple[Path, ...]
     blobs: tuple[Path, ...]  # that nothing else in the Hub's cache links to
     freed: int
+    size: int = 0  # of the model itself
+    sources: int = 0  # bytes of safetensors that go with it
+    kept_sources: int = 0  # bytes of safetensors that stay for another quant
 
     @property
     def consequence(self) -> str:
-        files = f"This removes {count_text(len(self.files), 'file')} for good"
-        if self.freed >= self.found.size:
-            return f"{files} and frees {size_text(self.freed)}."
-        return f"{files}. It frees only {size_text(self.freed)}, because the same data is also kept under another name."
+        files, freed = f"This removes {count_text(len(self.files), 'file')} for good", size_text(self.freed)
+        if self.freed < self.size + self.sources:
+            return f"{files}. It frees only {freed}, because the same data is also kept under another name."
+        if self.sources:
+            return f"{files} and frees {freed}, including the {size_text(self.sources)} that it was converted from."
+        kept = f" The {size_text(self.kept_sources)} that it was converted from stay until its last quant is deleted."
+        return f"{files} and frees {freed}." + (kept if self.kept_sources else "")
 
 
 def plan_deletion(found: ModelFile, home: Home) -> Deletion:
@@ -59,15 +71,63 @@ def plan_deletion(found: ModelFile, home: Home) -> Deletion:
         where = f"Delete it in {SOURCE_NAMES[found.source]}." if found.source in _TOOLS else f"It is at {found.path}."
         raise Problem(f"Elbowroom did not download {found.name}, so it will not delete it.", where)
     with using_file(found.path):
-        repositories = {repository for file in files if (repository := _repository_of(file))}
-        for repository in repositories:
-            left = [file for file in _snapshot_files(repository) if file not in files]
-            if not any(map(_is_model, left)):  # a projector goes with its last model
-                files += [file for file in left if file in ownership.downloaded and projector_names([file.name])]
-        kept = {_blob_of(file) for each in repositories for file in _snapshot_files(each) if file not in files}
-        blobs = [blob for blob in dict.fromkeys(map(_blob_of, files)) if blob and blob not in kept]
-        data = (path.stat() for path in (*files, *blobs) if not path.is_symlink())
-        return Deletion(found, tuple(files), tuple(blobs), sum(each.st_size for each in data if each.st_nlink <= 1))
+        for repository in _repositories_of(files):
+            files += _side_files(repository, files, ownership)
+        sources, kept = ownership.sources_of(found.path), []
+        if set(quants_in(settled(found.path).parent)) - set(files):
+            sources, kept = [], sources
+        files += sources
+        for repository in _repositories_of(sources):
+            if ownership.is_in_use(repository):
+                what = f"Another quant of {found.name} is being made from the same files."
+                raise Problem(what, "Let that finish or stop it, and then delete this one.")
+            files += ownership.unused_sources(repository)  # those of the repository's other commits
+        deletion = _deletion(found.name, files)
+    return replace(deletion, size=found.size, sources=size_of(sources), kept_sources=size_of(kept))
+
+
+def unfinished(home: Home) -> list[Deletion]:
+    """Return what stopped downloads and conversions have left, by repository. It is kept so that they can go on."""
+    fetched, found = Fetched(home), []
+    caches = (place.path for place in known_places(Surroundings.here()) if place.source is LibrarySource.HUB)
+    listed = {Path(os.path.realpath(folder)) for cache in caches for folder in cache.glob("models--*")}
+    ours = _repositories_of(fetched.downloaded)
+    for repository in sorted(listed | ours):
+        with suppress(OSError):
+            files = partial_downloads(repository)
+            if repository in ours:
+                files += [*fetched.unused_sources(repository), *_side_files(repository, (), fetched)]
+            # Merely planning a conversion fetches its config.json, which is not worth a word.
+            if any(file.name != "config.json" for file in files) and not fetched.is_in_use(repository):
+                found.append(_deletion(repository_name(repository), files))
+    return found
+
+
+def discard_unfinished(repository: str, home: Home) -> list[Deletion]:
+    """It is looked for again, since the download may have gone on since it was listed."""
+    chosen = [each for each in unfinished(home) if each.name.casefold() == repository.casefold()]
+    for deletion in chosen:
+        carry_out(deletion, home)
+    return chosen
+
+
+def _side_files(repository: Path, going: Collection[Path], fetched: Fetched) -> list[Path]:
+    """Our projectors and prediction heads go with their repository's last model."""
+    left = [file for file in _snapshot_files(repository) if file not in going and file.suffix.lower() == ".gguf"]
+    return [] if any(map(_is_model, left)) else [file for file in left if file in fetched.downloaded]
+
+
+def _deletion(name: str, files: Collection[Path]) -> Deletion:
+    kept = {_blob_of(file) for each in _repositories_of(files) for file in _snapshot_files(each) if file not in files}
+    blobs = [blob for blob in dict.fromkeys(map(_blob_of, files)) if blob and blob not in kept]
+    data = (path.stat() for path in (*files, *blobs) if not path.is_symlink())
+    names = Counter((each.st_dev, each.st_ino, each.st_nlink, each.st_size) for each in data)
+    freed = sum(size for (_, _, links, size), count in names.items() if links <= count)
+    return Deletion(name, tuple(files), tuple(blobs), freed)
+
+
+def _repositories_of(files: Iterable[Path]) -> set[Path]:
+    return {repository for file in files if (repository := _repository_of(file))}
 
 
 def _is_model(file: Path) -> bool:
@@ -132,7 +192,11 @@ def _blob_of(file: Path) -> Path | None:
 def _tidy(file: Path) -> None:
     """The Hub's client calls a repository corrupt if a branch names a snapshot that has gone."""
     if not (repository := _repository_of(file)):
+        if [each.name for each in file.parent.iterdir()] == [".lock"]:
+            (file.parent / ".lock").unlink(missing_ok=True)
         file.parent.rmdir()
+        if file.parent.name == "blobs" and not any(file.parent.parent.iterdir()):  # nothing had arrived whole
+            file.parent.parent.rmdir()
         return
     with suppress(OSError):
         for folder in file.parents[: file.parents.index(repository / "snapshots")]:
