@@ -1,6 +1,7 @@
 """Requests that a client gave up on. Someone who presses Stop during an answer prints much the same lines."""
 
 import re
+from dataclasses import replace
 
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.logs.controls import Controls
@@ -48,12 +49,17 @@ def client_gave_up(log: Log, since: int, controls: Controls) -> tuple[Finding, b
     unexplained = []
     for end in reversed(log.find(*_TIMED_OUT, *_LEFT, *_CANCELLED, since=since)[-_MOST_CHECKED:]):
         stage = _last_stage(log, since, end)
-        if stage and (share := _share_read(stage)) < 1:
+        share = _share_read(stage) if stage else 1
+        # llama.cpp may not report the last batch, so a prompt with one batch to go may have been read to its end.
+        before = stage and _last_stage(log, since, replace(end, place=stage.place))
+        step = max(share - _share_read(before), 0) if before else 0
+        if stage and share + step < 1:
             summary = "The client gave up while the prompt was being read."
-            detail = f"The server was still working, and had read {share:.0%} of the prompt when it last reported."
+            detail = f"The server was still working, and had read {share:.0%} of the prompt when it last reported. "
+            detail += "Unless someone pressed Stop, the client's time ran out."
             reason = next((hit for hit in reversed(timed_out + left) if stage.place < hit.place <= end.place), None)
             return warning("client_gave_up", summary, detail, evidence_of(stage, reason, end), fix), True
-        if not stage and end in left:
+        if (not stage or share < 1) and end in left:
             unexplained.append(end)
     if not (hits := timed_out or unexplained):
         return None

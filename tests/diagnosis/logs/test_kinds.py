@@ -127,6 +127,7 @@ def test_other_words_for_the_same_trouble(log, first, words):
     "line",
     [
         READING + "slot update_slots: id 0 | task 7 | prompt done, n_tokens = 16384\n" + CANCEL,
+        READING + READING.replace("0.25", "0.75") + CANCEL,
         READING.replace("task 7", "task 8") + CANCEL,
         "[a] Prompt processing progress: 100.0%\n" + DISCONNECTED,
         "GPU name: Apple M4 Pro\ntensor API disabled for pre-M5 and pre-A19 devices\n" + TENSOR_OFF,
