@@ -11,7 +11,7 @@ from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import Endpoint, free_port
 from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.traits import EngineTraits
-from elbowroom.app.store.files import scratch_folder
+from elbowroom.app.store.scratch import scratch_folder
 from elbowroom.app.units import MIB
 
 TRACE = ("-lv", "4")

@@ -16,7 +16,8 @@ from elbowroom.app.engine.server_output import ServerOutput
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.store.files import scratch_folder, write_atomically
+from elbowroom.app.store.files import write_atomically
+from elbowroom.app.store.scratch import scratch_folder
 
 _SLOW_REQUEST_SECONDS = 24 * 3600  # the default cuts off a long prompt on a slow machine
 _LONGEST_LOG_LAG = 2.0  # seconds. A user's flag may have turned the log off

@@ -81,10 +81,13 @@ class HistoryStore:
 
     def clear(self) -> int:
         """Return how many requests there were."""
-        with using_file(self.path), suppress(DamagedHistory):
-            if self.path.exists():
-                return self._write(_clear)
-        return 0
+        count = 0
+        with using_file(self.path):
+            with suppress(DamagedHistory):
+                count = self._write(_clear) if self.path.exists() else 0
+            for set_aside in self.path.parent.glob(f"{self.path.name}.damaged-*"):
+                set_aside.unlink(missing_ok=True)
+        return count
 
     def _write(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         with using_file(self.path):

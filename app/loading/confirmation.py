@@ -18,8 +18,8 @@ from elbowroom.app.planning.memory.allocation import PLAINEST, Allocation, Corre
 from elbowroom.app.planning.memory.reconcile import corrected, disagrees, scaled, with_measured
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.store.files import scratch_folder
 from elbowroom.app.store.home import Home
+from elbowroom.app.store.scratch import scratch_folder
 
 _ABORTED = re.compile(r"GGML_ASSERT|: fatal error")
 _MOST_DRY_RUNS = 6

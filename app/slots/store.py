@@ -8,13 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from elbowroom.app.errors import Problem
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.settings import Context
-from elbowroom.app.store.files import remove_stale_scratch, scratch_folder
 from elbowroom.app.store.home import Home
+from elbowroom.app.store.scratch import GuardedFolder, remove_stale_scratch
 from elbowroom.app.units import GIB, MIB
 
 MOST_BYTES = 8 * GIB
@@ -38,7 +37,7 @@ class SlotStore:
 
     def __init__(self, home: Home) -> None:
         self._parent = home.root / "slots"
-        self._folder: TemporaryDirectory[str] | None = None
+        self._folder: GuardedFolder | None = None
         self._saved: list[SavedSlot] = []  # the oldest first
         self._names = count()
         self._lock = threading.RLock()
@@ -48,12 +47,12 @@ class SlotStore:
     def folder(self) -> Path | None:
         """Where an engine is to write them. None if that cannot be made."""
         with self._lock, suppress(Problem, OSError):
-            if not self._folder or not Path(self._folder.name).is_dir():
+            if not self._folder or not self._folder.path.is_dir():
                 if self._folder:
-                    self._folder.cleanup()
+                    self._folder.remove()
                 self._parent.mkdir(0o700, parents=True, exist_ok=True)
-                self._folder = scratch_folder(self._parent)
-            return Path(self._folder.name)
+                self._folder = GuardedFolder(self._parent)
+            return self._folder.path
         return None
 
     def saved_for(self, plan: Plan) -> list[SavedSlot]:
@@ -89,9 +88,7 @@ class SlotStore:
         sums = {each.file: _checksum(each.file) for each in list(self._saved) if each.checksum is None}
         with self._lock:
             self._saved = [replace(each, checksum=sums.get(each.file, each.checksum)) for each in self._saved]
-            for file in set(Path(self._folder.name).glob("*") if self._folder else ()) - {
-                each.file for each in self._saved
-            }:
+            for file in set(self._folder.path.glob("*") if self._folder else ()) - {each.file for each in self._saved}:
                 _remove(file)
 
     def is_whole(self, slot: SavedSlot) -> bool:
@@ -112,7 +109,7 @@ class SlotStore:
         with self._lock:
             self.clear()
             if self._folder:
-                self._folder.cleanup()
+                self._folder.remove()
 
     def _shrink_to(self, size: int) -> None:
         with self._lock:

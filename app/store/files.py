@@ -5,17 +5,13 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
 from elbowroom.app.units import MIB, size_text
 
-if TYPE_CHECKING:
-    from tempfile import TemporaryDirectory
-
 _SPARE_SPACE = 32 * MIB
-_DRAFT, _SCRATCH = ".elbowroom-draft", "elbowroom-scratch-"
+_DRAFT = ".elbowroom-draft"
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -45,30 +41,6 @@ def remove_drafts(path: Path) -> None:
         for draft in path.parent.glob(f".*{_DRAFT}"):
             if draft.name.removesuffix(_DRAFT).rpartition(".")[0] == f".{path.name}":
                 draft.unlink()
-
-
-def scratch_folder(parent: Path | None = None) -> "TemporaryDirectory[str]":
-    """Only its owner can open it. It is named for this process, so that a later one can clear what a kill left."""
-    import tempfile
-
-    try:
-        parent = parent or Path(tempfile.gettempdir())
-    except OSError as error:  # it has tried to write in each of the usual places
-        what = "No folder for temporary files can be written to: the disk is full or read-only."
-        raise Problem(what, "Free some space, or set TMPDIR to a folder on another disk.") from error
-    with using_file(parent):
-        remove_stale_scratch(parent)
-        return tempfile.TemporaryDirectory("", f"{_SCRATCH}{os.getpid()}-", parent, ignore_cleanup_errors=True)
-
-
-def remove_stale_scratch(parent: Path) -> None:
-    import psutil
-
-    for old in parent.glob(f"{_SCRATCH}*"):
-        owner = old.name.removeprefix(_SCRATCH).partition("-")[0]
-        with suppress(ValueError, OverflowError):
-            if not psutil.pid_exists(int(owner)):
-                shutil.rmtree(old, ignore_errors=True)
 
 
 @contextmanager

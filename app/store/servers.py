@@ -1,17 +1,13 @@
 """Which Elbowrooms serve from this home, and where. Each file holds a key, and only its owner may read it."""
 
-import math
 import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 
-import psutil
-
 from elbowroom.app.errors import Problem
 from elbowroom.app.store.document import Document
 from elbowroom.app.store.home import Home
-
-_CLOCK_SLIP = 2.0  # seconds by which a process's start may seem to move
+from elbowroom.app.store.scratch import is_running, start_of
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,7 @@ class ServerList:
 
     def announce(self, url: str, key: str) -> None:
         with suppress(Problem):  # clients are served all the same
-            Document(self._own).write(asdict(RunningServer(os.getpid(), _start_of(os.getpid()), url, key)))
+            Document(self._own).write(asdict(RunningServer(os.getpid(), start_of(os.getpid()), url, key)))
 
     def withdraw(self) -> None:
         with suppress(OSError):
@@ -40,17 +36,9 @@ class ServerList:
         found = []
         for path in self._folder.glob("*.json"):
             server = Document(path).load(RunningServer)
-            if server.pid > 0 and abs(_start_of(server.pid) - server.started) < _CLOCK_SLIP:
+            if server.pid > 0 and is_running(server.pid, server.started):
                 found.append(server)
             elif server.pid:
                 with suppress(OSError):
                     path.unlink()
         return sorted(found, key=lambda server: -server.started)
-
-
-def _start_of(pid: int) -> float:
-    """On Linux it is counted from the boot, so that setting the clock does not move it."""
-    with suppress(psutil.Error, OverflowError):
-        if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
-            return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
-    return -math.inf

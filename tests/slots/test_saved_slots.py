@@ -16,7 +16,7 @@ from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.session.status import State
 from elbowroom.app.slots.continuity import continued
 from elbowroom.app.slots.store import SlotStore
-from tests.support.commands import engine_of, has_ended
+from tests.support.commands import engine_of, eventually, has_ended
 from tests.support.hollow import cut_down, write_hollow
 from tests.support.machines import reference_desktop
 from tests.support.served_app import chat, serving
@@ -132,12 +132,19 @@ def test_they_go_when_the_terminal_closes_but_nohup_is_respected(with_engine, ho
     assert saved(home) == []
 
 
-def test_what_a_kill_left_goes_at_the_next_start(with_engine, hollow, home):
+def test_they_go_with_an_app_that_is_killed(with_engine, hollow, home):
     with serving("run", hollow("tiny")) as app:
         app.ask(LONG)
         app.command("unload")
+        assert saved(home)
         app.process.kill()
-    assert saved(home)
+    eventually(lambda: not list((home.root / "slots").iterdir()))
+
+
+@pytest.mark.parametrize("rest", ["abc", "12-abc"])
+def test_what_a_power_cut_left_goes_at_the_next_start_although_its_process_id_is_in_use(home, rest):
+    (folder := home.root / "slots" / f"elbowroom-scratch-{os.getpid()}-{rest}").mkdir(parents=True)
+    (folder / "0.bin").write_text("private")
     SlotStore(home)
     assert saved(home) == []
 
