@@ -8,7 +8,6 @@ from elbowroom.app.planning.memory.allocation import table_on_disk
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.settings import HEAD_TYPE
 
-_SHORTEST_REUSED = 256  # tokens
 _DRAFT_GUESSES = 8
 
 
@@ -45,13 +44,6 @@ def load_mode_flag(plan: Plan) -> str | None:
         plan.settings.placement.pinned or situation.goal.pins.load_mode or table_on_disk(plan.variant.shape, situation)
     )
     return load_mode(plan) if matters and situation.traits.has("--load-mode") else None
-
-
-def cache_reuse(plan: Plan) -> int | None:
-    """After an edit, what follows it is shifted and not read again. Windows and recurrent state cannot be."""
-    blocks = plan.variant.shape.blocks
-    shifts = not any(block.state or (block.attention and block.attention.window) for block in blocks)
-    return _SHORTEST_REUSED if shifts and not plan.projector and plan.situation.traits.has("--cache-reuse") else None
 
 
 def draft_file(plan: Plan) -> str | None:

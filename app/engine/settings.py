@@ -221,7 +221,7 @@ SERVER_SETTINGS = (
         meaning="Copies of a context that cannot be rewound, kept in RAM for each slot.",
         label="Context checkpoints",
     ),
-    Setting("--cache-reuse", planned.cache_reuse),
+    # --cache-reuse is left off: it shifts text that was read after other words, which then shape the answer.
     Setting(
         "--load-mode -lm",
         planned.load_mode_flag,

@@ -72,7 +72,8 @@ def test_a_flag_is_refused_by_name(words, said):
 def test_a_flag_whose_memory_is_not_counted_gets_a_warning_and_replaces_ours():
     chosen = planned("--", "--swa-full", "--cache-reuse", "64", shape="llama-3.1-8b")
     assert "does not count the memory that --swa-full" in chosen.warnings[0]
-    assert server_args(chosen).count("--cache-reuse") == 1
+    assert server_args(chosen)[-2:] == ["--cache-reuse", "64"]
+    assert server_args(planned("--", "--fit", "on")).count("--fit") == 1
 
 
 @pytest.mark.parametrize(

@@ -184,9 +184,9 @@ def test_a_small_micro_batch_must_gain_a_twentieth_or_save_the_context(shape, si
         assert chosen.turn_seconds * 1.05 <= usual.turn_seconds
 
 
-@pytest.mark.parametrize(("shape", "reused"), [("llama-3.1-8b", True), ("qwen3.5-4b", False), ("gemma-3-12b", False)])
-def test_the_cache_is_reused_after_an_edit_where_it_can_be_shifted(shape, reused):
-    assert ("--cache-reuse 256" in flags(planned(shape, ROOMY))) is reused
+@pytest.mark.parametrize("shape", ["llama-3.1-8b", "qwen3.5-4b", "gemma-3-12b"])
+def test_no_plan_shifts_what_was_read_after_other_words(shape):
+    assert "--cache-reuse" not in flags(planned(shape, ROOMY))
 
 
 def test_a_table_that_stays_on_disk_needs_no_ram():
