@@ -9,7 +9,7 @@ from elbowroom.app.gateway.reading import Reading
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.calibration import Calibration, Guessing, device_key
 from elbowroom.app.planning.inputs.footprint import Footprint
-from elbowroom.app.planning.inputs.oom_limits import OomLimits, model_machine_key, shape_key
+from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, model_machine_key, shape_key
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.tuning import Tuning, model_key
 from elbowroom.app.planning.plan import Plan
@@ -51,7 +51,8 @@ class CalibrationStore:
 
     def count_good_load(self, plan: Plan) -> None:
         key = model_machine_key(plan.variant.shape, plan.situation.machine)
-        if key in plan.situation.calibration.oom_limits and (limits := self.oom_limits.load().get(key)):
+        was_limited = plan.situation.learned(plan.variant.shape) != NO_OOM_LIMITS
+        if was_limited and (limits := self.oom_limits.load().get(key)):
             self.oom_limits.learn(lambda _: {key: replace(limits, good_loads=limits.good_loads + 1)})
 
     def forget(self, model: Model | None = None) -> int:

@@ -120,6 +120,7 @@ class Plan:
     reasons: tuple[str, ...] = ()
     other_way: OtherWay | None = None  # where both were tried
     alternatives: tuple[Alternative, ...] = ()
+    quicker_with: str = ""  # what a clearly quicker plan would need, such as "a shorter context"
     tuning: Tuning = UNTUNED  # what is used of the one that is remembered
     tuning_held_back: bool = False  # some of it does not suit today's memory
 

@@ -23,7 +23,7 @@ class LoadRequest:
     projector: Path | None = None
     alias: str | None = None  # what replies call it, where a client has named it otherwise than `name`
     machine: Machine | None = None  # from a machine file: plan for it, and start that plan as it is
-    one_off: bool = False  # its goal does not become the model's profile
+    one_off: bool = False  # its settings hold until this Elbowroom ends, and do not become the model's profile
 
     @classmethod
     def of(cls, plan: Plan, any_quant: bool = False) -> Self:

@@ -8,7 +8,7 @@ from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
 from elbowroom.app.planning.pace import FELT, Grade, Pace, felt_gain
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, Fix, Verdict, feel_of
+from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, Fix, Verdict, feel_of, verdict_on
 from elbowroom.app.room.made_room import MadeRoom
 from elbowroom.app.units import rate_text
 
@@ -30,7 +30,11 @@ def live_verdict(predicted: Verdict, plan: Plan, findings: Findings | None) -> V
             ceiling = f"Your hardware should manage about {rate_text(writing.predicted)} tokens/s."
             verdict = replace(verdict, ceiling=ceiling, fix=None, why=findings.decode.detail)
         elif pace.grade.is_good and not (predicted.grade and predicted.grade.is_good):
-            verdict = replace(verdict, ceiling=ALL_IT_CAN_DO, fix=None)
+            as_good = verdict_on(plan, pace.grade)
+            verdict = replace(verdict, ceiling=as_good.ceiling, fix=as_good.fix)
+        least = writing.predicted * plan.speed.decode.low / plan.speed.decode.value
+        if verdict.ceiling == ALL_IT_CAN_DO and writing.measured < least:
+            verdict = replace(verdict, ceiling=f"The plan predicts about {rate_text(writing.predicted)} tokens/s.")
     planned_gain = felt_gain(plan, verdict.fix.plan) if verdict.fix and verdict.fix.plan else 1
     if top and (top.gain or 1) >= max(FELT, planned_gain):
         return replace(verdict, ceiling=top.summary, fix=_fix_of(top, "Apply"), why=top.detail)

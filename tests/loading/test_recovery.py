@@ -115,7 +115,8 @@ def test_our_own_error_is_learned_shown_and_can_be_forgotten(desktop, hollow, wr
 
     assert len(elbowroom_json("run", *model, *ASK, env=env)["recoveries"]) >= 2
     assert elbowroom_json("run", *model, *ASK, env=env)["recoveries"] == []
-    assert "of weights on the GPU, a context of at most" in (said := limits()[0])
+    assert "of weights on the GPU" in (said := limits()[0])
+    assert "context" not in said
     assert "after 2 more good loads, or with `elbowroom forget`" in said
     assert elbowroom_json("forget", hollow("tiny"))["forgotten"] == 0
     assert elbowroom_json("forget", model[0])["forgotten"] == 1

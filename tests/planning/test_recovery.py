@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.app.planning.inputs.goal import Goal, Pins
+from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.after_oom import MOST_RETRIES, OomFailure, Shrink, offer_after, plan_after
@@ -63,6 +63,31 @@ def test_the_lesson_holds_until_much_more_is_free():
         recommend(failure.plan.model, replace(taught, machine=situation(8000).machine)).best.settings.context.size
         == 8192
     )
+
+
+@pytest.mark.parametrize("give", Shrink)
+@pytest.mark.parametrize("purpose", [Purpose.CODING, Purpose.AGENT])
+def test_what_a_chat_taught_does_not_bind_another_goal(give, purpose):
+    failure, now = failing(give, "llama-3.2-3b")
+    taught, goal = plan_after(failure, now, 0).situation, Goal(purpose)
+    before, after = (recommend(failure.plan.model, replace(each, goal=goal)).best for each in (now, taught))
+    assert (after.settings, after.reasons) == (before.settings, before.reasons)
+
+
+@pytest.mark.parametrize("pins", [{"ctx_size": 256}, {"ctx_size": 32768}, {"parallel": 4}, {"ubatch_size": 64}])
+def test_what_a_pinned_run_taught_binds_only_runs_with_that_pin(pins):
+    failure, now = failing(Shrink.WEIGHTS, **pins)
+    after, of = plan_after(failure, now, 0), failure.plan.model
+    assert recommend(of, after.situation).best.settings == after.settings
+    assert (
+        recommend(of, replace(after.situation, goal=Goal())).best.settings == recommend(of, situation()).best.settings
+    )
+
+
+def test_weights_that_failed_do_not_limit_the_context():
+    failure, now = failing(Shrink.WEIGHTS)
+    limits = plan_after(failure, now, 0).situation.learned(failure.plan.variant.shape)
+    assert (bool(limits.most_weights), limits.most_context) == (True, 0)
 
 
 def test_in_ram_the_context_and_the_prompt_cache_give():

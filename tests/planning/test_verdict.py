@@ -1,19 +1,26 @@
 """The verdict, and the order of the advice."""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from elbowroom.app.errors import Problem
 from elbowroom.app.models.local import open_file
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.pace import Grade, Pace, felt_gain
 from elbowroom.app.planning.recommendation import recommend
+from elbowroom.app.planning.search.alternatives import felt_alternatives
+from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.feel import writing_feel
 from elbowroom.app.planning.wording.machine_outlook import machine_outlook
-from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, felt_alternatives, verdict_on
+from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, verdict_on
+from elbowroom.app.units import GIB
 from tests.support import machines
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom_json
 from tests.support.machines import card, machine, reference_desktop
@@ -103,3 +110,90 @@ def test_a_flag_that_only_an_older_engine_knows_does_not_keep_the_verdict_from_b
     model = machines.model("llama-3.1-8b")
     plan = recommend(model, Situation(idle, Goal(pins=Pins(flags=("--of-last-year",))), older)).best
     assert verdict_on(plan).fix is BETTER_ENGINE
+
+
+RTX_4070 = machine(card(12282, 11000, 504, "CUDA", "NVIDIA GeForce RTX 4070"), ram=31744, available=28000, bandwidth=45)
+
+
+def test_pins_that_cost_speed_only_together_are_named_together():
+    plan = machines.plan("qwen3.5-35b-a3b", RTX_4070, n_gpu_layers=99, n_cpu_moe=40, ctx_size=8192)
+    verdict = verdict_on(plan)
+    assert verdict.ceiling == "What you fixed (-ngl, --n-cpu-moe) costs speed."
+    assert verdict.fix.plan.situation.goal.pins == Pins(ctx_size=8192)
+    assert verdict.fix.plan.speed.decode.value > 1.25 * plan.speed.decode.value
+
+
+def test_a_cap_on_vram_is_named_like_a_pin():
+    verdict = verdict_on(machines.plan("llama-3.1-8b", RTX_4070, Goal(vram_cap=3 * GIB)))
+    assert (verdict.ceiling, verdict.fix.plan.situation.goal) == ("What you fixed (--max-vram) costs speed.", Goal())
+
+
+@pytest.mark.parametrize("shape", ["qwen3.5-27b", "llama-3.3-70b"])
+def test_two_cards_have_an_untried_way_to_do_more(shape):
+    two = machine(*[card(24126, 23850, 936, "CUDA", "NVIDIA GeForce RTX 3090")] * 2)
+    assert "--split-mode tensor" in verdict_on(machines.plan(shape, two)).ceiling
+
+
+def test_nothing_is_claimed_of_flags_that_the_plan_does_not_count():
+    assert "cannot tell" in verdict_on(machines.plan("llama-3.2-1b", RTX_4070, flags=("--no-kv-offload",))).ceiling
+
+
+def test_a_smaller_quant_that_is_not_worth_a_button_is_still_named():
+    verdict = verdict_on(machines.plan(machines.model("llama-3.1-8b", "Q8_0"), RTX_4070))
+    assert (verdict.ceiling, verdict.fix) == ("It would be somewhat quicker with the quant Q4_K_M.", None)
+
+
+@pytest.mark.parametrize(("holders", "advised"), [([], False), (["firefox"], False), (["dwm.exe"], True)])
+def test_moving_the_monitors_is_advised_only_for_what_they_are_known_to_hold(holders, advised):
+    processes = [{"pid": 7, "name": name, "mib": 760} for name in holders]
+    plan = machines.plan("qwen3.5-9b", machine(card(5994, 5226, processes=processes)))
+    assert any(each.kind == "integrated_gpu" for each in plan.alternatives) is advised
+
+
+CARDS = st.builds(
+    lambda total, used, bandwidth, backend: card(total, total - used, bandwidth, backend),
+    st.sampled_from([4096, 6144, 8192, 12288, 16384, 24576]),
+    st.integers(100, 2000),
+    st.integers(100, 1000),
+    st.sampled_from(["CUDA", "Vulkan", "ROCm"]),
+)
+PINS = st.fixed_dictionaries(
+    {},
+    optional={
+        "n_gpu_layers": st.sampled_from([0, 10, 24, 99]),
+        "n_cpu_moe": st.sampled_from([0, 10, 40]),
+        "ctx_size": st.sampled_from([2048, 8192, 65536]),
+        "ubatch_size": st.sampled_from([64, 512, 2048]),
+        "cache_type_k": st.sampled_from(["f16", "q8_0"]),
+        "cache_type_v": st.sampled_from(["f16", "q8_0"]),
+        "threads": st.sampled_from([2, 8]),
+        "parallel": st.sampled_from([1, 4]),
+        "spec_draft_n_max": st.sampled_from([1, 3]),
+        "load_mode": st.sampled_from(["mmap", "none"]),
+    },
+)
+SHAPES = ["llama-3.2-3b", "llama-3.1-8b", "gemma-3-12b", "qwen3.5-4b-mtp", "qwen3.5-35b-a3b", "gpt-oss-20b"]
+
+
+@settings(max_examples=150)
+@given(
+    st.builds(lambda cards, speed: machine(*cards, bandwidth=speed), st.lists(CARDS, max_size=1), st.integers(15, 90)),
+    st.sampled_from(SHAPES),
+    st.sampled_from([["Q4_K_M"], ["Q4_K_M", "Q8_0"]]),
+    st.sampled_from(Purpose),
+    PINS,
+    st.lists(PINS, max_size=3),
+)
+def test_all_it_can_do_is_never_said_if_a_plan_is_15_percent_quicker(computer, shape, quants, purpose, pins, others):
+    model = machines.model(shape, *quants)
+    try:
+        plan = recommend(model, Situation(computer, Goal(purpose, pins=Pins(**pins)))).best
+    except Problem:  # these pins do not suit this model
+        return
+    if verdict_on(plan).ceiling != ALL_IT_CAN_DO:
+        return
+    for other_pins in ({}, *({k: v for k, v in pins.items() if k != name} for name in pins), *others):
+        for variant in model.variants:
+            with suppress(Problem):
+                other = plan_variant(model, variant, Situation(computer, Goal(purpose, pins=Pins(**other_pins))))
+                assert not other.fits or Pace.of(plan).seconds < 1.15 * Pace.of(other).seconds

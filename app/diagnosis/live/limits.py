@@ -8,8 +8,9 @@ from elbowroom.app.diagnosis.live.observation import Observation
 from elbowroom.app.gateway.reading import Phase
 from elbowroom.app.hardware.machine import Source
 from elbowroom.app.planning.plan import Limit
+from elbowroom.app.planning.search.alternatives import felt_alternatives
 from elbowroom.app.planning.wording import limits
-from elbowroom.app.planning.wording.verdict import felt_alternatives
+from elbowroom.app.planning.wording.verdict import is_at_ceiling
 from elbowroom.app.units import bandwidth_text
 
 UNEXPLAINED = "It looks as if something else is holding it back, such as a busy program or a power-saving mode."
@@ -52,7 +53,7 @@ def _against_the_card(share: float, rated: float, seen: Observation) -> str:
     if seen.written and (gain_of(seen.plan, seen.written) or 1) < 1:
         return reach
     if share >= _NEAR_THE_LIMIT or not seen.slower_than(0.7):
-        return f"{reach} This is all that the hardware can do with this file."
+        return f"{reach} This is all that the hardware can do with this file." if is_at_ceiling(seen.plan) else reach
     return f"{reach} Cards like it usually reach more, so something else is holding it back."
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.shape import Shape
+from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.store.schema import Range
 from elbowroom.app.units import GIB, MIB, mib
 
@@ -29,13 +30,22 @@ class OomLimits:
     plain: bool = False  # a load with speculation failed
     good_loads: _Count = field(default=0, compare=False)  # since it was learned
     lasts: _Count = field(default=3, compare=False)  # good loads, after which the full plan is tried again
+    goal: Goal = field(default_factory=Goal, compare=False)  # of the plan that ran out of memory
 
     @property
     def loads_left(self) -> int:
         return self.lasts - self.good_loads
 
-    def on(self, machine: Machine) -> "OomLimits":
-        """What still holds with the memory that is free now."""
+    def binds(self, goal: Goal) -> bool:
+        """Whether `goal` asks for what failed: it has the same purpose, and every pin that the failed plan had."""
+        failed = replace(self.goal, preference=goal.preference)
+        unpinned = Goal(failed.purpose, failed.preference)
+        return goal.purpose is failed.purpose and goal.changed_as(unpinned, failed) == goal
+
+    def on(self, machine: Machine, goal: Goal) -> "OomLimits":
+        """Return what holds for this goal, with the memory that is free now."""
+        if not self.binds(goal):
+            return OomLimits(mapped=self.mapped, plain=self.plain, good_loads=self.good_loads, lasts=self.lasts)
         if self.lean_ram:
             roomier = machine.ram.available > self.free_ram + _MORE_RAM
         else:

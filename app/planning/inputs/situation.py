@@ -50,7 +50,7 @@ class Situation:
         limits = oom_limits and oom_limits.get(model_machine_key(shape, self.machine))
         if not limits:
             return NO_OOM_LIMITS
-        limits = limits.on(self.machine)
+        limits = limits.on(self.machine, self.goal)
         return limits if self.goal.reserve is None else replace(limits, reserve=0)
 
     def guessing(self, shape: Shape) -> Guessing:

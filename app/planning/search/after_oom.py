@@ -68,8 +68,18 @@ def plan_after(failure: OomFailure, now: Situation, retries: int) -> Plan | None
     for limits in _tighter_limits(failure, now, retries):
         taught = now.with_limits(limits, failed.variant.shape)
         if failure.is_eased_by(plan := plan_variant(failed.model, failed.variant, taught)):
-            return plan
+            return _without_idle_limits(plan, limits, now)
     return fresh if failure.is_eased_by(fresh) else None
+
+
+def _without_idle_limits(plan: Plan, limits: OomLimits, now: Situation) -> Plan:
+    """Drop each limit that this plan does not need, or it would hold back a later plan for no reason."""
+    for lifted in ({"most_context": 0}, {"most_ubatch": 0}, {"most_weights": 0}):
+        looser = replace(limits, **lifted)  # type: ignore[arg-type]
+        other = plan_variant(plan.model, plan.variant, now.with_limits(looser, plan.variant.shape))
+        if other.settings == plan.settings:
+            plan, limits = other, looser
+    return plan
 
 
 def offer_after(failure: OomFailure, now: Situation) -> Plan | None:
@@ -106,6 +116,7 @@ def _tighter_limits(failure: OomFailure, now: Situation, retries: int) -> Iterat
         plain=known.plain,
         free_vram=free_vram(now.machine),
         free_ram=now.machine.ram.available,
+        goal=now.goal,
     )
     smaller: dict[Shrink, OomLimits] = {}
     if failure.on_gpu and pins.n_gpu_layers is None:

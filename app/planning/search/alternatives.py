@@ -7,11 +7,11 @@ from dataclasses import replace
 from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.models.model import Model
 from elbowroom.app.models.sketch import requantized
-from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.planning.pace import Pace, grade_of
+from elbowroom.app.planning.pace import FELT, Pace, felt_gain, grade_of
 from elbowroom.app.planning.plan import Alternative, Plan
 from elbowroom.app.planning.search.catalog_filter import smaller_model
+from elbowroom.app.planning.search.headroom import costly_pins, pinned_names, quicker_with, speedup, unpinned
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.feel import writing_text
 from elbowroom.app.units import MIB, count_text, rate_text, size_text
@@ -22,6 +22,7 @@ _SMALLEST_PROGRAM = 64 * MIB
 _PROGRAMS_TRIED = 3
 _SHORTEST_CONTEXT = 2048
 _WORTH_UNPINNING, _LONG_PROMPT = 1.25, 4096
+_GIVES_SOMETHING_UP, _WORTH_GIVING_UP = ("quant", "other_file", "context"), 2
 _PINNED_WITH = {"spec_type": ("spec_draft_n_max",)}
 _COSTLY_PINS = {
     "n_gpu_layers": ("the GPU layers", "-ngl"),
@@ -31,6 +32,16 @@ _COSTLY_PINS = {
     "spec_type": ("guessing ahead", "--spec-type"),
     "threads": ("the threads", "-t"),
     "flash_attn": ("flash attention", "-fa"),
+}
+_FLAGS = {name: flag for name, (_, flag) in _COSTLY_PINS.items()} | {
+    "ctx_size": "-c",
+    "cache_type_k": "-ctk",
+    "cache_type_v": "-ctv",
+    "parallel": "-np",
+    "tensor_split": "-ts",
+    "threads_batch": "-tb",
+    "batch_size": "-b",
+    "vram_cap": "--max-vram",
 }
 # Closing one of these would end the desktop itself.
 _DISPLAY_PROGRAMS = frozenset(
@@ -42,16 +53,46 @@ _DISPLAY_PROGRAMS = frozenset(
 )
 
 
-def alternatives_for(plan: Plan, rivals: Sequence[Plan]) -> tuple[Alternative, ...]:
-    """The largest gain for the goal's turn first. None is slower than a plan that fits."""
-    found = [*_other_quant(plan, rivals), *_other_model(plan)]
-    lacks_room = not plan.fits or not plan.all_on_gpu
-    if lacks_room or plan.model.twin or plan.situation.goal.pins != Pins():
-        # The engine may have corrected the plan, so gains are measured between two calculations.
-        base = _replanned(plan, plan.situation) if plan.memory.confirmed else plan
-        found += [*_twin(base), *_without_a_pin(base)]
-        if lacks_room:
-            found += [*_closed_programs(base), *_monitors_elsewhere(base), *_shorter_context(base)]
+def with_advice(plan: Plan, rivals: Sequence[Plan]) -> Plan:
+    """Add the alternatives, and what else would make it clearly quicker."""
+    # The engine may have corrected the plan, so gains are measured between two calculations.
+    base = _replanned(plan, plan.situation) if plan.memory.confirmed else plan
+    plan = replace(plan, alternatives=alternatives_for(plan, rivals, base))
+    if not plan.fits:
+        return plan
+    same_model = (each for each in plan.alternatives if each.kind != "model")
+    quickest = next((each for each in same_model if speedup(plan, each.plan) >= FELT), None)
+    return replace(plan, quicker_with=_need_of(quickest) if quickest else quicker_with(plan, base, rivals))
+
+
+def felt_alternatives(plan: Plan, is_good: bool | None = None) -> list[Alternative]:
+    """Return those that are worth offering as the fix, best first. A plan that feels good is not traded for a worse."""
+    is_good = grade_of(plan).is_good if is_good is None else is_good
+
+    def is_felt(alternative: Alternative) -> bool:
+        gives_up = is_good and alternative.kind in _GIVES_SOMETHING_UP
+        return felt_gain(plan, alternative.plan) >= (_WORTH_GIVING_UP if gives_up else FELT)
+
+    return [each for each in plan.alternatives if not plan.fits or is_felt(each)]
+
+
+def _need_of(alternative: Alternative) -> str:
+    return {
+        "unpin": "other settings than those that you fixed",
+        "context": "a shorter context",
+        "twin": "a prediction head",
+        "close_program": "another program closed",
+        "integrated_gpu": "the monitors moved off the card",
+    }.get(alternative.kind, f"the quant {alternative.plan.variant.quant}")
+
+
+def alternatives_for(plan: Plan, rivals: Sequence[Plan], base: Plan | None = None) -> tuple[Alternative, ...]:
+    """The largest gain over `base` for the goal's turn comes first. None is slower than a plan that fits."""
+    base = base or plan
+    found = [*_other_quant(plan, rivals), *_other_model(plan), *_twin(base), *_without_a_pin(base)]
+    if not plan.fits or not plan.all_on_gpu:
+        found += [*_closed_programs(base), *_monitors_elsewhere(base), *_shorter_context(base)]
+    found += _without_several_pins(base, [each.plan for each in found if each.pin])
     if not plan.fits:  # the least change that makes it fit comes first
         return tuple(
             sorted(found, key=lambda each: (not each.pin, not grade_of(each.plan).is_good, Pace.of(each.plan).seconds))
@@ -104,11 +145,10 @@ def _closed_programs(plan: Plan) -> Iterator[Alternative]:
 
 
 def _desktop_share(gpu: Gpu) -> int:
-    """What would move with the monitors. Where programs are named, only the display's own is certain to."""
+    """Return what would move with the monitors. Memory that no program is known to hold may be the driver's own."""
     if gpu.unified or gpu.link:
         return 0
-    displays = sum(size for name, size in gpu.memory_by_program().items() if _is_display(name))
-    return displays if gpu.programs else gpu.used
+    return sum(size for name, size in gpu.memory_by_program().items() if _is_display(name))
 
 
 def _monitors_elsewhere(plan: Plan) -> Iterator[Alternative]:
@@ -150,7 +190,8 @@ def _without_a_pin(plan: Plan) -> Iterator[Alternative]:
     for name, (setting, flag) in _COSTLY_PINS.items():
         if getattr(plan.situation.goal.pins, name) is None:
             continue
-        other = _replanned(plan, plan.situation.with_pins(**dict.fromkeys((name, *_PINNED_WITH.get(name, ())))))
+        if not (other := unpinned(plan, (name, *_PINNED_WITH.get(name, ())))):
+            continue
         gains = {
             "read long prompts": plan.prompt_time_at(_LONG_PROMPT, 0).total
             / other.prompt_time_at(_LONG_PROMPT, 0).total,
@@ -162,6 +203,19 @@ def _without_a_pin(plan: Plan) -> Iterator[Alternative]:
             yield Alternative("unpin", f"{leave} {_gain(other, plan)}", other, flag)
         elif other.fits and clear and other.cost < plan.cost:
             yield Alternative("unpin", f"{leave} it would {' and '.join(clear)}.", other, flag)
+
+
+def _without_several_pins(plan: Plan, without_one: Sequence[Plan]) -> list[Alternative]:
+    """Two pins can each hold the other's place, so that letting go of either alone gains nothing."""
+    if not pinned_names(plan.situation.goal) or not (costly := costly_pins(plan)):
+        return []
+    names, other = costly
+    if any(speedup(each, other) < FELT for each in without_one):
+        return []
+    flags = ", ".join(_FLAGS.get(name, f"--{name.replace('_', '-')}") for name in names)
+    reading = f"it would read a prompt {Pace.of(plan).reading / Pace.of(other).reading:.1f} times as fast."
+    gain = _gain(other, plan) if _helps(other, plan) else reading
+    return [Alternative("unpin", f"Leave {flags} to Elbowroom: {gain}", other, flags)]
 
 
 def _other_quant(plan: Plan, rivals: Sequence[Plan]) -> Iterator[Alternative]:

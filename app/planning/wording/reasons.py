@@ -166,6 +166,7 @@ def _oom_limits(plan: Plan) -> Iterator[str]:
         learned.most_weights > 1 and f"at most {size_text(learned.most_weights)} of weights on the GPU",
         learned.most_weights == 1 and "no weights on the GPU",
         learned.most_context and f"a context of at most {learned.most_context:,} tokens",
+        learned.most_ubatch and f"a micro-batch of at most {learned.most_ubatch:,}",
         learned.lean_ram and "no prompt cache",
         learned.mapped and "no pinned RAM",
         learned.plain and "no speculation",

@@ -4,10 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from elbowroom.app.errors import Problem
+from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.traits import EngineTraits
-from elbowroom.app.planning.pace import FELT, Grade, Pace, felt_gain, grade_of
+from elbowroom.app.planning.pace import FELT, Grade, Pace, grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Alternative, Plan
+from elbowroom.app.planning.search.alternatives import felt_alternatives
+from elbowroom.app.planning.search.headroom import speedup
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.feel import writing_feel
@@ -26,7 +29,6 @@ _PROMPTS = {
     Purpose.DOCUMENTS: "a 25-page document",
     Purpose.AGENT: "the first prompt",
 }
-_GIVES_SOMETHING_UP = ("quant", "other_file", "context")
 _BUTTONS = {"unpin": "Leave it to Elbowroom", "context": "Shorten the context"}
 
 
@@ -57,9 +59,12 @@ class Verdict:
 BETTER_ENGINE = Fix("The official build of llama.cpp would be faster.", "Get the official build")
 
 
-def verdict_on(plan: Plan) -> Verdict:
-    """`plan` must have its alternatives."""
-    grade, felt = grade_of(plan), felt_alternatives(plan)
+def verdict_on(plan: Plan, measured: Grade | None = None) -> Verdict:
+    """`plan` must have its alternatives. A grade that was `measured` takes the place of the predicted one."""
+    grade = measured or grade_of(plan)
+    felt = felt_alternatives(plan, grade.is_good)
+    if grade.is_good:
+        felt = [each for each in felt if each.kind != "model"]
     fix = _as_fix(felt[0]) if felt else None
     if not plan.fits:
         on_gpu, in_ram = plan.memory.gpu_shortfall, plan.memory.ram_shortfall
@@ -75,7 +80,7 @@ def verdict_on(plan: Plan) -> Verdict:
         )
     if not grade.is_good and felt and not any(_keeps_the_file(each) and grade_of(each.plan).is_good for each in felt):
         return Verdict(grade, feel, "No setting makes this file fast here.", fix, why)
-    return Verdict(grade, feel, "Your hardware can do more." if fix else ALL_IT_CAN_DO, fix, why)
+    return Verdict(grade, feel, "Your hardware can do more." if fix else _ceiling(plan), fix, why)
 
 
 def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predicted") -> str:
@@ -93,18 +98,20 @@ def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predict
     return f"{opening}: it reads {_PROMPTS[purpose]} in about {wait}, and {writes}."
 
 
-def felt_alternatives(plan: Plan) -> list[Alternative]:
-    """Those that are worth offering as the fix, best first. A plan that feels good is not traded for a worse one."""
-    is_good = grade_of(plan).is_good
-    return [
-        each
-        for each in plan.alternatives
-        if not plan.fits or (felt_gain(plan, each.plan) >= FELT and not (is_good and _loses_much(each, plan)))
-    ]
+def is_at_ceiling(plan: Plan) -> bool:
+    """Whether no setting, quant or card that we know of would make this plan clearly quicker."""
+    return _ceiling(plan) == ALL_IT_CAN_DO
 
 
-def _loses_much(alternative: Alternative, plan: Plan) -> bool:
-    return alternative.kind in _GIVES_SOMETHING_UP and felt_gain(plan, alternative.plan) < 2
+def _ceiling(plan: Plan) -> str:
+    """Say whether a plan with no fix is the most that the hardware can do."""
+    situation = plan.situation
+    if flags := uncounted_flags(situation.goal.pins):
+        return f"Elbowroom cannot tell whether your hardware could do more, since it does not plan for {flags[0]}."
+    cards = [situation.machine.gpus[index] for index in situation.usable_gpus]
+    if sum(not gpu.unified and not gpu.link for gpu in cards) > 1:
+        return "Your cards may do more if they share each layer (--split-mode tensor), which has not been tried here."
+    return f"It would be somewhat quicker with {plan.quicker_with}." if plan.quicker_with else ALL_IT_CAN_DO
 
 
 def _keeps_the_file(alternative: Alternative) -> bool:
@@ -112,7 +119,7 @@ def _keeps_the_file(alternative: Alternative) -> bool:
 
 
 def _pins_cost(felt: list[Alternative], harm: str) -> str:
-    flags = [each.pin for each in felt if each.pin]
+    flags = dict.fromkeys(flag for each in felt if each.pin for flag in each.pin.split(", "))
     return f"What you fixed ({', '.join(flags)}) {harm}." if flags else ""
 
 
@@ -124,7 +131,7 @@ def _engine_costs(plan: Plan) -> bool:
     official = EngineTraits() if has_idle_gpu else replace(traits, cpu_features=None, blas=False)
     with suppress(Problem):  # that build may not take one of the pins
         there = replace(situation.with_pins(flags=None), traits=official)
-        return felt_gain(plan, plan_variant(plan.model, plan.variant, there)) >= FELT
+        return speedup(plan, plan_variant(plan.model, plan.variant, there)) >= FELT
     return False
 
 
