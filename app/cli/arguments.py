@@ -18,6 +18,7 @@ from elbowroom.app.units import MIB, with_units_joined
 
 _TAKE_FLAGS = ("plan", "run", "export", "batch", "tune")
 _ENGINE_HELP = "your own llama-server, or the built-in engine (default: $ELBOWROOM_ENGINE)"
+_REMEMBER_HELP = "keep these settings as the model's profile, for the window and for every later client"
 _MODEL_HELP = (
     "a GGUF file, a folder of quants, owner/repo, owner/repo:LABEL (such as :Q4_K_M) or a Hugging Face address"
 )
@@ -50,11 +51,13 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     _add_serving(run, make_room="ask")
     run.add_argument("--prompt", metavar="TEXT", help="answer this, and exit")
     run.add_argument("-n", "--n-predict", "--predict", type=_token_limit, metavar="TOKENS", help="the longest answer")
+    run.add_argument("--remember", action="store_true", help=_REMEMBER_HELP)
     _add_serving(command("serve", "open the address, and load whichever model a request names"), make_room="auto")
     command("status", "say what the Elbowroom that serves is doing", uses_engine=False)
     load = command("load", "have it load a model, with the settings that it last had", uses_engine=False)
     load.add_argument("model", metavar="MODEL", help="a name that `elbowroom models` lists, a file or owner/repo")
     load.add_argument("--goal", choices=list(map(str, Purpose)), help="default: the model's last")
+    load.add_argument("--remember", action="store_true", help=_REMEMBER_HELP)
     command("unload", "have it give the memory back, until the next request", uses_engine=False)
     command("pause", "have it give the memory back, and refuse requests", uses_engine=False)
     command("resume", "end a pause", uses_engine=False)
@@ -117,6 +120,8 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(words, argparse.Namespace(flags=flags))
     if options.command == "run" and options.n_predict and options.prompt is None:
         run.error("-n goes with --prompt")
+    if options.command == "run" and options.remember and options.machine:
+        run.error("--remember keeps settings for this computer, so it does not go with --machine")
     if options.command == "history" and options.csv and (options.json or options.clear):
         history.error("--csv goes with neither --json nor --clear")
     if options.command == "yield":

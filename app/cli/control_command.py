@@ -29,7 +29,8 @@ def execute(options: argparse.Namespace) -> None:
         statuses = [each.status() for each in (newest, *others)]
     elif options.command == "load":
         with ProgressLine() as line:
-            statuses = [newest.load(as_seen_from_anywhere(options.model), options.goal, Job(line.show))]
+            model = as_seen_from_anywhere(options.model)
+            statuses = [newest.load(model, options.goal, Job(line.show), options.remember)]
     else:  # whoever wants the GPU wants it from all of them
         statuses = [each.order(options.command) for each in (newest, *others)]
     if options.json:

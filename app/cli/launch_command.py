@@ -84,8 +84,8 @@ def _invocation(setup: ClientSetup, options: argparse.Namespace) -> Invocation:
     if setup.agent_warning:
         advice = "Start it with --goal agent, or choose another: `elbowroom recommend --goal agent` names some."
         say(f"Warning: {setup.agent_warning} {advice}")
-    if sys.platform == "win32" and re.search(r'[&|<>^%!"]', setup.model):  # cmd.exe reads the arguments of npm's files
-        setup = replace(setup, model="current")
+    if sys.platform == "win32":  # cmd.exe reads the arguments of npm's files, and the name is understood without these
+        setup = replace(setup, model=re.sub(r'[&|<>^%!"]', "-", setup.model))
     invocation = AGENTS[options.agent].invocation(setup)
     return replace(invocation, command=(*invocation.command, *options.flags))
 

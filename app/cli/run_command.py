@@ -3,6 +3,7 @@
 import argparse
 import sys
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.live import LiveView
@@ -45,7 +46,7 @@ def execute(options: argparse.Namespace) -> None:
             client.supervisor.rebind(
                 Serving(options.port or 0, options.api_key or "", options.network, options.idle), insists
             )
-        client.supervisor.load(request, model)
+        client.supervisor.load(replace(request, one_off=not options.remember), model)
         if serving:
             with suppress(KeyboardInterrupt):  # that is how serving ends
                 _serve(client, view, events, options)

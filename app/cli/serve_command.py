@@ -68,5 +68,5 @@ def announce(status: Status, options: argparse.Namespace) -> None:
     if status.by_name:
         say("A request loads the model that it names. `elbowroom models` lists them.")
     elif not options.json and not options.api_key:
-        say(f"Try it: {curl_snippet(address)}")
+        say(f"Try it: {curl_snippet(address, 'local')}")
     say("Press Ctrl-C to stop.")

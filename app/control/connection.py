@@ -59,9 +59,9 @@ class ServerConnection:
         sees = "image" in entry["architecture"]["input_modalities"]
         return ClientSetup(self.endpoint, entry["id"], entry["meta"]["n_ctx"], sees, entry["calls_tools"])
 
-    def load(self, model: str, goal: str | None, job: Job) -> dict[str, Any]:
+    def load(self, model: str, goal: str | None, job: Job, remember: bool = False) -> dict[str, Any]:
         """Return the status once the model is ready."""
-        status = self.order("load", model=model, goal=goal)
+        status = self.order("load", model=model, goal=goal, remember=remember)
         wanted, named = status["model"], status["routes_by_name"]
         while status["state"] in ("preparing", "loading", "stopping"):
             if progress := status["progress"]:

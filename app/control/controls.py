@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from elbowroom.app.control.connection import no_model_called
 from elbowroom.app.engine.model_text import as_alias
-from elbowroom.app.gateway.served import Hold, Json, ModelState, ServedModel
+from elbowroom.app.gateway.served import Hold, Json, ModelState, ServedModel, UnknownModel
 from elbowroom.app.jobs import Job
 from elbowroom.app.library.directory import ModelDirectory
+from elbowroom.app.library.model_names import LONGEST_NAME, folded, means_any_model, nearest_names, spellings
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.extra_flags import may_call_tools
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
@@ -59,13 +60,27 @@ class ServerControls:
         return [current, *(each for each in listed if each.files.isdisjoint(current.files) and each.id != current.id)]
 
     def find(self, name: str) -> ServedModel | None:
-        current = self._resident()
+        status, current = self._supervisor.status, self._resident()
+        if current and current.state is not ModelState.LOADED and status.by_name and _has_lost_its_file(status):
+            current = None  # the library may have it at its new place
         if current and name == current.id:
             return current
-        found = self._directory.find(name) if self.routes_by_name() else []
+        found = self._directory.find(name) if status.by_name else []
         if current and any(not each.files.isdisjoint(current.files) for each in found):
             return current
-        return self._with_state(found[0]) if found else None
+        if found:
+            return self._with_state(found[0])
+        return current if current and _is_called(name, current, status) else None
+
+    def require(self, name: str) -> ServedModel:
+        if model := self.find(name):
+            return model
+        raise UnknownModel(name, nearest_names(name, (each.id for each in self.models())))
+
+    def named_by(self, name: str) -> ServedModel | None:
+        if not self.routes_by_name() or not name.strip():
+            return None
+        return self.find(name) if means_any_model(name) else self.require(name)
 
     def usual_model(self) -> ServedModel | None:
         if current := self._resident():
@@ -73,7 +88,7 @@ class ServerControls:
         models = self.models()
         return models[0] if models and (models[0].last_used or len(models) == 1) else None
 
-    def load(self, model: str, purpose: Purpose | None) -> None:
+    def load(self, model: str, purpose: Purpose | None, remember: bool) -> None:
         """`model` is a name from the list, a path or a repository. Without one, the usual model is loaded."""
         if (status := self._supervisor.catch_up()).holds:
             raise status.unavailable()
@@ -84,7 +99,9 @@ class ServerControls:
         opened = None if known else open_model(model, self._home, Job())
         request = known.request if known else LoadRequest(model, self._usual_goal(), any_quant=True)
         if purpose and purpose is not request.goal.purpose:
-            self._supervisor.load(request.for_purpose(purpose), opened)
+            self._supervisor.load(replace(request.for_purpose(purpose), one_off=not remember), opened)
+        elif remember:
+            self._supervisor.load(replace(request, one_off=False), opened)
         elif not known or known.state not in (ModelState.LOADING, ModelState.LOADED):
             self._supervisor.load(request, opened)
 
@@ -141,3 +158,18 @@ class ServerControls:
             failed=status.state is State.FAILED,
             info=status.info,
         )
+
+
+def _has_lost_its_file(status: Status) -> bool:
+    return bool(status.plan and status.plan.variant.path and not status.plan.variant.path.exists())
+
+
+def _is_called(name: str, current: ServedModel, status: Status) -> bool:
+    """Whether `name` means the current model, which the library does not know if it was opened from elsewhere."""
+    if len(name) > LONGEST_NAME:
+        return False
+    names = [current.id, status.model_name, current.request.model]
+    if plan := status.plan:
+        names += [f"{each}:{plan.variant.quant}" for each in names]
+        names += [path.name, path.stem] if (path := plan.variant.path) else []
+    return not set(filter(None, map(folded, names))).isdisjoint(map(folded, spellings(name)))

@@ -25,8 +25,10 @@ def recipes(setup: ClientSetup, shell: Form = OWN_SHELL) -> dict[str, Recipe]:
         "Zed": _zed(setup),
         "VS Code": _vs_code(setup),
         "Open WebUI": _open_webui(setup),
-        "curl": Recipe("Run this in a terminal.", curl_snippet(setup.endpoint, shell)),
-        "Python (openai)": Recipe("Run this with the openai package installed.", openai_snippet(setup.endpoint)),
+        "curl": Recipe("Run this in a terminal.", curl_snippet(setup.endpoint, setup.model, shell)),
+        "Python (openai)": Recipe(
+            "Run this with the openai package installed.", openai_snippet(setup.endpoint, setup.model)
+        ),
     }
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Send
 
@@ -11,7 +12,7 @@ from elbowroom.app.engine.http_client import EngineResponse, Headers, parse_even
 from elbowroom.app.errors import log_unexpected
 from elbowroom.app.gateway.client_request import Api
 from elbowroom.app.gateway.dispatch import Unavailable
-from elbowroom.app.gateway.served import Json
+from elbowroom.app.gateway.served import Json, UnknownModel
 from elbowroom.app.text import printable
 
 CORS = {
@@ -119,6 +120,15 @@ def refusal(cause: Unavailable, plain: bool = False) -> JSONResponse:
     if cause.retry_after:
         response.headers["Retry-After"] = str(cause.retry_after)
     return response
+
+
+def model_not_found(unknown: UnknownModel, request: Request) -> JSONResponse:
+    path, error = request.scope["path"], error_body(404, str(unknown), "not_found_error")
+    if Api.of(path) is Api.MESSAGES or "anthropic-version" in request.headers:
+        return JSONResponse({"type": "error", "error": error}, 404, CORS)
+    if request.method == "POST" and not path.startswith(("/models", "/v1/models")):  # the router has llama.cpp's form
+        error |= {"type": "invalid_request_error", "param": "model", "code": "model_not_found"}
+    return JSONResponse({"error": error}, 404, CORS)
 
 
 def unexpected(error: Exception) -> JSONResponse:

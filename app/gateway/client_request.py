@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import Any
 
 from elbowroom.app.engine.http_client import parse_event
-from elbowroom.app.gateway.tool_translation import ClientTool, ToolTranslation, objects_in, translate_tools
+from elbowroom.app.gateway.tool_translation import ClientTool, keep_chosen_tools, objects_in, translate_tools
 
 _GENERATING = ("/completion", "/completions", "/infill", "/responses", "/messages")
 _SYSTEM_ROLES = ("system", "developer")
@@ -49,7 +49,7 @@ def read_client_request(path: str, body: bytes) -> ClientRequest:
     if not body.lstrip().startswith(b"{") or not isinstance(content := parse_event(body), dict):
         return ClientRequest(api, body, generates)
     streams = generates and content.get("stream") is True
-    translation = translate_tools(content) if api is Api.RESPONSES else ToolTranslation()
+    translation = translate_tools(content) if api is Api.RESPONSES else keep_chosen_tools(content)
     changes = translation.changes | _one_system_message(content | translation.changes, api)
     if streams and api in (Api.COMPLETIONS, Api.RESPONSES):
         changes |= {"timings_per_token": True, "return_progress": True}

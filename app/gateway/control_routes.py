@@ -23,6 +23,7 @@ CONTROL = "/control/"
 class _Order:
     model: str = ""
     goal: Purpose | None = None
+    remember: bool = False
     program: str = ""
 
 
@@ -40,7 +41,7 @@ class ControlRoutes:
                 case "GET", "status":
                     pass
                 case "POST", "load":
-                    await off_thread(lambda: controls.load(order.model, order.goal))
+                    await off_thread(lambda: controls.load(order.model, order.goal, order.remember))
                 case "POST", "unload":
                     await off_thread(controls.unload)
                 case "POST", "pause":

@@ -7,13 +7,21 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from elbowroom.app.gateway.client_reply import CORS, ClientReply, error_response, json_response, refusal, unexpected
+from elbowroom.app.gateway.client_reply import (
+    CORS,
+    ClientReply,
+    error_response,
+    json_response,
+    model_not_found,
+    refusal,
+    unexpected,
+)
 from elbowroom.app.gateway.client_request import Api, read_client_request
 from elbowroom.app.gateway.control_routes import CONTROL, ControlRoutes
 from elbowroom.app.gateway.dispatch import Dispatcher
 from elbowroom.app.gateway.relay import Relay
 from elbowroom.app.gateway.router_routes import RouterRoutes, needs_model
-from elbowroom.app.gateway.served import GatewayControls
+from elbowroom.app.gateway.served import GatewayControls, UnknownModel
 from elbowroom.app.gateway.waiting import first_to_end, off_thread
 from elbowroom.app.units import MIB, size_text
 
@@ -51,6 +59,8 @@ class Proxy:
                     answer = await first_to_end(self._route(request, body, send), receive())
         except _TooMuch as too_much:
             answer = too_much.response
+        except UnknownModel as unknown:
+            answer = model_not_found(unknown, request)
         except Exception as error:
             answer = unexpected(error)
         finally:
@@ -110,7 +120,7 @@ class Proxy:
         asked, controls = read_client_request(path, body), self._controls
         named = usual = None
         if needs_model(request) and controls.routes_by_name():
-            named = await off_thread(lambda: controls.find(asked.model)) if asked.model else None
+            named = await off_thread(lambda: controls.named_by(asked.model)) if asked.model else None
             usual = named or await off_thread(controls.usual_model)
         self._relays.add(relay := Relay(request, asked, reply, self._dispatcher, lambda: len(self._relays) == 1))
         try:

@@ -74,17 +74,15 @@ class RouterRoutes:
             case "GET", "sse":
                 await self._follow(reply)
             case "GET", str(name):
-                model = await off_thread(lambda: self._controls.find(name))
-                return json_response(_entry(model)) if model else _no_such_model()
+                return json_response(_entry(await off_thread(lambda: self._controls.require(name))))
             case "POST", "load" | "unload":
                 wanted = read_client_request("", body).model
-                if not (model := await off_thread(lambda: self._controls.find(wanted))):
-                    return _no_such_model()
+                model = await off_thread(lambda: self._controls.require(wanted))
                 return self._load(model) if rest == "load" else await self._unload(model)
         return error_response(501, "Download and delete models in Elbowroom itself.", "not_supported_error")
 
     async def _properties(self, name: str | None, current: ServedModel | None) -> Response | None:
-        named = await off_thread(lambda: self._controls.find(name)) if name else None
+        named = await off_thread(lambda: self._controls.named_by(name)) if name else None
         model = named or current or await off_thread(self._controls.usual_model)
         if model and model.state is ModelState.LOADED:
             return None
@@ -170,7 +168,3 @@ def _entry(model: ServedModel) -> Json:
 def _change(model: ServedModel) -> bytes:
     ending = {"exit_code": int(model.failed)} if model.state is ModelState.UNLOADED else {}
     return data_event({"model": model.id, "event": "status_change", "data": {"status": model.state, **ending}})
-
-
-def _no_such_model() -> Response:
-    return error_response(404, "No model here has that name. /v1/models lists them.", "not_found_error")

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol
 
+from elbowroom.app.errors import Problem
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.text import one_line
 
 Json = dict[str, Any]
 
@@ -42,6 +44,15 @@ class ServedModel:
     info: EngineInfo = field(default_factory=EngineInfo)
 
 
+class UnknownModel(Problem):
+    def __init__(self, name: str, nearest: list[str]) -> None:
+        names = ", ".join(repr(one_line(each, 80)) for each in nearest)
+        super().__init__(
+            f"No model on this computer is called {one_line(name[:200], 80)!r}.",
+            f"The nearest: {names}. /v1/models lists them all." if nearest else "Get one in Elbowroom first.",
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Hold:
     """One reason to stay paused."""
@@ -73,12 +84,16 @@ class GatewayControls(Protocol):
     def models(self) -> list[ServedModel]:
         """The current one first."""
 
-    def find(self, name: str) -> ServedModel | None: ...
+    def require(self, name: str) -> ServedModel:
+        """Return the model of that name, or raise UnknownModel."""
+
+    def named_by(self, name: str) -> ServedModel | None:
+        """Like `require`, but return None for a name that leaves the choice to us."""
 
     def usual_model(self) -> ServedModel | None:
-        """The model for a request that names none that we have."""
+        """The model for a request that leaves the choice to us."""
 
-    def load(self, model: str, purpose: Purpose | None) -> None: ...
+    def load(self, model: str, purpose: Purpose | None, remember: bool) -> None: ...
 
     def unload(self) -> None: ...
 

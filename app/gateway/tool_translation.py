@@ -16,6 +16,7 @@ from elbowroom.app.engine.http_client import parse_event
 from elbowroom.app.gateway.served import Json
 
 _KIND_OF_CALL = {"function_call": "function", "custom_tool_call": "custom", "tool_search_call": "tool_search"}
+_NO_SUCH_TOOL = "tool_choice names no tool that the model can call. Name one from tools."
 _ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
 _TEXT_PARAMETER = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 _TEXT_OPENING = re.compile(r'\s*\{\s*"input"\s*:\s*"')
@@ -46,8 +47,30 @@ class ToolTranslation:
     mistake: str = ""  # why the request must be refused
 
 
+def keep_chosen_tools(request: Json) -> ToolTranslation:
+    """Make a chat completion or an Anthropic message obey a `tool_choice` that names tools, which llama.cpp ignores."""
+    if not isinstance(choice := request.get("tool_choice"), dict):
+        return ToolTranslation()
+    if choice.get("type") == "allowed_tools" and isinstance(allowed := choice.get("allowed_tools"), dict):
+        chosen, mode = objects_in(allowed.get("tools")), allowed.get("mode", "auto")
+    elif choice.get("type") in ("function", "tool"):
+        chosen, mode = [choice], "required"
+    else:
+        return ToolTranslation()
+    names = [_name_in(each) for each in chosen]
+    tools = [tool for tool in objects_in(request.get("tools")) if _name_in(tool) in names]
+    if mode == "required" and not tools:
+        return ToolTranslation(mistake=_NO_SUCH_TOOL)
+    return ToolTranslation({"tools": tools, "tool_choice": {"type": "any"} if choice["type"] == "tool" else mode})
+
+
+def _name_in(described: Json) -> Any:
+    function = described.get("function")
+    return (function if isinstance(function, dict) else described).get("name")
+
+
 def translate_tools(request: Json) -> ToolTranslation:
-    """A request that has only plain functions and built-in tools gets no changes."""
+    """A request that has only plain functions and built-in tools, and chooses none of them, gets no changes."""
     items = objects_in(request.get("input"))
     holders = [request, *(item for item in items if item.get("type") in _ITEMS_WITH_TOOLS)]
     listed = [pair for holder in holders for pair in _definitions(holder)]
@@ -55,7 +78,9 @@ def translate_tools(request: Json) -> ToolTranslation:
     dropped = sum(tool is None for tool, _ in listed)
     called = [tool for item in items if (tool := _called(item))]
     has_outputs = any(item.get("type") == "custom_tool_call_output" for item in items)
-    if len(holders) == 1 and not has_outputs and all(tool.is_plain for tool in (*offered, *called)):
+    choice = request.get("tool_choice")
+    chooses = isinstance(choice, dict) and choice.get("type") in ("allowed_tools", "function")
+    if len(holders) == 1 and not has_outputs and not chooses and all(tool.is_plain for tool in (*offered, *called)):
         return ToolTranslation(dropped=dropped)
 
     names = _function_names([*offered], called)
@@ -63,14 +88,13 @@ def translate_tools(request: Json) -> ToolTranslation:
     if items:
         changes["input"] = [plain for item in request["input"] for plain in _plain_items(item, names)]
     # llama.cpp takes a choice that is an object for "auto", so the model is shown only the tools that it may call.
-    choice = request.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
         chosen = {tool for each in objects_in(choice.get("tools")) for tool in _chosen(each, allowed)}
         allowed, changes["tool_choice"] = [tool for tool in allowed if tool in chosen], choice.get("mode", "auto")
     elif isinstance(choice, dict) and choice.get("type") in _KIND_OF_CALL.values():
         allowed, changes["tool_choice"] = _chosen(choice, allowed), "required"
     if changes.get("tool_choice") == "required" and not allowed:
-        return ToolTranslation(mistake="tool_choice names no tool that the model can call. Name one from tools.")
+        return ToolTranslation(mistake=_NO_SUCH_TOOL)
     changes["tools"] = [_function(tool, offered[tool], names[tool]) for tool in allowed]
     return ToolTranslation(changes, {name: tool for tool, name in names.items() if not tool.is_plain}, dropped)
 

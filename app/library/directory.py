@@ -4,22 +4,23 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from elbowroom.app.engine.model_text import as_alias
 from elbowroom.app.gateway.served import ServedModel
 from elbowroom.app.jobs import Job
 from elbowroom.app.library.library import Library
 from elbowroom.app.library.local_model import LocalModel, names_of, with_label
+from elbowroom.app.library.model_names import LONGEST_NAME, folded, means_any_model, spellings
 from elbowroom.app.loading.last_loads import LastLoad, LastLoads
 from elbowroom.app.planning.inputs.extra_flags import may_call_tools
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.request import LoadRequest
 
 _READING_SECONDS = 3.0  # for headers that are not known yet. Open WebUI waits 10 s for the list
-_STAYS_FRESH = 10.0  # seconds, for a name that was looked for in vain
-_MOST_UNKNOWN_NAMES = 100
+_STAYS_FRESH = 10.0  # seconds for which a hosted model's name is not looked for on the disk again
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class _Known:
     files: frozenset[str]
     local: LocalModel
 
+    @cached_property
+    def folded_names(self) -> frozenset[str]:
+        return frozenset(filter(None, map(folded, self.names)))
+
 
 class ModelDirectory:
     """Safe to call from several threads. It reads no GPU, so that looking wakes none."""
@@ -37,34 +42,29 @@ class ModelDirectory:
     def __init__(self, library: Library, last_loads: LastLoads, usual_goal: Callable[[], Goal]) -> None:
         self._library, self._last_loads, self._usual_goal = library, last_loads, usual_goal
         self._known: list[_Known] = []
-        self._unknown: set[str] = set()
         self._scanned = -_STAYS_FRESH
         self._scanning = threading.Lock()
 
     def models(self) -> list[ServedModel]:
         """The most recently used first."""
-        return self._served(self._scan())
+        return sorted(self._served(self._scan(), self._last_loads.for_requests()), key=lambda it: -(it.last_used or 0))
 
     def find(self, name: str) -> list[ServedModel]:
-        """The models that go by this name, the most recently used first."""
-        found = self._matches(name, self._known)
-        is_stale = time.monotonic() - self._scanned > _STAYS_FRESH or name not in self._unknown
-        if not all(each.local.found.path.exists() for each in found) or (not found and is_stale):
-            found = self._matches(name, self._scan())
-        if not found:  # clients send gpt-4o with every request
-            self._unknown = {name} | (self._unknown if len(self._unknown) < _MOST_UNKNOWN_NAMES else set())
-        return self._served(found)
+        """Return the models that go by this name. The quant whose profile was kept last comes first."""
+        if len(name) > LONGEST_NAME:
+            return []
+        found = _called(name, self._known)
+        # Clients send gpt-4o with every request, and should not wait for a scan each time.
+        is_settled = means_any_model(name) and time.monotonic() - self._scanned < _STAYS_FRESH
+        if not all(each.local.found.path.exists() for each in found) or not (found or is_settled):
+            found = _called(name, self._scan())
+        starts = self._last_loads.for_requests() if found else {}
+        found.sort(key=lambda each: start.precedence if (start := _start_of(each, starts)) else (0, 0), reverse=True)
+        return self._served(found, starts)
 
     def id_of(self, files: frozenset[str]) -> str | None:
         """As of the last scan."""
         return next((each.id for each in self._known if not files.isdisjoint(each.files)), None)
-
-    def _matches(self, name: str, known: list[_Known]) -> list[_Known]:
-        exact = [each for each in known if name in (each.id, each.numbered)]
-        if found := exact or [each for each in known if name.strip().casefold() in each.names]:
-            return found
-        labelled = {each.found.path for each in with_label(name, [each.local for each in known])}
-        return [each for each in known if each.local.found.path in labelled]
 
     def _scan(self) -> list[_Known]:
         asked = time.monotonic()
@@ -76,16 +76,28 @@ class ModelDirectory:
                 self._known, self._scanned = _with_ids(usable), began
             return self._known
 
-    def _served(self, known: list[_Known]) -> list[ServedModel]:
+    def _served(self, known: list[_Known], starts: Mapping[str, LastLoad]) -> list[ServedModel]:
         if not known:
             return []
-        starts, usual = self._last_loads.load(), self._usual_goal()
-        last = [
-            max((starts[file] for file in each.files & starts.keys()), key=lambda it: it.time, default=None)
-            for each in known
-        ]
-        ordered = sorted(zip(known, last, strict=True), key=lambda pair: -pair[1].time if pair[1] else 0)
-        return [_served(each, start, usual) for each, start in ordered]
+        usual = self._usual_goal()
+        return [_served(each, _start_of(each, starts), usual) for each in known]
+
+
+def _called(name: str, known: list[_Known]) -> list[_Known]:
+    """Return the models that match the most exact spelling that matches any."""
+    for spelling in filter(None, spellings(name)):
+        found = [each for each in known if spelling in (each.id, each.numbered)]
+        found = found or [each for each in known if spelling.casefold() in each.names]
+        if not found and ":" in spelling:
+            labelled = {each.found.path for each in with_label(spelling, [each.local for each in known])}
+            found = [each for each in known if each.local.found.path in labelled]
+        if found := found or [each for each in known if folded(spelling) in each.folded_names]:
+            return found
+    return []
+
+
+def _start_of(known: _Known, starts: Mapping[str, LastLoad]) -> LastLoad | None:
+    return max((starts[file] for file in known.files & starts.keys()), key=lambda start: start.time, default=None)
 
 
 def _with_ids(local_models: list[LocalModel]) -> list[_Known]:
@@ -111,7 +123,12 @@ def _served(known: _Known, start: LastLoad | None, usual: Goal) -> ServedModel:
     found, contents, goal = known.local.found, known.local.contents, start.goal if start else usual
     shape = contents.variant.shape if contents and contents.variant else None
     request = LoadRequest(
-        str(found.path), goal, name=found.name, projector=start.projector if start else None, alias=known.id
+        str(found.path),
+        goal,
+        name=found.name,
+        projector=start.projector if start else None,
+        alias=known.id,
+        one_off=bool(start and start.one_off),
     )
     wanted = min(goal.turn.wanted_context, shape.trained_context if shape else goal.turn.wanted_context)
     return ServedModel(

@@ -34,7 +34,7 @@ def profile_text(model: LocalModel, options: Options | None) -> str:
         if start.flags:
             said.append(f"You fixed: {', '.join(map(_in_words, start.flags))}.")
     if changed := _changed(options or Options()):
-        said.append(f"Its own chat options: {', '.join(changed)}.")
+        said.append(f"New chats start with its own: {', '.join(changed)}.")
     return one_line(f"Profile: {' '.join(said)}", 600) if said else ""
 
 

@@ -143,8 +143,8 @@ class EngineRun:
                     self._keeper = keeper
                 # Beside a game, speeds say nothing about the machine.
                 learns = bool(recovery or not load.request.machine) and not uncounted_flags(pins) and not load.room
-                if not load.request.one_off and not load.promised:  # a wake must not undo a reset
-                    planner.last_loads.remember(plan)
+                if not load.promised:  # a wake must not undo a reset
+                    planner.last_loads.remember(plan, load.request.one_off)
                 self._loaded(server, self.monitor, recovery, learns)
                 said = self._serve(server, self.monitor, stall, is_watched)
         finally:

@@ -48,7 +48,7 @@ class NextState(SupervisorState):
         request = replace(task.request, goal=old.as_served(task.request.goal))
         is_same = old.request is not None and old.request.is_for_same_file(request)
         if self.engine:
-            self.set_timer(_LONGEST_DRAIN)
+            self.set_timer(0 if request.alias else _LONGEST_DRAIN)  # a load by name cuts nobody's answer short
         self.queue(replace(task, request=request))
         self.forget_failures()
         self.put_off = None

@@ -5,8 +5,10 @@ import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
+import openai
 import pytest
 
+from elbowroom.app.loading.last_loads import LastLoads
 from elbowroom.app.units import MIB
 from tests.support.commands import elbowroom, elbowroom_json, eventually
 from tests.support.hollow import load_shape, write_hollow
@@ -25,22 +27,83 @@ def listed(app):
     return [(each["id"], each["status"]["value"]) for each in app.http.get("/v1/models").json()["data"]]
 
 
-def test_a_request_loads_the_model_that_it_names_and_any_other_name_gets_the_last(app, library):
+def test_a_request_loads_the_model_that_it_names_and_a_hosted_models_name_gets_the_last(app, library):
     assert (listed(app), app.engine) == ([("alpha", "unloaded"), ("beta", "unloaded")], None)
     assert "/v1/models" in app.post(model="gpt-4o").json()["error"]["message"]
     assert app.ask(model="BETA")["model"] == "beta"
     assert listed(app) == [("beta", "loaded"), ("alpha", "unloaded")]
-    assert [app.ask(model=name)["model"] for name in ("gpt-4o", "owner/repo", "")] == ["beta"] * 3
+    assert [app.ask(model=name)["model"] for name in ("gpt-4o", "local", "")] == ["beta"] * 3
     assert (app.command("unload")["state"], app.engine) == ("stopped", None)
     assert listed(app)[0] == ("beta", "unloaded")
     assert app.ask(model="gpt-4o")["model"] == "beta"
+    assert app.post(model="gamma").status_code == 404
     library("gamma")
     assert app.ask(model="gamma")["model"] == "gamma"
 
 
+def test_an_unknown_name_gets_404_in_each_apis_form_with_the_nearest_names_and_loads_nothing(app):
+    with openai.OpenAI(base_url=f"{app.url}/v1", api_key=app.key, max_retries=0) as client:
+        for ask in (
+            lambda: client.chat.completions.create(model="betta", messages=chat()["messages"], stream=True),
+            lambda: client.responses.create(model="betta", input="Hi"),
+        ):
+            with pytest.raises(openai.NotFoundError, match=r"'betta'. The nearest: 'beta', 'alpha'") as refused:
+                ask()
+            assert refused.value.code == "model_not_found"
+    reply = app.http.post("/v1/messages", json=chat(model="gpt-oss"))
+    assert (reply.status_code, reply.json()["type"], reply.json()["error"]["type"]) == (404, "error", "not_found_error")
+    assert app.http.post("/tokenize", json={"model": "alpha:Q4_K_M", "content": "Hi"}).status_code == 404
+    assert (app.http.get("/props?model=betta").status_code, app.engine) == (404, None)
+
+
+def test_a_model_whose_file_has_moved_is_followed_or_missed_but_never_replaced(library, tmp_path):
+    library("alpha")
+    beta = library("beta")
+    with serving("serve", "--idle", 1) as app:
+        app.ask(model="beta")
+        eventually(lambda: app.status()["state"] == "asleep")
+        (beta.parent / "deeper").mkdir()
+        beta = beta.rename(beta.parent / "deeper" / beta.name)
+        assert app.ask(model="beta")["model"] == "beta"
+        app.ask(model="alpha")
+        beta.rename(tmp_path / beta.name)
+        assert app.post(model="beta").status_code == 404
+
+
+def test_a_model_from_outside_the_library_answers_to_its_spellings(app, tmp_path):
+    app.command("load", write_hollow("tiny", "Q8_0", tmp_path / "Outside-Q8_0.gguf"))
+    for name in ("OUTSIDE", "openai/outside:latest", "outside:q8_0", "Outside-Q8_0.gguf"):
+        assert app.ask(model=name)["model"] == "Outside"
+    assert app.post(model="outside:Q4_0").status_code == 404
+
+
+def test_settings_on_a_command_line_hold_for_that_run_alone(library):
+    grammar = ("--", "--grammar", 'root ::= "zzz"')
+    elbowroom_json("run", library("alpha", "Q8_0"), "-c", 768, "--remember", "--prompt", "Hi", "-n", 1)
+    for quant in ("Q8_0", "Q4_0"):
+        assert elbowroom("run", library("alpha", quant), "-c", 256, "--prompt", "Hi", *grammar).stdout.strip() == "zzz"
+    with serving("serve") as app:
+        reply = app.http.post("/v1/completions", json={"model": "alpha", "prompt": "Hi", "max_tokens": 3}).json()
+        assert (reply["model"], app.status()["context"]) == ("alpha:Q8_0", 768)
+        assert "zzz" not in reply["choices"][0]["text"]
+        assert app.http.get("/v1/models/alpha:Q4_0").json()["meta"]["n_ctx"] > 768
+
+
+@pytest.mark.parametrize("remember", [False, True])
+def test_a_goal_given_to_load_lasts_while_that_elbowroom_serves(library, home, remember):
+    path = library("alpha")
+    library("beta")
+    with serving("serve") as app:
+        app.command("load", "alpha", "--goal", "agent", *["--remember"] * remember)
+        app.ask(model="beta")
+        app.ask(model="alpha")
+        assert app.status()["plan"]["speed"]["first_prompt_s"]
+    assert LastLoads(home).load()[str(path)].goal.purpose == ("agent" if remember else "chat")
+
+
 def test_two_quants_are_told_apart_and_each_has_its_last_settings(library):
     library("alpha", "Q8_0")
-    elbowroom_json("run", library("alpha", "Q4_0"), "-c", 768, "--prompt", "Hi", "-n", 1)
+    elbowroom_json("run", library("alpha", "Q4_0"), "-c", 768, "--remember", "--prompt", "Hi", "-n", 1)
     with serving("serve") as app:
         first, second = app.http.get("/v1/models").json()["data"]
         assert (first["id"], first["meta"]["n_ctx"], second["id"]) == ("alpha:Q4_0", 768, "alpha:Q8_0")

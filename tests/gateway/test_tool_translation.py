@@ -167,7 +167,7 @@ def test_the_model_is_told_all_that_the_client_said_of_its_tools(path):
 
 def test_a_request_with_only_plain_and_built_in_tools_is_untouched():
     request = {"input": [call("find")], "tools": [function("find"), {"type": "web_search"}]}
-    body = json.dumps(request | {"tool_choice": {"type": "function", "name": "find"}}, indent=1).encode()
+    body = json.dumps(request | {"tool_choice": "required"}, indent=1).encode()
     asked = read_client_request("/v1/responses", body)
     assert (asked.body, asked.translated_tools, asked.dropped_tools) == (body, {}, 1)
 
@@ -286,3 +286,21 @@ def test_the_real_engine_calls_a_namespaced_and_a_custom_tool(bench, real_model,
             assert [identity(each) for each in items if each.type != "message"] == [expected] * 4
     assert whole.input == "hello"
     assert "".join(each.delta for each in events if each.type == "response.custom_tool_call_input.delta") == "hello"
+
+
+@pytest.mark.parametrize(
+    ("path", "tool", "choice", "sent"),
+    [
+        ("/v1/chat/completions", lambda name: {"type": "function", "function": {"name": name}}, None, "required"),
+        ("/v1/messages", lambda name: {"name": name}, {"type": "tool", "name": "b"}, {"type": "any"}),
+        ("/v1/responses", lambda name: {"type": "function", "name": name}, None, "required"),
+    ],
+)
+def test_a_choice_of_one_plain_function_is_obeyed_in_every_api(path, tool, choice, sent):
+    def read(*names):
+        request = {"tools": [tool(name) for name in names], "tool_choice": choice or tool("b")}
+        return read_client_request(path, json.dumps(request).encode())
+
+    body = json.loads(read("a", "b").body)
+    assert ([each.get("function", each)["name"] for each in body["tools"]], body["tool_choice"]) == (["b"], sent)
+    assert "names no tool" in read("a").mistake

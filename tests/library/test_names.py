@@ -7,6 +7,7 @@ from elbowroom.app.errors import Problem
 from elbowroom.app.jobs import Job
 from elbowroom.app.library.directory import ModelDirectory
 from elbowroom.app.library.local_model import named
+from elbowroom.app.library.model_names import means_any_model
 from elbowroom.app.planning.inputs.goal import Goal
 from tests.support.hollow import write_hollow, write_projector, write_side_head
 from tests.support.shelves import hub_model
@@ -51,3 +52,48 @@ def test_a_label_from_a_plan_finds_the_downloaded_file(home, surroundings, tmp_p
             assert [each.request.model for each in directory.find(typed)] == [str(path)]
     with pytest.raises(Problem, match=r"(?s)2 models.*3\.97bpw.*4\.19bpw"):
         named("owner/repo:IQ4_XS", listed)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("", "local", "Default", "openai/local", "gpt-4o", "GPT-4.1-mini", "gpt-3.5-turbo", "gpt-5-codex", "o3-mini"),
+        *("chatgpt-4o-latest", "claude-sonnet-4-5", "claude-3-5-haiku-20241022", "claude-opus-4-1[1m]", "sonnet"),
+        *("anthropic/claude-haiku-4-5", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "models/gemini-2.5-pro"),
+        *("grok-4", "deepseek-chat", "qwen-max", "qwen3-coder-plus", "mistral-large-latest", "gpt-4o:latest"),
+    ],
+)
+def test_placeholders_and_hosted_models_leave_the_choice_to_us(name):
+    assert means_any_model(name)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("gpt-oss", "gpt-oss-20b", "openai/gpt-oss-120b", "gpt-oss:latest", "gpt2", "gpt-j", "gpt4all", "gemma-3-27b"),
+        *("google/gemma-3-27b-it", "olmo-2", "deepseek-r1", "gpt4-x-alpaca", "Claude-3.7-Distill-Qwen3-8B", "grok-2"),
+        *("gemini-flash-distill:Q4_K_M", "localmodel", "owner/repo", "x" * 10_000),
+    ],
+    ids=lambda name: name[:30],
+)
+def test_open_models_do_not(name):
+    assert not means_any_model(name)
+
+
+def test_a_model_is_found_under_the_spellings_that_clients_use(home, library):
+    for name, quant in (("Qwen3-8B", "Q8_0"), ("Qwen3-8B", "Q4_0"), ("Qwen3.5-8B", "Q8_0"), ("gpt-oss-20b", "Q8_0")):
+        library(name, quant)
+    directory = Client(home).directory
+    for name, ids in {
+        "qwen3-8b:latest": {"Qwen3-8B:Q8_0", "Qwen3-8B:Q4_0"},
+        "qwen3:8b": {"Qwen3-8B:Q8_0", "Qwen3-8B:Q4_0"},
+        "openai/QWEN3-8B:q4_0": {"Qwen3-8B:Q4_0"},
+        "Qwen3.5-8B:Q8_0": {"Qwen3.5-8B"},
+        "openai/openai/gpt-oss-20b": {"gpt-oss-20b"},
+        "Qwen3-8B:Q6_K": set(),
+        "Qwen3": set(),
+        "qwen3:14b": set(),
+        "somebody/Qwen3-8B": set(),
+        "openai/": set(),
+    }.items():
+        assert {each.id for each in directory.find(name)} == ids, name

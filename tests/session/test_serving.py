@@ -112,8 +112,8 @@ def test_a_json_schema_and_the_snippets_work(bench, connect, real_model, capsys)
     reply = client.chat.completions.create(model="any", messages=HELLO, response_format=wanted, temperature=0)
     assert list(json.loads(reply.choices[0].message.content)) == ["ok"]
     endpoint, names = bench.supervisor.status.endpoint, {}
-    assert json.loads(subprocess.check_output(curl_snippet(endpoint, Form.SH), shell=True))["choices"]
-    exec(openai_snippet(endpoint), names)
+    assert json.loads(subprocess.check_output(curl_snippet(endpoint, "local", Form.SH), shell=True))["choices"]
+    exec(openai_snippet(endpoint, "local"), names)
     names["client"].close()
     assert capsys.readouterr().out.strip()
 

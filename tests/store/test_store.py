@@ -1,9 +1,13 @@
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from elbowroom.app.errors import Problem
+from elbowroom.app.loading.last_loads import LastLoad, LastLoads
+from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.store.document import Document
 from elbowroom.app.store.files import require_space
 from elbowroom.app.store.measurements import measurements
@@ -79,3 +83,8 @@ def test_settings_that_are_not_used_say_why(home, text, said):
     (home.root / "settings.json").write_text(text, "utf-16")
     assert settings.load() == UserSettings()
     assert said in settings.fault().what
+
+
+def test_a_start_that_kept_no_profile_opens_from_its_sample(home):
+    shutil.copy(Path(__file__).parent / "samples" / "uses.json", home.root)
+    assert LastLoads(home).load() == {"model.gguf": LastLoad(Path("model.gguf"), 1600000000.0, Goal(), None)}
