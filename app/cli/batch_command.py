@@ -21,7 +21,6 @@ from elbowroom.app.planning.inputs.traits import Feature
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.store.batch_files import Answers
 from elbowroom.app.store.batch_prompts import Prompt, Record
-from elbowroom.app.store.prompt_file import PromptFile
 from elbowroom.app.text import one_line, printable
 from elbowroom.app.units import count_text
 
@@ -32,7 +31,7 @@ def execute(options: argparse.Namespace) -> None:
     output = options.output or options.prompts.with_name(f"{options.prompts.stem}.answers.jsonl")
     client, asked = Client(engine=options.engine), (goal_of(options), options.n_predict, options.mmproj)
     with ProgressLine() as line, open_batch(options.prompts, output, *asked, Job(line.show)) as (prompts, answers, job):
-        _say_how_it_was_read(prompts, options.prompts, line)
+        _say_how_it_was_read(options.prompts, prompts.encoding, prompts.unused_keys, line)
         model = job.narrowed(model_of(options.model, options, client.home, Job(line.show)))
         if unrecorded := job.earlier.unrecorded:
             line.clear()
@@ -55,11 +54,11 @@ def execute(options: argparse.Namespace) -> None:
         raise Problem(what, "Mend them and run the same command: only those are asked again.")
 
 
-def _say_how_it_was_read(file: PromptFile, path: Path, line: ProgressLine) -> None:
+def _say_how_it_was_read(path: Path, encoding: str | None, unused: Sequence[str], line: ProgressLine) -> None:
     line.clear()
-    if file.encoding:
-        say(f"Note: {path} is not Unicode, so it was read as {file.encoding}. If that is wrong, save it as UTF-8.")
-    if unused := file.unused_keys:
+    if encoding:
+        say(f"Note: {path} is not Unicode, so it was read as {encoding}. If that is wrong, save it as UTF-8.")
+    if unused:
         names = one_line(", ".join(f'"{key}"' for key in unused), 400)
         say(f"Note: these keys or columns of {path} are not used by a batch: {names}.")
 

@@ -1,6 +1,7 @@
 """One prompt of a batch: the request that a line stands for, or why it cannot be asked."""
 
 import json
+import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -85,12 +86,16 @@ def prompt_of(entry: PromptEntry, key: str) -> Prompt:
             return failed('has no "prompt" text and no "messages" list')
         if content.get("system"):
             request["messages"] = [{"role": "system", "content": content["system"]}, *request["messages"]]
-    if wrong := next((each for each in NUMBERS if not isinstance(request.get(each), int | float | None)), None):
+    if wrong := next((each for each in NUMBERS if not _is_number(request.get(each, 0))), None):
         return failed(f'needs a number, without quotes, for "{wrong}"')
     # An unknown key is still sent, since a newer llama.cpp may know it.
     unused = tuple(each for each in request if not meaning_of(each))
     unused += ("prompt",) if has_prompt and content.get("messages") else ()
     return Prompt(entry.line, key, name, request, route=route, unused_keys=entry.unused_keys + unused)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (type(value) is float and math.isfinite(value))
 
 
 def _understood(line: dict[str, Any]) -> tuple[dict[str, Any], str, bool]:

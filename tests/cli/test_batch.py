@@ -131,13 +131,7 @@ def test_a_batch_leaves_the_models_profile_alone(library, tmp_path):
     (prompts := tmp_path / "p.txt").write_text("a\nb\n")
     elbowroom_json("run", model := library("alpha"), "--goal", "coding", "--remember", "--prompt", "Hi", "-n", 1)
     assert elbowroom_json("batch", model, prompts, "-n", 1)["answered"] == 2
-    assert elbowroom_json("models")["models"][0]["remembered_args"] == [
-        "--goal",
-        "coding",
-        "--remember",
-        "--prefer",
-        "balanced",
-    ]
+    assert elbowroom_json("models")["models"][0]["remembered_args"] == ["--goal", "coding", "--prefer", "balanced"]
 
 
 def test_the_encoding_and_the_unused_columns_are_named(with_engine, hollow, tmp_path):

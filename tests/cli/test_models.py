@@ -68,6 +68,6 @@ def test_deleting_needs_one_model_and_a_yes(models, home, tmp_path, monkeypatch)
 
 def test_a_models_remembered_arguments_can_be_given_again(library):
     typed = ["-c", "768", "--max-vram", "2048", "--", "--reverse-prompt", "two words"]
-    elbowroom("run", library("alpha"), "--prompt", "Hi", "-n", 1, *typed).check_returncode()
+    elbowroom("run", library("alpha"), "--remember", "--prompt", "Hi", "-n", 1, *typed).check_returncode()
     (model,) = elbowroom_json("models")["models"]
     assert model["remembered_args"] == ["--goal", "chat", "--prefer", "balanced", *typed]

@@ -80,3 +80,11 @@ def test_the_hub_gets_only_the_requests_that_were_asked_for(hub, hollow, tmp_pat
     subprocess.run([sys.executable, "-c", code], env=without, check=True)
     assert [path for path, _ in hub.requests if "maker/tiny" not in path] == []
     assert [agent for agent in hub.agents if "agent/" in agent] == []
+
+
+def test_run_downloads_nothing_while_a_quant_that_suits_is_on_disk(hub, hollow, with_engine):
+    hub.publish("maker/tiny", {f"tiny-{quant}.gguf": hollow("tiny", quant) for quant in ("Q8_0", "Q2_K")})
+    elbowroom_json("pull", "maker/tiny:Q2_K")
+    done = elbowroom("run", "maker/tiny", "--prompt", "Hi", "-n", 1)
+    assert "Q2_K is used because it is already on this computer" in done.stderr
+    assert [path.name for path in Path(os.environ["HF_HUB_CACHE"]).rglob("*.gguf")] == ["tiny-Q2_K.gguf"]

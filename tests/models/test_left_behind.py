@@ -1,6 +1,7 @@
 """What Elbowroom fetched is counted and can be removed, and what it did not fetch stays."""
 
 from contextlib import closing
+from copy import deepcopy
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -16,9 +17,12 @@ from elbowroom.app.store.downloads import DownloadRecord
 from elbowroom.app.store.files import locked
 from elbowroom.app.store.queue import QueuedDownload
 from elbowroom.app.units import size_text
+from elbowroom.widgets.common.layouts import boxed, column
+from elbowroom.widgets.models.downloads import DownloadsCard, UnfinishedRow
 from tests.support.commands import elbowroom, elbowroom_json, eventually
 from tests.support.fine_tunes import MODELS, write_fine_tune
 from tests.support.imported import convert
+from tests.support.web import COMMIT
 
 REPO = "me/tune"
 
@@ -111,3 +115,28 @@ def test_removing_a_download_from_the_queue_deletes_what_had_arrived(hub, home, 
         assert not Client(home).library.unfinished()
         queue.remove(wanted)
         eventually(lambda: not repository.exists())
+
+
+def test_the_models_page_shows_what_is_unfinished_and_deletes_it(published, home, qtbot):
+    stop_halfway(f"{REPO}:F16", home, "Converting")
+    qtbot.addWidget(page := boxed(column(card := DownloadsCard(Client(home)))))
+    page.show()
+    qtbot.waitUntil(card.isVisible, timeout=60_000)
+    (row,) = card.findChildren(UnfinishedRow)
+    assert row.name.text() == f"{REPO} · {size_text(stored(cache.repo_folder(REPO)))}"
+    row.delete.click()
+    qtbot.waitUntil(card.isHidden, timeout=60_000)
+    assert not cache.repo_folder(REPO).exists()
+
+
+def test_a_commit_that_leaves_the_weights_alone_needs_no_new_conversion(published, hub, home, engine):
+    made, later = convert(REPO, home, engine), "d" * 40
+    tree = hub.pages[f"/api/models/{REPO}/tree/{COMMIT}"]
+    hub.pages[f"/api/models/{REPO}/revision/{COMMIT}"] = {"sha": COMMIT}
+    hub.pages |= {
+        f"/api/models/{REPO}": {"sha": later},
+        f"/api/models/{REPO}/tree/{later}": (changed := deepcopy(tree)),
+    }
+    assert open_model(f"{REPO}:F16", home, Job()).variants[0].path == made.path
+    next(each for each in changed if each["path"].endswith(".safetensors"))["lfs"]["oid"] = "e" * 64
+    assert open_model(f"{REPO}:F16", home, Job()).variants[0].path is None

@@ -187,3 +187,8 @@ def test_a_huge_array_is_refused_before_it_is_parsed(read, monkeypatch):
     monkeypatch.setattr(json, "loads", lambda *_, **__: pytest.fail("It was parsed."))
     with pytest.raises(Problem, match="more than 3 items"):
         read("p.json", ' [ "a" , {"prompt": "b"},\n"c", "d"]')
+
+
+@pytest.mark.parametrize("value", ["NaN", "Infinity", "true"])
+def test_what_only_passes_for_a_number_fails_its_line(read, value):
+    assert "needs a number" in read("p.jsonl", f'{{"prompt": "a", "max_tokens": {value}}}\n"b"')[0].error

@@ -67,7 +67,8 @@ def _open_online(reference: HubReference, home: Home, job: Job, on_partial: Call
         raise Problem(f"{reference.within} is not a model in {repo}.", "Give only the repository's name.")
     try:
         needed = tuple(files[name] for name in offer.files_needed(files, repo))
-        download([files["config.json"]], job, home, "Reading the model's description")
+        needed = _as_converted_before(needed, repo, home) or needed
+        download(needed[:1], job, home, "Reading the model's description")
         folder, commit = cache.snapshot_folder(repo, needed[0].commit), needed[0].commit
         model = offer.importable_model(title_of_repository(repo), repo, folder, commit, needed, reference.quant, home)
     except Problem as problem:
@@ -76,6 +77,21 @@ def _open_online(reference: HubReference, home: Home, job: Job, on_partial: Call
         raise NoGguf(problem.what, published) from problem
     converted = any(variant.path for variant in model.variants)
     return model if converted else replace(model, quantizations=quantizations_of(repo))
+
+
+def _as_converted_before(needed: tuple[HubFile, ...], repo: str, home: Home) -> tuple[HubFile, ...]:
+    """Return the same files at a commit that was converted. A new README is no reason to convert them again."""
+    converted = [
+        snapshot.name
+        for snapshot in cache.snapshots(repo)
+        if any(home.imported_models.glob(f"*-{offer.conversion_identity(repo, snapshot.name)}/*.gguf"))
+    ]
+    for commit in () if needed[0].commit in converted else converted:
+        with suppress(Problem):  # that commit may have been removed
+            then = {(file.name, file.blob): file for file in list_files(repo, commit)}
+            if all((file.name, file.blob) in then for file in needed):
+                return tuple(then[file.name, file.blob] for file in needed)
+    return ()
 
 
 def _is_model(names: list[str], files: dict[str, HubFile], home: Home, job: Job) -> bool:
