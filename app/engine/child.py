@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -26,6 +26,20 @@ _LONGEST_LINE = 8192
 # llama.cpp's settings. AIP_ is Google Cloud's, and overrides --port.
 _OVERRIDING = ("LLAMA_ARG_", "LLAMA_LOG_", "LLAMA_API_KEY", "LLAMA_SERVER_", "MTMD_BACKEND_DEVICE", "AIP_")
 _GRACE = 3.0  # seconds between asking and killing
+BLOCKED = 0xC0E90002  # the exit status of a program one of whose DLLs Smart App Control refused
+_BLOCKED_AT_START = 4551  # the error with which Windows refuses the program itself
+
+
+class BlockedBySystem(Problem):
+    """Smart App Control blocks every unsigned build of llama.cpp, so there is no use in downloading another."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Windows blocked llama.cpp. Smart App Control, or your organization's policy, refuses programs that "
+            "are not signed, and llama.cpp's official builds are not.",
+            "Turn Smart App Control off in Windows Security, under App & browser control, or choose a signed build. "
+            "Windows may not let you turn it on again without reinstalling. On a work computer, ask its administrator.",
+        )
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,7 @@ class Child:
         arguments: Sequence[str],
         on_line: Callable[[str], None] = lambda line: None,
         on_end: Callable[[], None] = lambda: None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         program = Executable.of(program)
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
@@ -53,7 +68,7 @@ class Child:
                 self._process = subprocess.Popen(
                     [str(program.path), *program.first_arguments, *arguments],
                     cwd=program.folder,
-                    env={**_environment(), **program.variables},
+                    env={**_environment(), **program.variables, **(variables or {})},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
@@ -61,6 +76,8 @@ class Child:
                 )
         except OSError as error:
             self._lifeline.cut()
+            if getattr(error, "winerror", None) == _BLOCKED_AT_START:
+                raise BlockedBySystem from error
             what = f"{program} could not be started: {error.strerror}."
             raise Problem(what, "Choose a llama-server that was built for this computer.") from error
         self._lifeline.attach(self.pid)
@@ -131,7 +148,13 @@ def run_to_end(
             if time.monotonic() > deadline:
                 what = f"{program} did not answer within {seconds:.0f} seconds."
                 raise Problem(what, "Restart the computer in case its GPU driver hangs, or choose another build.")
-        return child.close()
+        return unless_blocked(child.close())
+
+
+def unless_blocked(outcome: Outcome) -> Outcome:
+    if outcome.status == BLOCKED:
+        raise BlockedBySystem
+    return outcome
 
 
 def _environment() -> dict[str, str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from elbowroom.app.engine.behaviour import TRACE
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import KILLED, Child, Outcome
+from elbowroom.app.engine.environment import engine_environment
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import Endpoint, free_port, new_key
@@ -55,7 +56,7 @@ class Server:
             *server_args(plan),  # last, so that a user's flag without its value cannot swallow one of ours
         ]
         try:
-            self._child = Child(engine.server_program, arguments, self.printed.add, on_end)
+            self._child = Child(engine.server_program, arguments, self.printed.add, on_end, engine_environment(plan))
         except Problem:
             self._secrets.cleanup()
             raise
