@@ -55,7 +55,7 @@ def chosen_engine(choice: str, job: Job, home: Home | None = None) -> Engine:
 def resolve(choice: str, home: Home | None) -> EngineLocation:
     """`choice` is the program, a folder with it, a command on PATH, or the built-in engine's name."""
     if choice == BUILT_IN:
-        return _built_in()
+        return _bundled() or _built_in()
     path = Path(os.path.expanduser(choice)).absolute()  # noqa: PTH111 - pathlib raises on ~unknown
     candidates = [path, path / SERVER, path / "bin" / SERVER, Path(shutil.which(choice) or path).absolute()]
     if not (server := next((candidate for candidate in candidates if candidate.is_file()), None)):
@@ -74,8 +74,8 @@ def known_engines(home: Home) -> list[EngineLocation]:
         if "server" in (content := Document(record).read()):
             server, origin = record.parent / str(content["server"]), str(content.get("origin"))
             found.append(EngineLocation(str(server), origin, record.parent, parse_date(content.get("released"))))
-    if (bundle := bundle_folder()) and (server := Path(bundle, BUNDLED_FOLDER, SERVER)).is_file():
-        found.append(EngineLocation(str(server), _BUNDLED, released=source_date()))
+    if bundled := _bundled():
+        return [*found, bundled]
     return found + ([_built_in()] if is_installed() else [])
 
 
@@ -109,6 +109,13 @@ def parse_date(text: object) -> date | None:
     """The day of a date or a time in ISO's form."""
     with suppress(ValueError):
         return date.fromisoformat(str(text)[:10])
+    return None
+
+
+def _bundled() -> EngineLocation | None:
+    """Return a bundle's own llama-server, which is also its built-in engine."""
+    if (bundle := bundle_folder()) and (server := Path(bundle, BUNDLED_FOLDER, SERVER)).is_file():
+        return EngineLocation(str(server), _BUNDLED, released=source_date())
     return None
 
 
