@@ -36,6 +36,9 @@ def file_problem(error: OSError, path: Path | str) -> Problem:
             return Problem(f"{path} does not exist.", "Check the path, or choose another.")
         case errno.EACCES | errno.EPERM | errno.EROFS:
             return Problem(f"Access to {path} was denied.", "Check its permissions, or choose another place.")
+        case errno.EBUSY:
+            what = f"{path} is open in another program, or is protected."
+            return Problem(what, "Close the program that has it open, or check its permissions, and try again.")
     return Problem(f"{path} could not be used: {error.strerror or error}.", "Check the path and try again.")
 
 

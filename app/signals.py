@@ -2,12 +2,39 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Callable
+from functools import cache
 from types import FrameType
+
+_CONSOLE_CLOSES = 2  # CTRL_CLOSE_EVENT. Those of a logout and a shutdown follow it
 
 
 def on_request_to_end(handler: Callable[[int, FrameType | None], object]) -> None:
-    """SIGTERM, and the SIGHUP of a terminal that closes, unless nohup has turned that off."""
+    """Handle SIGTERM, Ctrl-Break, and the closing of the terminal, unless nohup has turned that off."""
     signal.signal(signal.SIGTERM, handler)
-    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, handler)
+        _watch_console()
+    elif signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
         signal.signal(signal.SIGHUP, handler)
+
+
+def _on_console_event(event: int) -> bool:
+    """Windows ends the process as soon as this returns from a closing, so it waits while the main thread tidies up."""
+    if event >= _CONSOLE_CLOSES:
+        signal.raise_signal(signal.SIGTERM)
+        threading.Event().wait()  # Windows allows five seconds
+    return False  # Ctrl-C and Ctrl-Break go on to become signals
+
+
+if sys.platform == "win32":
+
+    @cache
+    def _watch_console() -> object:
+        """The cache keeps the callback alive, and registers it only once."""
+        import ctypes
+
+        callback = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)(_on_console_event)
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(callback, True)
+        return callback

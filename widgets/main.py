@@ -6,6 +6,7 @@ import sys
 
 from elbowroom.app import VERSION
 from elbowroom.app.bundle import restore_library_path
+from elbowroom.app.store.files import allow_long_paths
 from elbowroom.app.store.home import Home
 
 
@@ -21,6 +22,7 @@ def main() -> int:
     from elbowroom.widgets.desktop.instance import Instance
 
     restore_library_path()
+    allow_long_paths()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Qt's loop would swallow Ctrl-C; the engine dies with us anyway
     application, home = QApplication(sys.argv), Home.default()
     application.setApplicationName("Elbowroom")

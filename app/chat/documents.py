@@ -5,7 +5,6 @@ import time
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
@@ -15,7 +14,7 @@ from elbowroom.app.bundle import bundle_folder, outside_environment
 from elbowroom.app.chat.pdf_text import LONGEST_SECONDS, MOST_CHARACTERS, PDF_ARGUMENT
 from elbowroom.app.engine.executable import built_in_program
 from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.jobs import Job, in_background
 from elbowroom.app.store.chats import Attachment
 from elbowroom.app.store.schema import json_object
 from elbowroom.app.text import UnreadableText, one_line, printable, read_saved
@@ -34,13 +33,6 @@ _OTHER_KINDS = {
     b"PK\x03\x04": ("an office document or an archive", _SAVE_AS_TEXT),
     b"\xd0\xcf\x11\xe0": ("an office document", _SAVE_AS_TEXT),
 }
-
-
-@dataclass(frozen=True)
-class CodePageAttachment(Attachment):
-    """A text file that was not Unicode, so that its encoding had to be recognised."""
-
-    encoding: str = ""
 
 
 def read_documents(paths: Sequence[str], held: int, job: Job) -> tuple[list[Attachment], Problem | None]:
@@ -89,7 +81,7 @@ def _text(raw: bytes, name: str) -> Attachment:
         raise binary
     if not (text := _tidy(saved.text)):
         raise Problem(f"{name} is empty.", "Choose another file.")
-    return CodePageAttachment(name, text, encoding=saved.encoding) if saved.encoding else Attachment(name, text)
+    return Attachment(name, text, encoding=saved.encoding)
 
 
 def _is_binary(text: str) -> bool:
@@ -135,7 +127,7 @@ def _run_reader(path: Path, job: Job) -> dict[str, object]:
     program = built_in_program("")
     arguments = (PDF_ARGUMENT,) if bundle_folder() else ("-m", "elbowroom.app.chat.pdf_text")
     deadline = time.monotonic() + LONGEST_SECONDS
-    with subprocess.Popen(
+    reader = subprocess.Popen(
         [str(program.path), *arguments, str(path.absolute())],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -143,15 +135,24 @@ def _run_reader(path: Path, job: Job) -> dict[str, object]:
         cwd=program.folder,
         env={**outside_environment(), **program.variables},
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-    ) as reader:
-        try:
-            while time.monotonic() < deadline:
-                with suppress(subprocess.TimeoutExpired):
-                    return json_object(reader.communicate(timeout=0.05)[0].decode(errors="replace")) or {}
-                job.check()
-                with suppress(psutil.Error):
-                    if psutil.Process(reader.pid).memory_info().rss > MOST_PDF_MEMORY:
-                        return {"failure": "memory"}
-            return {"failure": "time"}
-        finally:
-            reader.kill()
+    )
+
+    def read_all() -> bytes:
+        """Only this thread touches the pipe, since closing it elsewhere would wait for all who have inherited it."""
+        assert reader.stdout
+        with reader.stdout as stream:
+            return stream.read()
+
+    try:
+        printed = in_background(read_all, "pdf-text")
+        while time.monotonic() < deadline:
+            with suppress(TimeoutError):
+                return json_object(printed.result(0.05).decode(errors="replace")) or {}
+            job.check()
+            with suppress(psutil.Error):
+                if psutil.Process(reader.pid).memory_info().rss > MOST_PDF_MEMORY:
+                    return {"failure": "memory"}
+        return {"failure": "time"}
+    finally:
+        reader.kill()
+        reader.wait()

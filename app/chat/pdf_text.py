@@ -8,6 +8,8 @@ import threading
 from collections.abc import Sequence
 from logging.handlers import BufferingHandler
 
+from elbowroom.app.store.files import allow_long_paths
+
 PDF_ARGUMENT = "_pdf"  # first on a bundle's command line, it makes `elbowroom` this program
 MOST_CHARACTERS = 16 << 20
 LONGEST_SECONDS = 120.0
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str]) -> int:
     deadline = threading.Timer(LONGEST_SECONDS + 10, os._exit, [1])
     deadline.daemon = True
     deadline.start()
+    allow_long_paths()
     print(json.dumps(_outcome(arguments[0])))
     return 0
 

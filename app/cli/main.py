@@ -1,6 +1,5 @@
 """The entry point: exit status 0, 1 for a problem, 2 for usage, or that of a command that ran in our place."""
 
-import io
 import os
 import signal
 import sys
@@ -8,9 +7,11 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from elbowroom.app.cli.arguments import parse_arguments
+from elbowroom.app.cli.terminal import prepare_streams
 from elbowroom.app.engine.executable import ENGINE_ARGUMENT
 from elbowroom.app.errors import Cancelled, as_problem
 from elbowroom.app.signals import on_request_to_end
+from elbowroom.app.store.files import allow_long_paths
 from elbowroom.app.text import printable
 
 _ORDERS = ("status", "load", "unload", "pause", "resume")
@@ -26,9 +27,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from elbowroom.app.chat.pdf_text import main as pdf_main
 
         return pdf_main(list(arguments[1:]))
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    allow_long_paths()
+    prepare_streams()
     options = parse_arguments(arguments)
     on_request_to_end(signal.default_int_handler)
     try:
@@ -41,7 +41,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Stopped before it was done. Run the same command to carry on.", file=sys.stderr)
         return 1
     except BrokenPipeError:  # whoever was reading has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it exits, and complain
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     except Exception as error:
         if os.environ.get("ELBOWROOM_DEBUG"):
             raise

@@ -72,11 +72,12 @@ def say_first_prompt(model: Model, situation: Situation) -> None:
 def client_for(options: argparse.Namespace, job: Job) -> Client:
     """With an engine if one can be had: it lists the GPUs that are not NVIDIA's."""
     client = Client(engine=options.engine)
-    if not client.engines.find(job):
-        try:
-            client.engines.require(job)
-        except Problem as problem:
-            say(f"Note: {problem.what} This plan assumes an official build, and sees only NVIDIA GPUs.")
+    try:
+        client.engines.require(job)
+    except Problem as problem:
+        if client.engines.choice:  # the user asked for that one
+            raise
+        say(f"Note: {problem.what} This plan assumes an official build, and sees only NVIDIA GPUs.")
     return client
 
 

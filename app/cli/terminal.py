@@ -1,6 +1,7 @@
 """What the commands print with. Outside text never becomes markup or a control code."""
 
 import atexit
+import errno
 import io
 import json
 import os
@@ -17,6 +18,33 @@ from elbowroom.app.text import printable
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress as Bar
+
+
+class _Pipe(io.FileIO):
+    """Windows reports a pipe whose reader has left as EINVAL, which could not be told from other errors later."""
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError as error:
+            if error.errno == errno.EINVAL:
+                raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from error
+            raise
+
+
+def prepare_streams() -> None:
+    """Pipes and files carry UTF-8, whatever the code page. A terminal keeps its own encoding."""
+    if sys.platform == "win32":
+        if sys.stdout is sys.__stdout__ and sys.stdout and not sys.stdout.isatty():
+            sys.stdout = io.TextIOWrapper(io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False)), "utf-8")
+        if sys.stderr is sys.__stderr__ and sys.stderr and not sys.stderr.isatty():
+            pipe = io.BufferedWriter(_Pipe(sys.stderr.fileno(), "w", closefd=False))
+            sys.stderr = io.TextIOWrapper(pipe, "utf-8", line_buffering=True)
+    # PowerShell may begin what it pipes in with a byte order mark.
+    for stream, encoding in ((sys.stdin, "utf-8-sig"), (sys.stdout, "utf-8"), (sys.stderr, "utf-8")):
+        if isinstance(stream, io.TextIOWrapper):
+            with suppress(io.UnsupportedOperation):  # some of it has been read already
+                stream.reconfigure(encoding=None if stream.isatty() else encoding, errors="replace")
 
 
 def console(stderr: bool = False) -> "Console":

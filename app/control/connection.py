@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import PurePath
 from typing import Any
 from urllib.parse import quote
 
@@ -70,7 +71,7 @@ class ServerConnection:
             status = self.status()
         if (
             named
-            and "/" not in wanted
+            and PurePath(wanted).name == wanted  # a path or a repository gets its name only as it loads
             and status["model"] not in (None, wanted)
             and self.setup(wanted).model != status["model"]
         ):

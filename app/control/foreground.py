@@ -12,8 +12,9 @@ from elbowroom.app.errors import Problem
 from elbowroom.app.text import one_line
 
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as shells report them
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT")
-_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGBREAK")
+# On Windows, SIGTERM stands for the closing of the console, of which the command is told too.
+_FROM_THE_KEYBOARD = _PASSED_ON if sys.platform == "win32" else ("SIGINT", "SIGQUIT")
 
 
 class CannotRun(Problem):

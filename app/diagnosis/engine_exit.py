@@ -7,9 +7,8 @@ from pathlib import Path
 
 from elbowroom.app.diagnosis.finding import Cause, Severity
 from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
-from elbowroom.app.diagnosis.logs.rules.system import APP_CONTROL
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
-from elbowroom.app.engine.child import KILLED
+from elbowroom.app.engine.child import BLOCKED, KILLED, BlockedBySystem
 from elbowroom.app.errors import EngineTooOld, Problem
 from elbowroom.app.text import one_line
 
@@ -17,12 +16,14 @@ _REMOTE_FAILED = re.compile(
     r"(?:Remote RPC server crashed|RPC server version mismatch|RPC hello|Failed to connect to).*"
 )
 _PINNING_FAILED = re.compile(r"(?im)^.*(?:failed|unable) to allocate .{0,30}(?:pinned memory|\w_Host buffer).*")
+# ggml prints where it aborts at once. The reason goes through the log, which an abort on Windows does not flush.
+_NO_REASON = re.compile(r"\A(?![\s\S]*(?:CUDA|ROCm) error: \w)[\s\S]*: (?:CUDA|ROCm) error")
 _LOG_PREFIX = re.compile(r"^\d+(?:\.\d+){3} [A-Z] ")  # the time since its start, and the level
 _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
 _SEGMENTATION_FAULT = (-11, 0xC0000005)
 # A mapped file that can no longer be read: SIGBUS on Linux and on macOS, and Windows' STATUS_IN_PAGE_ERROR.
 _FILE_UNREADABLE = (-10 if sys.platform == "darwin" else -7, 0xC0000006)
-_BLOCKED, _ABORTED_ON_WINDOWS = 0xC0E90002, 0xC0000409
+_ABORTED_ON_WINDOWS = 0xC0000409
 _NEWER_PROCESSOR = ("This llama.cpp was built for a newer processor.", "Choose another build.")
 _FREE_RAM = "Close other programs, or choose a smaller model."
 # A log's own advice is in llama.cpp's flags. Here the flags are ours, so the user needs other advice.
@@ -53,6 +54,7 @@ _CAUSES = _MODEL_CAUSES | {
 }
 # The log's own advice for these names no flag, and the usual advice for their cause would mislead.
 _OF_THE_SYSTEM = ("blocked_by_system", "system_too_old", "metal_shaders")
+_NO_CODE = "Close programs that use the GPU, and start again. If it comes back, update the driver or change the build."
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class EngineExit:
     pinning_failed: bool = False
     killed: bool = False  # by someone, and not for memory
     cause: Cause = Cause.UNKNOWN
+    may_be_memory: bool = False  # it ended as CUDA does both on a full card and for other reasons
 
 
 def refusal_of_model(output: str) -> Problem | None:
@@ -88,9 +91,9 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
     found, shortage, silent_crash = diagnose(output), None, False
     # A request that was refused or given up on earlier does not explain why the engine ended.
     cause = Cause.UNKNOWN if found.of_request or found.findings[0].id == "client_gave_up" else found.cause
-    if status == _BLOCKED:
-        what, next_step, cause = APP_CONTROL.summary, APP_CONTROL.fix, APP_CONTROL.cause
-    elif cause in _CAUSES and found.findings[0].severity is Severity.FAILURE:
+    if status == BLOCKED:
+        return EngineExit(BlockedBySystem(), cause=Cause.ACCESS_DENIED)
+    if cause in _CAUSES and found.findings[0].severity is Severity.FAILURE:
         (what, next_step), shortage = _quoting(found), found.shortage
     elif status == KILLED and killed_for_memory:
         what, next_step = "System memory ran out, and the system killed llama.cpp.", _FREE_RAM
@@ -109,6 +112,7 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
         what, next_step = f"llama.cpp stopped (exit status {status}), and named no cause.", "Start it again."
         silent_crash = status in _SEGMENTATION_FAULT
     problem = _kind_of_problem(found)(what, f"{next_step} Its output is in {log}.")
+    aborted = status == _ABORTED_ON_WINDOWS and (cause is Cause.UNKNOWN or _NO_REASON.search(output) is not None)
     remote = _REMOTE_FAILED.search(output)
     return EngineExit(
         problem,
@@ -118,6 +122,7 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
         bool(pinning_failure(output)),
         status == KILLED and not shortage,
         cause,
+        aborted or found.findings[0].id == "no_code_for_gpu",
     )
 
 
@@ -129,6 +134,8 @@ def _quoting(found: Diagnosis) -> tuple[str, str]:
     (what, next_step), evidence = _CAUSES[found.cause], found.findings[0].evidence
     if found.findings[0].id in _OF_THE_SYSTEM:
         what, next_step = found.findings[0].summary, found.findings[0].fix
+    if found.findings[0].id == "no_code_for_gpu":
+        what, next_step = f"{found.findings[0].summary} {found.findings[0].detail}", _NO_CODE
     if not found.newer_helps:
         what, next_step = found.findings[0].summary, "Choose a current file of this model that was made for llama.cpp."
     said = evidence and one_line(_LOG_PREFIX.sub("", evidence[0]), 160)

@@ -16,6 +16,7 @@ from typing import Self
 from elbowroom.app.bundle import outside_dll_path, outside_environment
 from elbowroom.app.engine.executable import Executable
 from elbowroom.app.engine.lifeline import Lifeline
+from elbowroom.app.engine.plain_paths import PlainPaths
 from elbowroom.app.errors import Problem
 from elbowroom.app.jobs import Job
 from elbowroom.app.text import printable
@@ -56,19 +57,22 @@ class Child:
         on_line: Callable[[str], None] = lambda line: None,
         on_end: Callable[[], None] = lambda: None,
         variables: Mapping[str, str] | None = None,
+        scratch_parent: Path | None = None,
     ) -> None:
+        """`scratch_parent` is where it may get a working folder, if its paths need one. See `PlainPaths`."""
         program = Executable.of(program)
         self._lines: deque[str] = deque(maxlen=_LINES_KEPT)
         self.lines_printed = 0
         self._lock = threading.Lock()
         self._closed = False
+        self._paths = PlainPaths(arguments, scratch_parent)
         self._lifeline = Lifeline()
         try:
             with outside_dll_path():
                 self._process = subprocess.Popen(
-                    [str(program.path), *program.first_arguments, *arguments],
-                    cwd=program.folder,
-                    env={**_environment(), **program.variables, **(variables or {})},
+                    [str(program.path), *program.first_arguments, *self._paths.arguments],
+                    cwd=self._paths.folder or program.folder,
+                    env={**_environment(program), **program.variables, **(variables or {})},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
@@ -76,6 +80,7 @@ class Child:
                 )
         except OSError as error:
             self._lifeline.cut()
+            self._paths.remove()
             if getattr(error, "winerror", None) == _BLOCKED_AT_START:
                 raise BlockedBySystem from error
             what = f"{program} could not be started: {error.strerror}."
@@ -114,6 +119,7 @@ class Child:
                 self._lifeline.cut()
                 self._process.wait()
                 self._reader.join(_GRACE)
+                self._paths.remove()
             return Outcome(self._process.returncode, self.output)
 
     def _read(self, on_line: Callable[[str], None], on_end: Callable[[], None]) -> None:
@@ -157,16 +163,24 @@ def unless_blocked(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _environment() -> dict[str, str]:
+def _environment(program: Executable) -> dict[str, str]:
     """Inherited settings would change the plan behind its back."""
     kept = {name: value for name, value in outside_environment().items() if not name.startswith(_OVERRIDING)}
-    return kept | _without_own_config(kept) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    # The built-in engine reads no config.ini, and its Python may need APPDATA to find its packages.
+    hiding = {} if program.first_arguments else _without_own_config(kept)
+    return kept | hiding | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def _without_own_config(variables: dict[str, str]) -> dict[str, str]:
-    """No flag stops llama.cpp from reading the user's config.ini. Vulkan still finds its drivers in that folder."""
+    """No flag stops llama.cpp from reading the user's config.ini. The drivers keep their use of that folder."""
+    if sys.platform == "win32":
+        roaming, local = variables.get("APPDATA"), variables.get("LOCALAPPDATA")
+        if not roaming or not local or not os.access(f"{roaming}/llama.cpp/config.ini", os.F_OK):
+            return {}
+        kernels = variables.get("CUDA_CACHE_PATH") or str(Path(roaming, "NVIDIA", "ComputeCache"))
+        return {"APPDATA": local, "CUDA_CACHE_PATH": kernels}
     folder = variables.get("XDG_CONFIG_HOME") or f"{variables.get('HOME', '')}/.config"
-    if sys.platform == "win32" or not os.access(f"{folder}/llama.cpp/config.ini", os.F_OK):
+    if not os.access(f"{folder}/llama.cpp/config.ini", os.F_OK):
         return {}
     return {
         "XDG_CONFIG_HOME": os.devnull,

@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 
 from elbowroom.app.engine.build import Engine
-from elbowroom.app.engine.child import Child
-from elbowroom.app.errors import Problem
+from elbowroom.app.engine.child import Child, unless_blocked
+from elbowroom.app.engine.plain_paths import parent_for_scratch
+from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
 from elbowroom.app.text import one_line
 from elbowroom.app.units import MIB
@@ -19,12 +20,14 @@ def quantize(engine: Engine, source: Path, target: Path, quant: str, job: Job) -
         what = f"There is no llama-quantize beside {engine.server}."
         raise Problem(what, "Install llama.cpp's other tools there, or add :F16 to the model's name to do without.")
     size = source.stat().st_size
-    with Child(tool, [str(source), str(target), quant]) as child:
+    with using_file(target):
+        target.touch()  # only a file that exists can be given a plainer path
+    with Child(tool, [str(source), str(target), quant], scratch_parent=parent_for_scratch(target)) as child:
         while child.running:
             done, total = ([(0, 1), *_STEP.findall(child.output)])[-1]
             job.report(f"Quantizing to {quant}", size * int(done) // int(total), size)
             job.sleep(0.1)
-        outcome = child.close()
+        outcome = unless_blocked(child.close())
     if not outcome.status:
         return
     if shutil.disk_usage(target.parent).free < 16 * MIB:

@@ -13,6 +13,7 @@ from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import Endpoint, free_port, new_key
 from elbowroom.app.engine.model_text import as_alias, without_model_text
+from elbowroom.app.engine.plain_paths import parent_for_scratch
 from elbowroom.app.engine.server_output import ServerOutput
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
@@ -41,7 +42,7 @@ class Server:
         self.log = log
         self.printed = ServerOutput()
         # In a file, since every user of the computer can read a command line.
-        self._secrets = scratch_folder()
+        self._secrets = scratch_folder(parent := parent_for_scratch(slots))
         with using_file(key_file := Path(self._secrets.name) / "key"):
             key_file.write_text(self.endpoint.key)
         arguments = [
@@ -56,7 +57,9 @@ class Server:
             *server_args(plan),  # last, so that a user's flag without its value cannot swallow one of ours
         ]
         try:
-            self._child = Child(engine.server_program, arguments, self.printed.add, on_end, engine_environment(plan))
+            self._child = Child(
+                engine.server_program, arguments, self.printed.add, on_end, engine_environment(plan), parent
+            )
         except Problem:
             self._secrets.cleanup()
             raise

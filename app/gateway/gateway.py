@@ -44,7 +44,7 @@ class Gateway:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port))
+        return socket.create_server((host, port), backlog=socket.SOMAXCONN)  # Windows cannot raise it later
     except OSError as error:
         taken = error.errno == errno.EADDRINUSE
         what = (

@@ -4,11 +4,18 @@ from elbowroom.app.hardware.machine import Accelerator, Figure, Gpu, Link, Machi
 from elbowroom.app.units import bandwidth_text, count_text, duration_text, size_text
 
 
+def is_use_unknown(gpu: Gpu) -> bool:
+    """Only a card whose memory a driver counts has a uuid. Any other may look empty while a game fills it."""
+    return not (gpu.uuid or gpu.used or gpu.unified or gpu.link)
+
+
 def gpu_headline(gpu: Gpu) -> str:
     if gpu.link:
         return f"Another computer lends {size_text(gpu.free)} of its {size_text(gpu.total)}, used only where it helps."
     if gpu.unified:
         return f"It shares system memory, and may use {size_text(gpu.free)} of it."
+    if is_use_unknown(gpu):
+        return f"It has {size_text(gpu.total)}. How much of that other programs use is unknown."
     if not gpu.used:
         return f"Nothing is using it: {size_text(gpu.free)} is free."
     return f"Your desktop uses {size_text(gpu.used)} of {size_text(gpu.total)}; {size_text(gpu.free)} is free."

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.history.record import EngineSetup, Programs, RequestRecord
-from elbowroom.app.store.files import locked
+from elbowroom.app.store.files import delete_file, locked, replace_file
 from elbowroom.app.store.home import Home
 
 FORMAT = 1
@@ -86,7 +86,7 @@ class HistoryStore:
             with suppress(DamagedHistory):
                 count = self._write(_clear) if self.path.exists() else 0
             for set_aside in self.path.parent.glob(f"{self.path.name}.damaged-*"):
-                set_aside.unlink(missing_ok=True)
+                delete_file(set_aside)
         return count
 
     def _write(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
@@ -145,8 +145,8 @@ class HistoryStore:
         with locked(self.path.with_name(f".{self.path.name}.lock")), suppress(FileNotFoundError):
             if self.path.stat().st_ino == inode:  # or another instance has set it aside, and begun a new one
                 with suppress(FileNotFoundError):
-                    Path(f"{self.path}-journal").replace(f"{kept}-journal")
-                self.path.replace(kept)
+                    replace_file(Path(f"{self.path}-journal"), Path(f"{kept}-journal"))
+                replace_file(self.path, kept)
         where = kept if kept.exists() else self.path.parent
         what = f"The history was damaged, and has been set aside in {where}."
         return DamagedHistory(what, "A new history begins with the next request. Delete the old file if you wish.")

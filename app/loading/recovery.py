@@ -61,7 +61,7 @@ def recover(failure: EngineFailure, retries: int, any_quant: bool, planner: Plan
         return _without(lost, failed, ending, retries, any_quant, planner, job)
     if ending.silent_crash:
         _require_whole(failed.variant)
-    shortage = ending.shortage or _unlogged_shortage(failed, ending, planner)
+    shortage = ending.shortage or _unlogged_shortage(failed, ending, planner, job)
     if retries < MOST_RETRIES and (
         plainer := plainer_limits(failed, replace(ending, shortage=shortage), failure.loaded)
     ):
@@ -113,19 +113,23 @@ def _require_whole(variant: Variant) -> None:
         raise Problem(f"The model's file is damaged or incomplete. {problem.what}", problem.next_step) from None
 
 
-def _unlogged_shortage(failed: Plan, ending: EngineExit, planner: Planner) -> Shortage | None:
+def _unlogged_shortage(failed: Plan, ending: EngineExit, planner: Planner, job: Job) -> Shortage | None:
     """Whether a load that crashed without a word asked for more than there is.
 
     Build 9222 crashes when it cannot allocate its context. Another thread writes the log, so on a busy machine the
-    lines that say so die with it.
+    lines that say so die with it. CUDA allocates more as it works, so a plan that it aborts on was short as soon as
+    most of its reserve was gone.
     """
-    if not ending.silent_crash:
+    if not ending.silent_crash and not ending.may_be_memory:
         return None
+    planner.refresh_devices(job, at_once=True)
     machine = planner.machine()
     free = {gpu.device: gpu.free for gpu in machine.gpus}
     for index, buffers in zip(failed.settings.placement.gpus, failed.allocation.cards, strict=True):
         device = failed.situation.machine.gpus[index].device
-        if buffers.total > free.get(device, buffers.total):
+        use = failed.memory.gpus[index]
+        needed = use.taken + use.reserve // 2 if ending.may_be_memory else buffers.total
+        if needed > free.get(device, needed):
             return Shortage(True, Buffer.UNKNOWN, device, None)
     host = failed.memory.host.buffers  # mapped weights can be paged, so they make a load slow and never fail it
     fits = host.context + host.compute <= budget.ram_room(machine.ram)

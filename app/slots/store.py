@@ -12,6 +12,7 @@ from pathlib import Path
 from elbowroom.app.errors import Problem
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.settings import Context
+from elbowroom.app.store.files import delete_file
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.scratch import GuardedFolder, remove_stale_scratch
 from elbowroom.app.units import GIB, MIB
@@ -72,7 +73,7 @@ class SlotStore:
         """`times_cleared` is from before the save began."""
         with self._lock:
             if times_cleared != self.times_cleared:
-                file.unlink()
+                _remove(file)
                 return
             file.chmod(0o600)
             for old in self.saved_for(plan):
@@ -137,4 +138,4 @@ def _checksum(file: Path) -> int | None:
 
 def _remove(file: Path) -> None:
     with suppress(OSError):
-        file.unlink()
+        delete_file(file)

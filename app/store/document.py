@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.store.files import locked, remove_drafts, write_atomically
+from elbowroom.app.store.files import locked, read_file, remove_drafts, replace_file, write_atomically
 from elbowroom.app.store.schema import Value, salvage
 from elbowroom.app.text import decode_saved
 
@@ -36,7 +36,7 @@ class Document:
         with using_file(self.path):
             if not self.path.exists():
                 return {}
-            raw = self.path.read_bytes()
+            raw = read_file(self.path)
         try:
             content = _parse(raw)
         except ValueError as error:
@@ -80,7 +80,7 @@ class Document:
         """What a save would replace. A damaged file is set aside."""
         if (content := self.refuse_if_newer()) is None:
             with using_file(self.path):
-                self.path.replace(self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}"))
+                replace_file(self.path, self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}"))
         return content or {}
 
     def _save(self, content: Content) -> None:

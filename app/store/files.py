@@ -1,10 +1,14 @@
 """Writing files so that a crash, a full disk or a second instance cannot damage them."""
 
+import errno
 import os
 import shutil
-from collections.abc import Iterator
+import sys
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
@@ -12,6 +16,58 @@ from elbowroom.app.units import MIB, size_text
 
 _SPARE_SPACE = 32 * MIB
 _DRAFT = ".elbowroom-draft"
+_READERS_BLOCK = sys.platform == "win32"
+_PATIENCE = 5.0  # seconds, in which a virus scanner finishes with a new file
+_PATIENCE_TO_READ = 0.5  # a file is unreadable only at the moment of its replacement
+_LONG_PATHS_BYTE, _LONG_PATHS_BIT = 3, 0x80  # IsLongPathAwareProcess, in the process environment block
+Result = TypeVar("Result")
+
+
+def allow_long_paths() -> None:
+    """Lift Windows's limit of 260 characters for this process, whatever the system's own setting is.
+
+    Go's runtime sets the same flag in every program (initLongPathSupport in runtime/os_windows.go). A prefix on each
+    long path would instead give one file two names, in comparisons, in stored records and on screen.
+    """
+    if sys.platform == "win32":
+        import ctypes
+
+        environment_block = ctypes.WinDLL("ntdll").RtlGetCurrentPeb
+        environment_block.restype = ctypes.c_void_p
+        ctypes.c_ubyte.from_address(environment_block() + _LONG_PATHS_BYTE).value |= _LONG_PATHS_BIT
+
+
+def replace_file(source: Path, target: Path) -> Path:
+    return _once_free(lambda: source.replace(target), target, _PATIENCE)
+
+
+def delete_file(path: Path) -> None:
+    """A file that is missing already is no error."""
+    _once_free(lambda: path.unlink(missing_ok=True), path, _PATIENCE)
+
+
+def delete_folder(path: Path) -> None:
+    _once_free(lambda: shutil.rmtree(path), path, _PATIENCE)
+
+
+def read_file(path: Path) -> bytes:
+    """Read a file that another thread or instance may be replacing."""
+    return _once_free(path.read_bytes, path, _PATIENCE_TO_READ)
+
+
+def _once_free(action: Callable[[], Result], path: Path, seconds: float) -> Result:
+    """Windows refuses to replace or delete a file while anybody has it open, so wait for them."""
+    deadline, pause = time.monotonic() + seconds, 0.001
+    while True:
+        try:
+            return action()
+        except PermissionError as error:
+            if not _READERS_BLOCK or (path.exists() and not os.access(path, os.W_OK)):
+                raise
+            if time.monotonic() > deadline:
+                raise PermissionError(errno.EBUSY, error.strerror, str(path)) from error
+        time.sleep(pause)
+        pause = min(2 * pause, 0.05)
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -29,9 +85,9 @@ def write_atomically(path: Path, content: bytes) -> None:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
-            Path(draft).replace(path)
+            replace_file(Path(draft), path)
         finally:
-            Path(draft).unlink(missing_ok=True)
+            delete_file(Path(draft))
 
 
 def remove_drafts(path: Path) -> None:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 from elbowroom.app.errors import Problem
 from elbowroom.app.store.document import Document
+from elbowroom.app.store.files import delete_file
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.scratch import is_running, start_of
 
@@ -29,7 +30,7 @@ class ServerList:
 
     def withdraw(self) -> None:
         with suppress(OSError):
-            self._own.unlink()
+            delete_file(self._own)
 
     def running(self) -> list[RunningServer]:
         """The newest first. What a kill left behind is removed."""

@@ -93,6 +93,7 @@ class MachineStep(Step):
             listed.set(device)
         for card, gpu in zip(self.cards, machine.gpus, strict=False):
             card.set(gpu.name, summary.gpu_facts(gpu), summary.gpu_headline(gpu), gpu_breakdown(gpu))
+            card.bar.setHidden(summary.is_use_unknown(gpu))
         host = (machine.cpu.name, summary.cpu_facts(machine), summary.ram_headline(machine))
         self.cards[-1].set(*host, ram_breakdown(machine.ram))
         self._no_gpu.say(summary.no_gpu(machine, self._state.client.engines.current is not None), "info")

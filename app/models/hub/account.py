@@ -8,6 +8,7 @@ from huggingface_hub import constants, errors, get_token, login
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.models.hub.client import name_of_account
 from elbowroom.app.models.hub.refusals import hub_errors, hub_name, token_variable
+from elbowroom.app.store.files import delete_file
 from elbowroom.app.text import one_line
 
 TOKENS_PAGE = "https://huggingface.co/settings/tokens"
@@ -41,7 +42,7 @@ def sign_out() -> None:
     """Only the token in use: the client's own logout would also drop the others, and git's."""
     _refuse_beside_variable()
     with using_file(constants.HF_TOKEN_PATH):
-        Path(constants.HF_TOKEN_PATH).unlink(missing_ok=True)
+        delete_file(Path(constants.HF_TOKEN_PATH))
 
 
 def _refuse_beside_variable() -> None:

@@ -15,7 +15,7 @@ from elbowroom.app.models.importing.tokenizer import write_tokenizer
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.models.model import Import
 from elbowroom.app.models.sketch import sketch_variant
-from elbowroom.app.store.files import locked, require_space
+from elbowroom.app.store.files import delete_file, locked, replace_file, require_space
 
 
 def import_model(origin: Import, quant: str, quantize: Quantize, job: Job) -> Path:
@@ -30,16 +30,16 @@ def import_model(origin: Import, quant: str, quantize: Quantize, job: Job) -> Pa
         dimensions, tensors = list_pending(origin.folder, config)
         try:
             for leftover in (converted, quantized):
-                leftover.unlink(missing_ok=True)
+                delete_file(leftover)
             needed = sum(sketch_variant(dimensions, each).size for each in {"F16", quant})
             require_space(folder, needed, "converting the model")
             _write_f16(origin.folder, config, tensors, target.stem.removesuffix(f"-{quant}"), converted, job)
             if quant != "F16":
                 quantize(converted, quantized, quant, job)
-            (converted if quant == "F16" else quantized).replace(target)
+            replace_file(converted if quant == "F16" else quantized, target)
         finally:
             for leftover in (converted, quantized):
-                leftover.unlink(missing_ok=True)
+                delete_file(leftover)
     return target
 
 

@@ -16,6 +16,7 @@ from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource, Sur
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.store.downloads import DownloadRecord, settled
+from elbowroom.app.store.files import delete_file
 from elbowroom.app.store.home import Home
 from elbowroom.app.units import count_text, size_text
 
@@ -142,7 +143,7 @@ def carry_out(deletion: Deletion, home: Home) -> None:
     # Blobs first: one that cannot go keeps its name, and so stays in the list.
     for path in (*deletion.blobs, *deletion.files):
         with using_file(path):
-            path.unlink(missing_ok=True)
+            delete_file(path)
     DownloadRecord(home).forget(deletion.files)
     for file in deletion.files:
         with suppress(OSError):

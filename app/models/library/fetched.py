@@ -7,6 +7,7 @@ from pathlib import Path
 
 from elbowroom.app.models.importing.offer import conversion_identity
 from elbowroom.app.store.downloads import PARTIAL_SUFFIX, DownloadRecord, settled
+from elbowroom.app.store.files import delete_file
 from elbowroom.app.store.home import Home
 
 
@@ -46,7 +47,7 @@ class Fetched:
         for folder in {file.parent for file in self.converted.glob("*/*.partial")}:
             with suppress(OSError), FileLock(folder / ".lock", timeout=0):  # its Timeout is an OSError
                 for file in folder.glob("*.partial"):
-                    file.unlink()
+                    delete_file(file)
 
     def _folder(self, snapshot: Path) -> Path | None:
         return self._folders.get(conversion_identity(repository_name(snapshot.parent.parent), snapshot.name))
