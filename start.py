@@ -15,13 +15,15 @@ import hashlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / ".venv"
+# WSL and Wine share a clone with Linux, whose environment Windows can neither use nor replace.
+VENV = ROOT / ("build/windows/venv" if os.name == "nt" and (ROOT / ".venv" / "bin").exists() else ".venv")
 SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
 FOLDERS = ("app", "widgets", "resources")  # installed inside the one package, elbowroom
 OLDEST_PYTHON = (3, 11)
@@ -189,7 +191,10 @@ def succeeds(command: list[str], quietly: bool = False) -> bool:
 
 
 def become(command: list[str]) -> NoReturn:
-    if os.name == "nt":
+    if sys.platform == "win32":
+        # Ctrl+C reaches the command too. If it interrupted this wait, the command would be killed as it tidies up.
+        for key in (signal.SIGINT, signal.SIGBREAK):
+            signal.signal(key, lambda *_: None)
         sys.exit(subprocess.call(command))
     os.execv(command[0], command)
 

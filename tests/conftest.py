@@ -1,8 +1,7 @@
 import os
 import shutil
 import signal
-import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 from huggingface_hub import constants, hf_api
@@ -16,9 +15,13 @@ from elbowroom.app.store.settings import SettingsStore
 from tests.support import real, simulated_gpu
 from tests.support.bench import Bench
 from tests.support.hollow import write_hollow
+from tests.support.systems import IS_WINDOWS, set_user_folder, wrapper
 from tests.support.web import Hub
+from tests.support.windows import card
 
-os.environ["QT_QPA_PLATFORM"] = "offscreen"
+os.environ["QT_QPA_PLATFORM"] = os.environ.get("ELBOWROOM_TEST_QT_PLATFORM", "offscreen")
+if IS_WINDOWS:  # Off the screen, Qt does not ask Windows for its fonts.
+    os.environ["QT_QPA_FONTDIR"] = os.path.expandvars(r"%WINDIR%\Fonts")
 os.environ["ELBOWROOM_RELEASE_URL"] = real.NO_RELEASES
 os.environ["OMP_WAIT_POLICY"] = "passive"  # or one test's engine would spin on the core that another's needs
 for name in ("ELBOWROOM_ENGINE", "ELBOWROOM_DEBUG"):
@@ -44,7 +47,7 @@ def home(tmp_path, monkeypatch, measured_home):
     root = shutil.copytree(measured_home.root, tmp_path / "home")
     monkeypatch.setenv("ELBOWROOM_HOME", str(root))
     monkeypatch.setattr("elbowroom.app.gateway.address._USUAL_PORT", free_port())  # tests run side by side
-    before = {each: signal.getsignal(each) for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")}
+    before = {each: signal.getsignal(each) for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")}
     yield Home(root)
     for number, handler in before.items():  # `main` sets its own
         signal.signal(number, handler)
@@ -84,7 +87,7 @@ def hollow(tmp_path_factory):
         return path if path.exists() else write_hollow(shape, quant, path)
 
     yield path_of
-    shutil.rmtree(folder)
+    shutil.rmtree(folder, ignore_errors=True)  # On Windows, an engine that is still ending holds its file.
 
 
 @pytest.fixture
@@ -106,6 +109,17 @@ def desktop(with_engine):
 
 
 @pytest.fixture
+def windows_card(engine, tmp_path):
+    """windows_card(name, total_mib) is a card that the Windows readers see, under Wine."""
+    if not card.is_available():
+        pytest.skip("the stand-ins for Windows's GPU libraries come with `python -m tests.support.windows`")
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(
+            closing(card.WindowsCard(tmp_path, engine.server, *arguments, **options))
+        )
+
+
+@pytest.fixture
 def hub(tmp_path, monkeypatch):
     """An empty Hugging Face Hub on loopback, and an empty cache for it."""
     with Hub() as server:
@@ -124,7 +138,7 @@ def hub(tmp_path, monkeypatch):
 @pytest.fixture
 def library(home, with_engine, tmp_path, monkeypatch):
     """library(name, quant) puts a small model where an Elbowroom in another process finds it, and nothing else."""
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    set_user_folder(monkeypatch, tmp_path / "user")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     (folder := tmp_path / "library").mkdir()
     SettingsStore(home).keep_model_folder(str(folder), True)
@@ -145,16 +159,14 @@ def wrapped(engine, tmp_path):
     """wrapped(code) is a llama-server that runs that Python before each start of a model, and a list of the starts."""
 
     def make(code):
-        path, log = tmp_path / "llama-server", tmp_path / "starts"
-        log.touch()
-        path.write_text(
-            f"#!{sys.executable}\nimport os, sys\nargs = sys.argv[1:]\n"
+        (log := tmp_path / "starts").touch()
+        first = (
             "if '--api-key-file' in args:\n"
             f"    print(*args, file=open({str(log)!r}, 'a'), flush=True)\n"
             "    number = lambda flag: int(args[args.index(flag) + 1])\n"
-            f"    {code}\nos.execv({str(engine.server)!r}, [{str(engine.server)!r}, *args])\n"
+            f"    {code}"
         )
-        path.chmod(0o755)
+        path = wrapper(tmp_path / "llama-server", engine.server, first)
         return path, lambda: log.read_text().splitlines()
 
     return make

@@ -76,7 +76,7 @@ def test_a_process_on_both_lists_counts_once_and_unknown_stays_unknown():
     driver = Driver(nvmlDeviceGetGraphicsRunningProcesses=[ours, gone], nvmlDeviceGetComputeRunningProcesses=[ours])
     (gpu,) = NvidiaReader(driver).gpus()
     assert [(p.name, p.memory) for p in gpu.programs] == [
-        (psutil.Process().name(), 500 * MIB),
+        (psutil.Process().name().removesuffix(".exe"), 500 * MIB),
         (f"process {gone.pid}", None),
     ]
     assert gpu.unattributed == 3 * GIB - 500 * MIB

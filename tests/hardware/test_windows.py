@@ -13,6 +13,7 @@ from elbowroom.app.hardware.readers.windows import WindowsReader
 from elbowroom.app.hardware.readers.windows_calls import Adapter
 from elbowroom.app.units import GIB, MIB
 from tests.hardware.sources import Fixed, machine_reader
+from tests.support.systems import IS_WINE
 
 pytestmark = pytest.mark.usefixtures("ram")
 on_windows = pytest.mark.skipif(sys.platform != "win32", reason="calls Windows")
@@ -77,6 +78,7 @@ def test_without_counters_the_engine_gives_the_free_memory(home):
 
 
 @on_windows
+@pytest.mark.skipif(IS_WINE, reason="Wine lists no adapter without a graphics driver")
 def test_the_real_calls_answer():
     adapters = windows_calls.list_adapters()
     assert adapters

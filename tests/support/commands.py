@@ -18,7 +18,7 @@ def _options(arguments, env):
     return {
         "args": [sys.executable, "-m", "elbowroom.app.cli", *map(str, arguments)],
         "env": env or os.environ,
-        "text": True,
+        "encoding": "utf-8",
     }
 
 

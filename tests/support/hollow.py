@@ -15,6 +15,11 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import pytest
+
+from elbowroom.app.store.sparse import write_sparse
+
+LARGEST_SOLID = 64 << 20
 SHAPES = Path(__file__).parent / "shapes"
 # name: (ggml type id, weights per block, bytes per block)
 TYPES = {
@@ -179,9 +184,11 @@ def write_gguf(path, keys, infos, version=3, types=TYPES):
         offset += _aligned(math.prod(shape) // block * size)
     header = b"".join(out)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        file.write(header)
-        file.truncate(_aligned(len(header)) + offset)
+    size = _aligned(len(header)) + offset
+    if not write_sparse(path, header, size):
+        if size > LARGEST_SOLID:
+            pytest.skip(f"the disk of {path.parent} has no sparse files, and a hollow model would fill it")
+        path.write_bytes(header.ljust(size, b"\0"))
     return path
 
 

@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 import platformdirs
 
-from elbowroom.app.engine.discovery import chosen_engine
+from elbowroom.app.engine.discovery import chosen_engine, known_engines
 from elbowroom.app.engine.install.assets import Target
 from elbowroom.app.engine.install.installer import update_engine
 from elbowroom.app.engine.quantize import quantize
@@ -33,7 +33,7 @@ def engine():
     except Problem:
         if not (installed / "engine.json").exists():  # the other test process may have been quicker
             raise
-    return chosen_engine(str(installed), Job())
+    return next(each for each in known_engines(CACHE) if each.folder == installed).probe(Job())
 
 
 @cache

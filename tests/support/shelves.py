@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+from pathlib import Path
 
 from elbowroom.app.store.downloads import DownloadRecord
 from tests.support.hollow import write_hollow
+from tests.support.systems import has_symlinks
 
 
 def ollama_model(store, name, shape="tiny", quant="Q4_K_M", extra_keys=None, host="registry.ollama.ai/library"):
@@ -28,7 +30,10 @@ def hub_model(cache, name, commit="a" * 40, shape="tiny", quant="Q4_K_M", ours_i
         write(blob) if write else write_hollow(shape, quant, blob)
     link = repository / "snapshots" / commit / name
     link.parent.mkdir(parents=True, exist_ok=True)
-    link.symlink_to("../" * (2 + name.count("/")) + f"blobs/{blob.name}")
+    if has_symlinks():
+        link.symlink_to(Path("../" * (2 + name.count("/")), "blobs", blob.name))
+    else:  # The Hub's client then moves the blob into the snapshot.
+        blob.replace(link)
     write_text(repository / "refs" / "main", commit)
     if ours_in:
         DownloadRecord(ours_in).add([link])
@@ -37,5 +42,5 @@ def hub_model(cache, name, commit="a" * 40, shape="tiny", quant="Q4_K_M", ours_i
 
 def write_text(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
+    path.write_text(text, encoding="utf-8")
     return path
