@@ -1,6 +1,5 @@
 """Attached documents and their cost, in words."""
 
-from elbowroom.app.chat.documents import CodePageAttachment
 from elbowroom.app.chat.forecast import ReadingForecast
 from elbowroom.app.planning.wording.changes import describe_gain
 from elbowroom.app.store.chats import Attachment
@@ -12,12 +11,12 @@ def attachment_label(attachment: Attachment) -> str:
     pages, blank = attachment.pages, attachment.blank_pages
     length = count_text(pages, "page") if pages else count_text(attachment.text.count("\n") + 1, "line")
     label = f"{one_line(attachment.name, 60)} · {length}" + (f", {blank:,} without text" if blank else "")
-    return f"{label} · read as {attachment.encoding}" if isinstance(attachment, CodePageAttachment) else label
+    return f"{label} · read as {attachment.encoding}" if attachment.encoding else label
 
 
 def encoding_advice(attachment: Attachment) -> str:
     """Show a line of a text whose encoding was guessed, so that the user can see whether the guess was right."""
-    if not isinstance(attachment, CodePageAttachment):
+    if not attachment.encoding:
         return ""
     line = next((line for line in attachment.text.split("\n") if not line.isascii()), "")
     return (

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
 from elbowroom.app.errors import Missing, Problem, using_file
-from elbowroom.app.store.files import locked
+from elbowroom.app.store.files import locked, replace_file
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.schema import load
 
@@ -51,6 +51,7 @@ class Attachment:
     text: str
     pages: int | None = None  # of a PDF
     blank_pages: int = 0  # those without text, such as scans
+    encoding: str | None = None  # of a text file that was not Unicode
 
 
 @dataclass(frozen=True)
@@ -257,7 +258,7 @@ class ChatStore:
                 if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
                     what = f"Conversations cannot be kept in {self.path}: {error}."
                     raise Problem(what, "Check the disk's free space and the file's permissions.") from error
-            kept = self.path.replace(self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}"))
+            kept = replace_file(self.path, self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}"))
             self._saved_drafts.clear()
             self._on_written(
                 SetAside(f"The saved conversations were damaged. The file is kept as {kept}.", "A new one was started.")

@@ -102,7 +102,7 @@ def test_a_folder_is_added_and_removed(user, hollow, monkeypatch):
 
 def test_a_models_profile_is_shown_and_can_be_reset(library, user):
     fixed = "-c 768 --reserve 100 --max-vram 2G -- --temp 0.5"
-    elbowroom("run", library("alpha"), "--prompt", "Hi", "-n", 1, *fixed.split()).check_returncode()
+    elbowroom("run", library("alpha"), "--remember", "--prompt", "Hi", "-n", 1, *fixed.split()).check_returncode()
     user.app.show_page(page := user.app.models)
     user.wait(page.details.profile.text)
     assert page.details.profile.text() == (

@@ -40,7 +40,7 @@ def test_start_waits_for_flags_that_were_refused(user, hollow):
 
 def test_a_profile_shows_in_the_controls_and_stays_with_its_model(library, user):
     fixed = "--goal coding --prefer faster -c 512 --reserve 300 --max-vram 2G"
-    elbowroom_json("run", alpha := library("alpha"), "--prompt", "Hi", "-n", 1, *fixed.split())
+    elbowroom_json("run", alpha := library("alpha"), "--remember", "--prompt", "Hi", "-n", 1, *fixed.split())
     assert user.open(alpha).situation.goal == Goal(Purpose.CODING, Preference.FASTER, Pins(512), 300 * MIB, 2 * GIB)
     advanced = user.wizard.plan.advanced
     assert (advanced.reserve.value(), advanced.cap.value()) == (300, 2048)
@@ -56,7 +56,7 @@ def test_a_profile_shows_in_the_controls_and_stays_with_its_model(library, user)
 @pytest.mark.parametrize(("promised", "quant", "pins"), [(None, "Q8_0", Pins(512)), ("Q4_0", "Q4_0", Pins())])
 def test_a_repositorys_profile_is_that_of_the_quant_that_ran(user, hub, hollow, promised, quant, pins):
     hub.publish("maker/m", {f"m-{each}.gguf": hollow("tiny", each) for each in ("Q4_K_M", "Q4_0", "Q8_0")})
-    elbowroom_json("run", "maker/m:Q8_0", "-c", 512, "--prompt", "Hi", "-n", 1)
+    elbowroom_json("run", "maker/m:Q8_0", "-c", 512, "--remember", "--prompt", "Hi", "-n", 1)
     user.wait(lambda: user.draft.situation)
     user.draft.open("maker/m", promised)
     user.wait(lambda: not user.wait_for_plan().model.unread)

@@ -163,6 +163,8 @@ class WizardState(QObject):
             self.goal = self._untouched = self._own or replace(self.goal, pins=Pins())
             self._own = None
         promised = next((each for each in model.variants if each.quant == self._promised), None)
+        if promised and not promised.path and (model.unread or any(each.path for each in model.variants)):
+            promised = None  # the planner takes a quant that is on disk, if one suits
         self.model, self.variant = model, self.variant or promised
         if self.goal is self._untouched and (profile := self._given or self._take_profile(model)):
             self._own, self.goal = self.goal, profile
