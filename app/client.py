@@ -49,7 +49,7 @@ STATELESS = {
     "recommend.picks": "picks",
     "recommend.previews": "search_hub with_previews",
     "recommend.shortlist": "catalog_entries quick_try",
-    "room.listed_programs": "plain_name",
+    "room.processes": "plain_name",
     "store.crash_log": "CrashLog",
     "store.files": "write_atomically",
     "store.serving": "checked_key",
@@ -110,8 +110,9 @@ if TYPE_CHECKING:
     from elbowroom.app.recommend.previews import search_hub, with_previews
     from elbowroom.app.recommend.shortlist import catalog_entries, quick_try
     from elbowroom.app.remotes.registry import Remotes
-    from elbowroom.app.room.listed_programs import plain_name
+    from elbowroom.app.room.known_programs import KnownPrograms
     from elbowroom.app.room.made_room import RoomRules
+    from elbowroom.app.room.processes import plain_name
     from elbowroom.app.session.supervisor import Supervisor
     from elbowroom.app.store.chat_options import ModelChatOptions
     from elbowroom.app.store.chats import ChatStore
@@ -251,6 +252,12 @@ class Client:
     def change_room_rules(self, rules: RoomRules) -> None:
         self.supervisor.share_by(rules)
         self.settings.save(make_room="auto" if rules.automatic else "ask", make_room_for=rules.programs)
+
+    @cached_property
+    def known_programs(self) -> KnownPrograms:
+        from elbowroom.app.room.known_programs import KnownPrograms
+
+        return KnownPrograms(self.home)
 
     def change_serving(self, serving: Serving) -> None:
         """Serve this way now, and at later starts."""

@@ -15,7 +15,7 @@ def merge_cards(readouts: Sequence[Readout]) -> list[Gpu]:
     for readout in readouts:
         unclaimed = list(range(len(cards)))
         for gpu in readout.gpus:
-            same = [index for index in unclaimed if _is_same(cards[index], gpu)]
+            same = [index for index in unclaimed if is_same_card(cards[index], gpu)]
             if not same:
                 cards.append(gpu)
                 continue
@@ -25,7 +25,7 @@ def merge_cards(readouts: Sequence[Readout]) -> list[Gpu]:
     return sorted(cards, key=lambda card: card.unified)
 
 
-def _is_same(first: Gpu, second: Gpu) -> bool:
+def is_same_card(first: Gpu, second: Gpu) -> bool:
     if maker_of(first.name, first.backend) != maker_of(second.name, second.backend):
         return False
     if first.pci_address and second.pci_address:

@@ -104,6 +104,11 @@ class Gpu:
                 shares[program.name] += program.memory
         return dict(shares.most_common())
 
+    def held_by(self, pid: int) -> int | None:
+        """Return a process's share of the card, or None if the driver does not give it."""
+        sizes = [program.memory for program in self.programs if program.pid == pid and program.memory is not None]
+        return sum(sizes) if sizes else None
+
     def grower_since(self, then: "Gpu") -> str | None:
         """Name the program that has taken most of what this card has lost, if there is one."""
         before = then.memory_by_program()
@@ -139,6 +144,7 @@ class Ram:
     total: int
     available: int
     bandwidth: Figure
+    pinnable: int | None = None  # the most that the system lets a program pin, where it sets a limit
 
 
 @dataclass(frozen=True)

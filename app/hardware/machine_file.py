@@ -49,6 +49,7 @@ class _Ram:
     available_mib: _Mib
     bandwidth_gbs: _Rate | None = None
     bandwidth_source: Source = Source.REPORTED
+    pinnable_mib: _Mib | None = None
 
 
 @dataclass(frozen=True)
@@ -160,7 +161,7 @@ def machine_from_json(content: object) -> Machine:
     )
     return Machine(
         Cpu(root.cpu.name or "Processor", root.cpu.cores, performance_cores=fast),
-        Ram(int(ram.total_mib * MIB), int(available * MIB), bandwidth),
+        Ram(int(ram.total_mib * MIB), int(available * MIB), bandwidth, _size(ram.pinnable_mib)),
         tuple(_gpu(each, f"gpus[{index}]") for index, each in enumerate(root.gpus)),
         accelerators=tuple(others),
     )

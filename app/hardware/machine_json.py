@@ -21,6 +21,7 @@ def machine_to_json(machine: Machine) -> dict[str, Any]:
             "available_mib": mib(machine.ram.available),
             "bandwidth_gbs": round(machine.ram.bandwidth.value / GB, 1),
             "bandwidth_source": machine.ram.bandwidth.source,
+            "pinnable_mib": _mib(machine.ram.pinnable),
         },
         "gpus": [gpu_to_json(gpu) for gpu in machine.gpus],
         "accelerators": [

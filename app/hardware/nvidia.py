@@ -16,7 +16,7 @@ from elbowroom.app.hardware.gpu_table import describe_gpu, is_integrated
 from elbowroom.app.hardware.machine import Backend, Figure, Gpu, GpuProcess, Pcie, Source
 from elbowroom.app.hardware.programs import largest_first, program_name
 from elbowroom.app.hardware.readers import pci, time_box
-from elbowroom.app.hardware.readers.base import Readout
+from elbowroom.app.hardware.readers.base import Glance, Readout
 from elbowroom.app.jobs import in_background
 from elbowroom.app.text import one_line
 
@@ -81,23 +81,25 @@ class NvidiaReader:
                 self._last = {index: gpu for index, gpu in cards.items() if gpu}
         return [gpu for gpu in cards.values() if gpu]
 
-    def free_now(self, gpu: Gpu) -> int | None:
-        """One call to the driver, which stays open until `rest`. Return None if the card needs a whole reading."""
+    def glance(self, gpu: Gpu, pid: int | None) -> Glance:
+        """The driver stays open until `rest`."""
         index = next((index for index, each in self._last.items() if each.uuid == gpu.uuid), None)
         if (
             index is None
             or (gpu.used < pci.IN_USE and self._does_sleep(gpu))
             or not self._using.acquire(blocking=False)
         ):
-            return None
+            return Glance()
         try:
             self._started = self._started or (time.monotonic() >= self._retry_at and self._start())
             handle = self._ask("nvmlDeviceGetHandleByIndex", index) if self._started else None
             memory = handle and self._memory(handle)
+            gives_sizes = any(each.memory for each in self._last[index].programs)  # not on Windows
+            held = self._memory_by_process(handle).get(pid) or 0 if memory and pid and gives_sizes else None
         finally:
             self._using.release()
         may_sleep_now = memory and memory.used < pci.IN_USE and self._does_sleep(gpu)
-        return memory.free if memory and not may_sleep_now else None
+        return Glance(memory.free, held) if memory and not may_sleep_now else Glance()
 
     def rest(self) -> None:
         """Close the driver, if that lets a card sleep."""
@@ -241,13 +243,17 @@ class NvidiaReader:
     def _programs(self, handle: Any) -> tuple[GpuProcess, ...]:
         if "microsoft" in platform.release().lower():
             return ()  # WSL gives no sizes, and cannot see the programs of Windows
+        sizes = self._memory_by_process(handle).items()
+        return largest_first(GpuProcess(pid, program_name(pid), size) for pid, size in sizes)
+
+    def _memory_by_process(self, handle: Any) -> dict[int, int | None]:
         memory: dict[int, int | None] = {}
         for call in ("nvmlDeviceGetGraphicsRunningProcesses", "nvmlDeviceGetComputeRunningProcesses"):
             listed = self._ask(call, handle)  # the third version, which old drivers lack
             for process in (self._ask(f"{call}_v2", handle) if listed is None else listed) or ():
                 # A process can be on both lists, each time with its whole use: never add them.
                 memory[process.pid] = max(memory.get(process.pid) or 0, process.usedGpuMemory or 0) or None
-        return largest_first(GpuProcess(pid, program_name(pid), size) for pid, size in memory.items())
+        return memory
 
 
 def _at_rest(gpu: Gpu) -> Gpu:

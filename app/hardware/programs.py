@@ -19,6 +19,27 @@ _HELPER = re.compile(
 _SUFFIX = re.compile(r"(\.exe|-bin|\.bin| Helper( \(.*\))?)$", re.IGNORECASE)
 # They hold a handle on every window's surface, which its program counts too.
 _COMPOSITORS = ("dwm", "csrss")
+# Closing one of these would end the desktop itself.
+_DISPLAY_PROGRAMS = frozenset(
+    {
+        *("x", "xorg", "xwayland", "gnome-shell", "mutter", "kwin", "kwin_x11", "kwin_wayland", "plasmashell"),
+        *("cinnamon", "muffin", "xfwm4", "picom", "sway", "hyprland", "niri", "weston", "cosmic-comp", "gamescope"),
+        *("dwm", "csrss", "explorer", "system", "windowserver"),
+    }
+)
+_BROWSER = re.compile(
+    r"(google[ -]|microsoft[ -])?(firefox|chrom(e|ium)|(ms)?edge(webview2)?|brave|vivaldi|opera|safari|librewolf|zen"
+    r"|epiphany)([ _-](bin|esr|browser|stable|beta|dev|nightly|gx|helper.*|crash.*))*",
+    re.IGNORECASE,
+)
+
+
+def is_display(name: str) -> bool:
+    return name.lower().removesuffix(".exe") in _DISPLAY_PROGRAMS
+
+
+def is_browser(name: str | None) -> bool:
+    return bool(name and _BROWSER.fullmatch(_plain(name)))
 
 
 def program_name(pid: int) -> str:

@@ -11,7 +11,7 @@ from elbowroom.app.hardware.inventory import merge_cards, sort_out
 from elbowroom.app.hardware.machine import Figure, Gpu, Machine, Ram, Source, free_by_card
 from elbowroom.app.hardware.nvidia import NvidiaReader
 from elbowroom.app.hardware.ram_bandwidth import measure_ram_bandwidth
-from elbowroom.app.hardware.readers.base import Reader, Readout
+from elbowroom.app.hardware.readers.base import Glance, GlancingReader, Reader, Readout
 from elbowroom.app.hardware.readers.time_box import TimeBox
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.measurements import measurements
@@ -25,7 +25,9 @@ class MachineReader:
 
     def __init__(self, home: Home, readers: Sequence[Reader] | None = None) -> None:
         self.nvidia = NvidiaReader()
-        self._boxes = [TimeBox(each) for each in ((self.nvidia, *_system_readers()) if readers is None else readers)]
+        readers = (self.nvidia, *_system_readers()) if readers is None else readers
+        self._boxes = [TimeBox(each) for each in readers]
+        self._glancing = [each for each in readers if isinstance(each, GlancingReader)]
         self._bandwidths = measurements(home, "ram_bandwidth")
         self._cpu = host.read_cpu()
         self._lock = threading.Lock()
@@ -44,7 +46,7 @@ class MachineReader:
         with self._lock:
             total, available = host.read_memory()
             self._bandwidth = self._bandwidth or self._ram_bandwidth(total, available)
-            ram = Ram(total, available, Figure(self._bandwidth, Source.MEASURED))
+            ram = Ram(total, available, Figure(self._bandwidth, Source.MEASURED), _pinnable(total))
             readouts = self._readouts()
             cards = merge_cards(readouts)
             gpus, unplanned = sort_out(join_devices(cards, self._devices, self._match(cards)), ram)
@@ -55,20 +57,27 @@ class MachineReader:
 
     def free_memory(self) -> dict[str, int]:
         """As `free_by_card(read())`, but cheap enough to ask several times a second. It wakes no card."""
+        return {key: each.free or 0 for key, each in self.glance(None).items()}
+
+    def glance(self, pid: int | None) -> dict[str, Glance]:
+        """Return each card's free memory and one process's share of it, by the card's uuid."""
         read_at, machine = self._latest or (time.monotonic(), self.read())
-        free = free_by_card(machine)
-        quick = {gpu.uuid: self._free_now(gpu) for gpu in machine.gpus if gpu.uuid and gpu.uuid in free}
-        if None in quick.values() and time.monotonic() - read_at >= _WITHOUT_A_QUICK_WAY:
-            return free_by_card(self.read())
-        return free | {key: size for key, size in quick.items() if size is not None}
+        known = _glances_in(machine, pid)
+        quick = {gpu.uuid: self._glance(gpu, pid) for gpu in machine.gpus if gpu.uuid and gpu.uuid in known}
+        lacks = any(
+            each.free is None or (each.held is None and known[key].held is not None) for key, each in quick.items()
+        )
+        if lacks and time.monotonic() - read_at >= _WITHOUT_A_QUICK_WAY:
+            known = _glances_in(self.read(), pid)
+        return {key: _filled(quick.get(key, Glance()), each) for key, each in known.items()}
 
-    def _free_now(self, gpu: Gpu) -> int | None:
-        free = self.nvidia.free_now(gpu)
-        if free is None and sys.platform == "linux":
-            from elbowroom.app.hardware.readers.drm import amd_free_now
-
-            return amd_free_now(gpu)
-        return free
+    def _glance(self, gpu: Gpu, pid: int | None) -> Glance:
+        """On Windows, NVML has the free memory and the counters have the process's share."""
+        found = Glance()
+        for reader in self._glancing:
+            if found.free is None or (pid and found.held is None):
+                found = _filled(found, reader.glance(gpu, pid))
+        return found
 
     def _readouts(self) -> list[Readout]:
         for box in self._boxes:
@@ -95,12 +104,26 @@ class MachineReader:
         return measured
 
 
+def _filled(glance: Glance, rest: Glance) -> Glance:
+    return Glance(rest.free if glance.free is None else glance.free, rest.held if glance.held is None else glance.held)
+
+
+def _glances_in(machine: Machine, pid: int | None) -> dict[str, Glance]:
+    cards = {gpu.uuid: gpu for gpu in machine.gpus}
+    return {key: Glance(free, cards[key].held_by(pid) if pid else None) for key, free in free_by_card(machine).items()}
+
+
+def _pinnable(total: int) -> int | None:
+    """Windows lends the GPUs half of the RAM at most, of which the desktop and llama.cpp's own buffers need some."""
+    return max(total // 2 - GIB, 0) if sys.platform == "win32" else None
+
+
 def _system_readers() -> list[Reader]:
     if sys.platform == "win32":
-        from elbowroom.app.hardware.readers.windows import COUNTERS, WindowsReader
+        from elbowroom.app.hardware.readers.windows import COUNTERS, QUICK_COUNTERS, WindowsReader
         from elbowroom.app.hardware.readers.windows_calls import Counters, list_adapters
 
-        return [WindowsReader(list_adapters, Counters(COUNTERS))]
+        return [WindowsReader(list_adapters, Counters(COUNTERS), Counters(QUICK_COUNTERS))]
     if sys.platform == "darwin":
         from elbowroom.app.hardware.readers.apple import AppleReader
 

@@ -23,10 +23,11 @@ _SCAN_INTERVAL = 3.0  # seconds: going through every process is the dearest read
 
 class Sampler:
     def __init__(self, pid: int, plan: Plan, before: Machine) -> None:
-        self._pid, self._plan, self._before = pid, plan, before
+        self.pid, self._plan, self._before = pid, plan, before
         gpus, uses = plan.situation.machine.gpus, plan.memory.gpus
         self._planned = {gpus[index].device: uses[index] for index in plan.settings.placement.gpus}
         self._taken_by_loading: dict[str | None, int] = {}
+        self._named_on: set[str | None] = set()  # the cards whose driver has given the engine's share
         self._counters = (time.monotonic(), _busy_seconds(), 0.0, 0)
         self._scan: tuple[float, dict[int, float]] = (0.0, {})
         self._busiest: str | None = None
@@ -42,13 +43,23 @@ class Sampler:
 
     def without_engine(self, machine: Machine) -> Machine:
         """The machine as the next plan will find it, once this engine has stopped."""
-        buffers = self._plan.memory.host.buffers  # mapped weights already count as available
-        available = machine.ram.available + buffers.context + buffers.compute
+        available = machine.ram.available + self._ram_held()
         if shared := sum(self._engine_share(gpu)[0] for gpu in machine.gpus if gpu.unified):
             # The system may count a unified GPU's mapped weights as available already: claim no more than was seen.
             available = max(min(available + shared, self._before.ram.available), available)
         ram = replace(machine.ram, available=min(available, machine.ram.total))
         return replace(machine, gpus=tuple(map(self._without_engine, machine.gpus)), ram=ram)
+
+    def _ram_held(self) -> int:
+        """Return the engine's RAM that the system does not count as available."""
+        buffers, mode = self._plan.memory.host.buffers, self._plan.situation.goal.pins.load_mode or ""
+        is_locked = self._plan.settings.placement.pinned or "mlock" in mode
+        planned, measured = buffers.context + buffers.compute + buffers.weights * is_locked, 0
+        with suppress(psutil.Error):
+            memory = psutil.Process(self.pid).memory_info()
+            # Only Windows counts the pages of a mapped file as in use, and it keeps those that went to the card too.
+            measured = memory.rss if psutil.WINDOWS else memory.rss - getattr(memory, "shared", memory.rss)
+        return max(planned, measured)
 
     def _without_engine(self, gpu: Gpu) -> Gpu:
         if not gpu.uuid and not gpu.unified:
@@ -57,12 +68,12 @@ class Sampler:
         if gpu.unified:
             before = next((each.free for each in self._before.gpus if each.device == gpu.device), free)
             free = max(min(free, before), gpu.free)
-        return replace(gpu, free=free, programs=tuple(each for each in gpu.programs if each.pid != self._pid))
+        return replace(gpu, free=free, programs=tuple(each for each in gpu.programs if each.pid != self.pid))
 
     def take(self, machine: Machine, phase: Phase) -> Sample:
         (then, busy_then, ours_then, read_then), now, busy = self._counters, time.monotonic(), _busy_seconds()
         resident, ours, read = 0, ours_then, read_then
-        with suppress(psutil.Error), (engine := psutil.Process(self._pid)).oneshot():
+        with suppress(psutil.Error), (engine := psutil.Process(self.pid)).oneshot():
             resident, ours = engine.memory_info().rss, sum(engine.cpu_times()[:2]) + time.process_time()
             read = _bytes_from_disk(engine)
         self._counters, seconds = (now, busy, ours, read), max(now - then, 1e-3)
@@ -87,7 +98,7 @@ class Sampler:
                 idle,
                 Pool(gpu.name, gpu.total, gpu.total - idle.free, *self._engine_share(gpu)),
                 self._planned[gpu.device].buffers.total,
-                next((program.spilled for program in gpu.programs if program.pid == self._pid), None),
+                next((program.spilled for program in gpu.programs if program.pid == self.pid), None),
             )
             for gpu, idle in zip(machine.gpus, bare.gpus, strict=True)
             if gpu.device in self._planned
@@ -95,10 +106,14 @@ class Sampler:
 
     def _engine_share(self, gpu: Gpu) -> tuple[int, bool]:
         """The bytes that our engine holds on a card, and whether the driver said so."""
-        if held := sum(program.memory or 0 for program in gpu.programs if program.pid == self._pid):
+        if held := gpu.held_by(self.pid):
+            self._named_on.add(gpu.device)
             return held, True
         if gpu.device not in self._planned:
             return 0, True
+        still_names = gpu.memory_by_program() or gpu.used < self._planned[gpu.device].buffers.total / 2
+        if gpu.device in self._named_on and still_names and gpu.uuid and not gpu.unified:
+            return 0, True  # the driver has moved all of it to RAM
         taken = self._taken_by_loading.get(gpu.device, self._planned[gpu.device].taken)
         return (min(taken, gpu.used) if gpu.uuid and not gpu.unified else taken), False
 
@@ -108,7 +123,7 @@ class Sampler:
         if now - then >= (_SCAN_INTERVAL if self._busiest else _SCAN_INTERVAL / 8):
             seconds, used = {}, Counter[str]()
             for process in psutil.process_iter(["cpu_times"]):
-                if process.info["cpu_times"] and process.pid not in (0, self._pid, os.getpid()):
+                if process.info["cpu_times"] and process.pid not in (0, self.pid, os.getpid()):
                     total = seconds[process.pid] = sum(process.info["cpu_times"][:2])
                     if before and total > before.get(process.pid, 0):
                         used[program_name(process.pid)] += round(1000 * (total - before.get(process.pid, 0)))

@@ -1,20 +1,18 @@
 """When to leave the card and when to come back, as a pure function of the readings so far."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from elbowroom.app.hardware.programs import is_browser
 from elbowroom.app.room.made_room import MadeRoom
 from elbowroom.app.units import MIB
 
 _LEAST_GROWTH = 64 * MIB
 _LEAST_LEFT = 32 * MIB
+_LEAST_EVICTED = 128 * MIB
 _PATIENCE = 1.1  # seconds that memory must stay taken. Programs take some for a moment all the time
 _PATIENCE_WITH_BROWSERS = 20.0  # for a tab that comes and goes, while the card is not quite full
-_BROWSER = re.compile(
-    r"firefox|chrom(e|ium)|msedge|brave|vivaldi|opera\b|safari|librewolf|zen\b|epiphany", re.IGNORECASE
-)
 _STILL_GROWING = 300.0  # seconds within which a program that presses again gets the whole card
 RETURN_AFTER, _RETURN_WARILY_AFTER = 12.0, 40.0  # seconds that the room must stay free
 _TOO_SOON = 60.0  # a press this soon after a return makes the next return wary
@@ -31,18 +29,26 @@ class CardShare:
     taken: int
     reserve: int
     grower: str | None = None
+    moved_out: int = 0  # of the engine's memory, by the driver, to RAM
 
     @property
     def left(self) -> int:
         return self.free - self.taken
 
     @property
+    def is_evicted(self) -> bool:
+        """Windows and AMD make room for another program at our cost. They also page an idle card, with no rival."""
+        growth = self.planned_free - self.free
+        return self.moved_out >= _LEAST_EVICTED and growth >= max(_LEAST_EVICTED, self.moved_out / 4)
+
+    @property
     def is_pressed(self) -> bool:
-        return self.planned_free - self.free >= _LEAST_GROWTH and self.left < max(self.reserve / 2, _LEAST_LEFT)
+        is_full = self.planned_free - self.free >= _LEAST_GROWTH and self.left < max(self.reserve / 2, _LEAST_LEFT)
+        return is_full or self.is_evicted
 
-
-def is_browser(program: str | None) -> bool:
-    return bool(program and _BROWSER.search(program))
+    @property
+    def can_wait(self) -> bool:
+        return is_browser(self.grower) and self.left >= max(self.reserve / 8, _LEAST_LEFT) and not self.is_evicted
 
 
 @dataclass
@@ -63,7 +69,7 @@ class RoomPolicy:
             self._pressed_since = None
             return None
         self._pressed_since = now if self._pressed_since is None else self._pressed_since
-        can_wait = all(is_browser(card.grower) and card.left >= max(card.reserve / 8, _LEAST_LEFT) for card in pressed)
+        can_wait = all(card.can_wait for card in pressed)
         if now - self._pressed_since < (_PATIENCE_WITH_BROWSERS if can_wait else _PATIENCE):
             return None
         again = made is not None and now - self._last_press < _STILL_GROWING
@@ -83,10 +89,9 @@ class RoomPolicy:
         for key, card in self._before.items():
             now = free.get(key, card.planned_free)
             lowest = self._lowest[key] = min(self._lowest[key], now)
-            back &= (
-                now - card.taken >= card.reserve * 0.75 + _LEAST_LEFT
-                or 4 * (card.planned_free - now) <= card.planned_free - lowest
-            )
+            # A driver that evicted us with memory to spare would do so again.
+            fits = now - card.taken >= card.reserve * 0.75 + _LEAST_LEFT and not (card.is_evicted and card.left > 0)
+            back &= fits or 4 * (card.planned_free - now) <= card.planned_free - lowest
         return back
 
     def may_return(self, now: float, is_free: bool) -> bool:

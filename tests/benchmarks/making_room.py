@@ -1,10 +1,14 @@
 """A program arrives on a simulated card and leaves again at seeded moments, while two clients ask.
 
-    ELBOWROOM_TEST_ENGINE=... python -m tests.benchmarks.making_room [MOMENTS]
+    ELBOWROOM_TEST_ENGINE=... python -m tests.benchmarks.making_room [MOMENTS] [--evicts | --games]
+
+With --evicts the card moves the engine's memory to RAM and keeps some free, instead of filling up. With --games the
+program is a game from Steam, on both kinds of card. It takes the whole card two seconds after its start, or gives up.
 
 Times are taken from outside: from the card's own ledger, and from /control/status.
 """
 
+import argparse
 import os
 import random
 import statistics
@@ -14,6 +18,7 @@ import threading
 import time
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 
 import httpx2
@@ -25,7 +30,7 @@ from tests.support.hollow import cut_down, write_hollow
 from tests.support.served_app import ENDLESS, events_in, serving
 from tests.support.simulated_gpu import SimulatedDesktop
 
-CARD, DESKTOP = 2048, 300
+CARD, DESKTOP, KEPT_FREE = 2048, 300, 400
 PHASES = ("loading", "idle", "reading", "writing")
 SHAPES = (("llama-3.2-1b", 8), ("gemma-3-12b", 6), ("qwen3.5-0.8b", 24))  # plain, sliding window and hybrid
 
@@ -67,7 +72,7 @@ def is_settled(app):
     return (status := app.status())["state"] == "ready" and not status["note"]
 
 
-def moment(app, card, talkers, phase, chance, pool):
+def moment(app, card, talkers, phase, chance, pool, arrive):
     """Return the seconds to leave and to come back, and the shares of the conversations that were kept."""
     asking, other = chance.sample(talkers, 2)
     open_requests = []
@@ -87,17 +92,21 @@ def moment(app, card, talkers, phase, chance, pool):
     # A loading engine has not taken its share yet, so the program takes what the engine would leave.
     planned = app.status()["plan"]["memory"]["gpus"][0]
     share = sum(planned[f"{part}_mib"] for part in ("weights", "context", "compute"))
-    game, arrived = (
-        card.start("game", CARD - DESKTOP - max(share, card.held_mib().get(engine.pid, 0)) - 40),
-        time.monotonic(),
-    )
+    arrived = time.monotonic()
+    game = arrive(CARD - DESKTOP - max(share, card.held_mib().get(engine.pid, 0)) - 40)
     eventually(lambda: has_ended(engine))
     left = time.monotonic() - arrived
     kept = [share for each in open_requests if (share := each.result()) is not None]
     kept += pool.map(Talker.ask, talkers)
+    if had_room := getattr(game, "had_room", None):
+        had_room.result()
     time.sleep(chance.uniform(0, 3))
     card.end(game)
     gone = time.monotonic()
+    if had_room:  # games must come one at a time, so the wait before a return is cut short
+        time.sleep(1)
+        for order in ("pause", "resume"):
+            app.http.post(f"/control/{order}")
     eventually(lambda: is_settled(app), 120)
     back = time.monotonic() - gone
     kept += pool.map(Talker.ask, talkers)
@@ -113,19 +122,29 @@ def watching_cost(app, seconds=30):
     return (sum(process.cpu_times()[:2]) - before) / seconds
 
 
-def series(shape, phases, folder):
-    chance, found = random.Random(shape[0]), defaultdict(list)
-    os.environ["ELBOWROOM_HOME"] = str(folder / shape[0])
-    path = write_hollow(cut_down(*shape), "Q4_K_M", folder / shape[0] / "model-Q4_K_M.gguf")
-    with SimulatedDesktop(f"{CARD}:Xorg={DESKTOP}") as card, ThreadPoolExecutor(2) as pool:
-        elbowroom_json("run", path, "-np", 2, "--prompt", "Hi", "-n", 1, env=card.env)  # its last settings
-        with serving("serve", "--make-room-for", "absent", env=card.env) as app:
+def series(shape, phases, folder, evicts, games):
+    chance, found, started = random.Random(shape[0]), defaultdict(list), []
+    os.environ["ELBOWROOM_HOME"] = str(home := folder / f"{shape[0]}-{evicts}")
+    path = write_hollow(cut_down(*shape), "Q4_K_M", home / "model-Q4_K_M.gguf")
+
+    def arrive(free):
+        """Each has a new name, since Elbowroom would make room for a known one before it had pressed."""
+        number = len(started)
+        if games:
+            started.append(card.start_game(card.install_on_steam(f"Game {number}", 1000 + number), CARD - DESKTOP))
+        else:
+            started.append(card.start(f"program{shape[1]}-{number}", free))
+        return started[-1]
+
+    with SimulatedDesktop(f"{CARD}:Xorg={DESKTOP}", evicts=evicts, games=games) as card, ThreadPoolExecutor(2) as pool:
+        elbowroom_json("run", path, "-np", 2, "--remember", "--prompt", "Hi", "-n", 1, env=card.env)
+        with serving("serve", env=card.env) as app:
             talkers = [Talker(app, word) for word in ("one", "two")]
             list(pool.map(Talker.ask, talkers))
             first = app.status()["plan"]["llama_args"]
             found["watching"].append(watching_cost(app))
             for phase in phases:
-                left, back, kept = moment(app, card, talkers, phase, chance, pool)
+                left, back, kept = moment(app, card, talkers, phase, chance, pool, arrive)
                 print(
                     shape[0],
                     phase,
@@ -142,10 +161,11 @@ def series(shape, phases, folder):
             found["same plan"].append(app.status()["plan"]["llama_args"] == first)
             found["endings"] += [ending for each in talkers for ending in each.endings]
         found["orphans"].append(len(card.held_mib()) - 1)
+        found["had room"] += [game.had_room.result() for game in started if games]
     return found
 
 
-def main(moments=50):
+def main(moments, evicts, games):
     os.environ["ELBOWROOM_ENGINE"] = str(real.engine().server)
     chance, found = random.Random(14), defaultdict(list)
     phases = [PHASES[each % len(PHASES)] for each in range(moments)]
@@ -153,11 +173,14 @@ def main(moments=50):
     # Side by side, each on a card of its own, since most of the time is spent waiting to come back.
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(len(SHAPES)) as pool:
         shares = [phases[number :: len(SHAPES)] for number in range(len(SHAPES))]
-        for result in pool.map(series, SHAPES, shares, [Path(folder)] * len(SHAPES)):
+        kinds = (None, KEPT_FREE, None) if games else [KEPT_FREE if evicts else None] * len(SHAPES)
+        for result in pool.map(series, SHAPES, shares, repeat(Path(folder)), kinds, repeat(games)):
             for name, values in result.items():
                 found[name] += values
-    for name in ("left", "back"):
+    for name in ("left",) if games else ("left", "back"):
         print(f"{name}: median {statistics.median(found[name]):.2f} s, worst {max(found[name]):.2f} s")
+    if games:
+        print(f"games that found the card free: {sum(found['had room'])} of {len(found['had room'])}")
     kept = found["kept"]
     below = sum(each < 0.95 for each in kept)
     print(f"kept: mean {statistics.fmean(kept):.1%}, least {min(kept):.1%}; {below} of {len(kept)} below 95%")
@@ -167,4 +190,8 @@ def main(moments=50):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("moments", type=int, nargs="?", default=50)
+    parser.add_argument("--evicts", action="store_true")
+    parser.add_argument("--games", action="store_true")
+    main(**vars(parser.parse_args()))

@@ -3,10 +3,13 @@
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
 from elbowroom.app.chat.asking import RESTART, Message, ask_through_restarts
+from elbowroom.app.client import Client
+from elbowroom.app.hardware.host import has_battery
 from elbowroom.app.jobs import Job
 from elbowroom.app.session.status import State
 from tests.support.commands import elbowroom, eventually, has_ended, started
@@ -54,6 +57,60 @@ def test_with_ask_the_engine_stays_and_a_finding_says_what_to_do(desktop, small)
         card.start("blender", free_mib(card, 2048) - 20)
         eventually(lambda: any("grown into the reserve" in line for line in app.said))
         assert (has_ended(engine), app.status()["make_room"]) == (False, "ask")
+
+
+def test_a_game_is_known_by_default_and_has_the_card_before_it_allocates(desktop, small, library):
+    card = desktop("2048:Xorg=300", games=True)
+    with serving("serve", env=card.env) as app:
+        full, engine = app.command("load", small)["plan"], app.engine
+        game = card.start(card.install_on_steam("Half Moon 2"), 0)
+        eventually(lambda: has_ended(engine))
+        card.hold(game, 1700)
+        assert app.status()["made_room_for"] == "Half Moon 2"
+        app.ask()
+        assert sum(card.held_mib().values()) == 2000
+        card.end(game)
+        eventually(lambda: app.status()["plan"]["llama_args"] == full["llama_args"])
+    (known,) = Client().known_programs.load().values()
+    assert known.description == "A game · took 1.7 GiB"
+
+
+def test_a_program_that_filled_the_card_is_made_room_for_at_its_next_start(desktop, small):
+    card = desktop("2048")
+    with serving("run", small, "--make-room", "auto", env=card.env) as app:
+        blender = card.start("blender", free_mib(card, 2048) - 20)
+        eventually(lambda: app.status()["made_room_for"] and Client().known_programs.load())
+        card.end(blender)
+    with serving("run", small, "--make-room", "auto", env=card.env) as app:
+        engine = app.engine
+        card.start("blender", 0)
+        eventually(lambda: has_ended(engine))
+        assert app.status()["made_room_for"] == "blender"
+
+
+@pytest.mark.parametrize(("size", "left_free", "taken"), [(2048, 600, 1200), (2048, 200, 1848), (8192, 2500, 5400)])
+def test_an_eviction_is_noticed_although_memory_stays_free(desktop, small, size, left_free, taken):
+    card = desktop(str(size), evicts=left_free)
+    with serving("run", small, "--make-room", "auto", env=card.env) as app:
+        engine = app.engine
+        app.ask()
+        card.start("renderer", taken)
+        eventually(lambda: has_ended(engine))
+        assert app.status()["made_room_for"] == "renderer"
+
+
+def test_an_idle_cards_paging_is_no_game(desktop, small):
+    card = desktop("2048:Xorg=200", evicts=0)
+    with serving("run", small, "--make-room", "auto", env=card.env) as app:
+        engine = app.engine
+        app.ask()
+        card.page_out()
+        card.start("editor", 70)
+        time.sleep(4)  # more than it takes to leave
+        card.page_out(False)
+        app.ask()
+        assert (app.engine, app.status()["made_room_for"]) == (engine, None)
+        assert ("GGML_VK_KEEPALIVE" in engine.environ()) is not has_battery()
 
 
 def test_a_listed_program_gets_the_whole_card_before_it_has_taken_any(desktop, small, tmp_path):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from elbowroom.app.room.listed_programs import plain_name
 from elbowroom.app.room.policy import CardShare, RoomPolicy
+from elbowroom.app.room.processes import plain_name
 from elbowroom.app.units import MIB
 
 

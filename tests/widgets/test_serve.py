@@ -77,3 +77,18 @@ def test_settings_keep_the_programs_and_start_the_app_at_login(user, tmp_path, m
     assert '"--tray"' in entry.read_text()
     card.at_login.click()
     assert not entry.exists()
+
+
+def test_settings_list_what_each_program_took_and_the_user_can_overrule_it(user):
+    known = Client().known_programs
+    known.learn("<b>Half Moon</b>", is_game=True, took=3 << 30, heavy=("hm",))
+    known.learn("Wallpaper", is_game=True, took=90 << 20, light=("paper",))
+    user.app.show_page(user.app.settings)
+    game, paper = user.app.settings.sharing.rules.values()
+    assert (game.currentText(), paper.currentText()) == (
+        "Automatic: make room at its start",
+        "Automatic: wait until the card fills",
+    )
+    game.setCurrentIndex(2)
+    game.activated.emit(2)
+    assert [each.rule for each in known.load().values()] == ["automatic", "when_full"]

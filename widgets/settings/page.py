@@ -39,7 +39,7 @@ class SettingsPage(QWidget):
         mirror = Label("Where official builds are looked up. Change it only to use a mirror.", "muted")
         self.engines.body.addWidget(Fold("Release address", column(mirror, self.releases)))
         for box in (self.theme, self.on_close):
-            box.setMinimumWidth(250)
+            box.setMinimumWidth(280)
         window = Card(*(row(Label(box.accessibleName()), None, box) for box in (self.theme, self.on_close)))
         kept = f"Settings, engines and converted models are in {client.home.root}"
         learned = Label(_LEARNED, "muted", wrap=True)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar, runtime_checkable
 
 from elbowroom.app.bundle import outside_environment
 from elbowroom.app.hardware.machine import Accelerator, Gpu
@@ -27,6 +27,20 @@ class Reader(Protocol):
 
     def read(self) -> Readout:
         """May raise or hang: the caller keeps it in a time box."""
+
+
+@dataclass(frozen=True)
+class Glance:
+    """The two figures of a card that are cheap enough to read several times a second."""
+
+    free: int | None = None
+    held: int | None = None  # on the card itself, by one process
+
+
+@runtime_checkable
+class GlancingReader(Protocol):
+    def glance(self, gpu: Gpu, pid: int | None) -> Glance:
+        """Leave out a figure that would need a whole reading. It must not wake the card."""
 
 
 class Paced(Generic[Value]):

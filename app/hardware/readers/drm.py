@@ -11,7 +11,7 @@ from elbowroom.app.hardware.gpu_table import describe_gpu, describe_integrated, 
 from elbowroom.app.hardware.machine import Backend, Gpu, GpuProcess, Pcie
 from elbowroom.app.hardware.programs import fitted, program_name
 from elbowroom.app.hardware.readers import pci
-from elbowroom.app.hardware.readers.base import Paced, Readout, file_number, file_text
+from elbowroom.app.hardware.readers.base import Glance, Paced, Readout, file_number, file_text
 from elbowroom.app.hardware.readers.fdinfo import DrmClient, counted_once, find_descriptors, parse_fdinfo
 from elbowroom.app.hardware.readers.intel_memory import parse_regions, query_regions
 from elbowroom.app.units import GIB
@@ -41,9 +41,20 @@ class DrmReader:
         self._descriptors = Paced(lambda: find_descriptors(root / "proc"), _SCAN_SECONDS)
         self._links: dict[Path, Pcie | None] = {}
         self._intel_totals: dict[Path, int] = {}
+        self._client_files: dict[str, list[tuple[int, Path]]] = {}  # by the card's address, as of the last reading
 
     def read(self) -> Readout:
         return Readout(tuple(gpu for card in self._cards() if (gpu := self._read(card))))
+
+    def glance(self, gpu: Gpu, pid: int | None) -> Glance:
+        """AMD's driver keeps these counts in RAM, so reading them wakes nothing."""
+        if not gpu.pci_address:
+            return Glance()
+        used = file_number(self._root / "sys/bus/pci/devices" / gpu.pci_address / "mem_info_vram_used")
+        files = self._client_files.get(gpu.pci_address, ())
+        own = (parse_fdinfo(file_text(info)) for owner, info in files if owner == pid)
+        sizes = {client.identity: client.on_card.size for client in own if client}
+        return Glance(None if used is None else max(gpu.total - used, 0), sum(sizes.values()) if sizes else None)
 
     def _cards(self) -> list[_Card]:
         nodes: dict[Path, list[str]] = {}
@@ -88,7 +99,9 @@ class DrmReader:
 
     def _clients(self, card: _Card) -> list[tuple[int, DrmClient]]:
         clients: dict[str, tuple[int, DrmClient]] = {}
-        for pid, info in sorted(each for node in card.nodes for each in self._descriptors().get(node, ())):
+        files = sorted(each for node in card.nodes for each in self._descriptors().get(node, ()))
+        self._client_files[card.device.name] = files
+        for pid, info in files:
             text = file_text(info)
             # The descriptor's number may have gone to another card since the scan.
             if card.device.name in text and (client := parse_fdinfo(text)):
@@ -138,12 +151,6 @@ class DrmReader:
             throttle="heat" if too_hot else None,
             lanes_now=pci.lanes_now(card.device) if has_link else None,
         )
-
-
-def amd_free_now(gpu: Gpu, devices: Path = Path("/sys/bus/pci/devices")) -> int | None:
-    """The driver keeps this count in RAM, so reading it wakes nothing."""
-    used = file_number(devices / gpu.pci_address / "mem_info_vram_used") if gpu.pci_address else None
-    return None if used is None else max(gpu.total - used, 0)
 
 
 def _amd(card: _Card) -> Gpu | None:

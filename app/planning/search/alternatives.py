@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from elbowroom.app.hardware.machine import Gpu
+from elbowroom.app.hardware.programs import is_display
 from elbowroom.app.models.model import Model
 from elbowroom.app.models.sketch import requantized
 from elbowroom.app.planning.inputs.situation import Situation
@@ -43,14 +44,6 @@ _FLAGS = {name: flag for name, (_, flag) in _COSTLY_PINS.items()} | {
     "batch_size": "-b",
     "vram_cap": "--max-vram",
 }
-# Closing one of these would end the desktop itself.
-_DISPLAY_PROGRAMS = frozenset(
-    {
-        *("x", "xorg", "xwayland", "gnome-shell", "mutter", "kwin", "kwin_x11", "kwin_wayland", "plasmashell"),
-        *("cinnamon", "muffin", "xfwm4", "picom", "sway", "hyprland", "niri", "weston", "cosmic-comp", "gamescope"),
-        *("dwm", "csrss", "explorer", "system", "windowserver"),
-    }
-)
 
 
 def with_advice(plan: Plan, rivals: Sequence[Plan]) -> Plan:
@@ -132,13 +125,9 @@ def _with_freed(plan: Plan, freed: Sequence[int]) -> Plan:
     return _replanned(plan, plan.situation.with_gpus(gpus))
 
 
-def _is_display(name: str) -> bool:
-    return name.lower().removesuffix(".exe") in _DISPLAY_PROGRAMS
-
-
 def _closed_programs(plan: Plan) -> Iterator[Alternative]:
     cards = [gpu.memory_by_program() for gpu in plan.situation.machine.gpus]
-    held = {name: [card.get(name, 0) for card in cards] for card in cards for name in card if not _is_display(name)}
+    held = {name: [card.get(name, 0) for card in cards] for card in cards for name in card if not is_display(name)}
     for name in sorted(held, key=lambda name: -sum(held[name]))[:_PROGRAMS_TRIED]:
         if sum(held[name]) >= _SMALLEST_PROGRAM and _helps(other := _with_freed(plan, held[name]), plan):
             yield Alternative("close_program", f"Close {name}: {_gain(other, plan)}", other)
@@ -148,7 +137,7 @@ def _desktop_share(gpu: Gpu) -> int:
     """Return what would move with the monitors. Memory that no program is known to hold may be the driver's own."""
     if gpu.unified or gpu.link:
         return 0
-    return sum(size for name, size in gpu.memory_by_program().items() if _is_display(name))
+    return sum(size for name, size in gpu.memory_by_program().items() if is_display(name))
 
 
 def _monitors_elsewhere(plan: Plan) -> Iterator[Alternative]:

@@ -229,7 +229,8 @@ class Search:
             return bool(mode and not mode.startswith("mmap"))
         copied = any(self.speed.gpus[index].copy_byte for index in placement.gpus if index not in self._remote)
         copied = copied and context.batch_tokens >= SMALLEST_COPIED_BATCH and not self.layout.all_on_gpu(placement)
-        return copied and ram_spare >= _SPARE_BESIDE_PINNED and in_ram <= _MOST_OF_RAM_PINNED * machine.ram.total
+        most = _MOST_OF_RAM_PINNED * machine.ram.total if machine.ram.pinnable is None else machine.ram.pinnable
+        return copied and ram_spare >= _SPARE_BESIDE_PINNED and in_ram <= most
 
     def _memory_model(self, context: Context) -> MemoryModel:
         if context not in self._models:

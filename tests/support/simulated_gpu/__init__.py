@@ -7,6 +7,9 @@ Placement, buffer sizes and out-of-memory failures are llama.cpp's own. Speeds m
 on the CPU or, by default, not at all. A card then takes no RAM and reads as zeros, and the text is garbage.
 As on real machines, Vulkan does not list the cards in NVML's order. One buffer holds at most 2 GiB.
 
+By default an allocation fails once a card is full, as with NVIDIA on Linux. With `evicts`, it succeeds, and the
+engine's memory is moved out until that many MiB are free, as on Windows and with AMD.
+
 Needs Linux, a C compiler, and Debian's libvulkan-dev and mesa-vulkan-drivers.
 """
 
@@ -16,6 +19,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
+from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,7 +41,13 @@ def is_available():
 class SimulatedDesktop:
     """Run programs with `env`, and they see these cards."""
 
-    def __init__(self, *cards, compute=False, blas=False):
+    def __init__(self, *cards, compute=False, blas=False, evicts=None, games=False):
+        """Every Elbowroom on this computer sees a game's process, so a desktop with `games` runs by itself."""
+        import fcntl
+
+        self._turn = Path(tempfile.gettempdir(), f"simulated-gpu-{os.getuid()}.lock").open("w")  # noqa: SIM115
+        fcntl.flock(self._turn, fcntl.LOCK_EX if games else fcntl.LOCK_SH)
+        self._evicts, self._timers = evicts, []
         self._folder = tempfile.TemporaryDirectory(prefix="simulated-gpu-")
         self._root = Path(self._folder.name)
         self._programs = []
@@ -59,26 +70,68 @@ class SimulatedDesktop:
         return self
 
     def __exit__(self, *_):
+        for timer in self._timers:
+            timer.cancel()
+            timer.join()
         for program in self._programs:
             self.end(program)
         self._folder.cleanup()
+        self._turn.close()
 
-    def start(self, name, mib, card=0):
+    def start(self, name, mib, card=0, env=None):
         """Start a program that holds so much of a card."""
-        if not (self._root / name).exists():
-            shutil.copy(shutil.which("cat"), self._root / name)
+        if not (path := self._root / name).exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(shutil.which("cat"), path)
         # cat ends with its input, so the desktop never outlives this process.
-        program = subprocess.Popen([self._root / name], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL)
-        (self._root / str(card) / str(program.pid)).write_text(str(mib * MIB))
+        program = subprocess.Popen([path], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=env)
         self._programs.append(program)
+        if mib:
+            self.hold(program, mib, card)
         return program
+
+    def hold(self, program, mib, card=0):
+        (draft := self._root / str(card) / "draft").write_text(str(mib * MIB))
+        draft.replace(draft.with_name(str(program.pid)))
+
+    def start_game(self, name, mib, after=2.0, env=None):
+        """Start a game that allocates all at once after some seconds, and gives up if it cannot.
+
+        Its `had_room` is a future, which says whether so much was free at that moment.
+        """
+        game = self.start(name, 0, env=env)
+        game.had_room = Future()
+
+        def allocate():
+            free = int((self._root / "0" / "total").read_text()) // MIB - sum(self.held_mib().values())
+            if free >= mib or self._evicts is not None:
+                self.hold(game, mib)
+            else:
+                self.end(game)
+            game.had_room.set_result(free >= mib)
+
+        self._timers.append(threading.Timer(after, allocate))
+        self._timers[-1].start()
+        return game
+
+    def install_on_steam(self, title, app=1000):
+        """Return the name to start it by."""
+        (library := self._root / "steamapps").mkdir(exist_ok=True)
+        manifest = f'"AppState"\n{{\n\t"appid"\t\t"{app}"\n\t"name"\t\t"{title}"\n\t"installdir"\t\t"app{app}"\n}}\n'
+        (library / f"appmanifest_{app}.acf").write_text(manifest)
+        return f"steamapps/common/app{app}/bin/start"
+
+    def page_out(self, idle=True, card=0):
+        """Move all of the engine's memory to RAM with no rival, as an idle AMD or Intel card does."""
+        flag = self._root / str(card) / "idle"
+        flag.touch() if idle else flag.unlink()
 
     def end(self, program):
         program.stdin.close()
         program.wait()
 
     def held_mib(self, card=0):
-        """By process id."""
+        """Return what each process has allocated, whether or not it has been evicted since."""
         held = {}
         for path in (self._root / str(card)).iterdir():
             with suppress(FileNotFoundError):  # its process has just ended
@@ -90,6 +143,8 @@ class SimulatedDesktop:
         total, _, programs = card.partition(":")
         (self._root / str(index)).mkdir()
         (self._root / str(index) / "total").write_text(str(int(total) * MIB))
+        if self._evicts is not None:
+            (self._root / str(index) / "evicts").write_text(str(self._evicts * MIB))
         for program in filter(None, programs.split(",")):
             name, mib = program.split("=")
             self.start(name, int(mib), index)

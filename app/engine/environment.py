@@ -1,0 +1,23 @@
+"""The variables that an engine is started with, for the few things that llama.cpp has no flag for."""
+
+import os
+
+from elbowroom.app.hardware.gpu_table import maker_of
+from elbowroom.app.hardware.host import has_battery
+from elbowroom.app.hardware.machine import Backend
+from elbowroom.app.planning.plan import Plan
+
+_KEEPALIVE, _KEEPALIVE_SECONDS = "GGML_VK_KEEPALIVE", 3
+
+
+def engine_environment(plan: Plan) -> dict[str, str]:
+    """Keep an idle AMD or Intel card from moving the model to RAM, which makes the next prompt wait for seconds.
+
+    That also keeps the card awake. A laptop may be unplugged while the engine runs, so it never gets this.
+    See https://github.com/ggml-org/llama.cpp/issues/25646.
+    """
+    cards = (gpu for gpu in plan.used_gpus if gpu.backend is Backend.VULKAN and not gpu.unified)
+    may_page = any(maker_of(gpu.name) != "NVIDIA" for gpu in cards)
+    if may_page and _KEEPALIVE not in os.environ and not has_battery():
+        return {_KEEPALIVE: str(_KEEPALIVE_SECONDS)}
+    return {}
