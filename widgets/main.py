@@ -6,7 +6,7 @@ import sys
 
 from elbowroom.app import VERSION
 from elbowroom.app.bundle import restore_library_path
-from elbowroom.app.store.files import allow_long_paths
+from elbowroom.app.long_paths import allow_long_paths
 from elbowroom.app.store.home import Home
 
 

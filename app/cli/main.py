@@ -10,8 +10,8 @@ from elbowroom.app.cli.arguments import parse_arguments
 from elbowroom.app.cli.terminal import prepare_streams
 from elbowroom.app.engine.executable import ENGINE_ARGUMENT
 from elbowroom.app.errors import Cancelled, as_problem
+from elbowroom.app.long_paths import allow_long_paths
 from elbowroom.app.signals import on_request_to_end
-from elbowroom.app.store.files import allow_long_paths
 from elbowroom.app.text import printable
 
 _ORDERS = ("status", "load", "unload", "pause", "resume")

@@ -17,7 +17,8 @@ _REMOTE_FAILED = re.compile(
 )
 _PINNING_FAILED = re.compile(r"(?im)^.*(?:failed|unable) to allocate .{0,30}(?:pinned memory|\w_Host buffer).*")
 # ggml prints where it aborts at once. The reason goes through the log, which an abort on Windows does not flush.
-_NO_REASON = re.compile(r"\A(?![\s\S]*(?:CUDA|ROCm) error: \w)[\s\S]*: (?:CUDA|ROCm) error")
+_ABORT_REASON = re.compile(r"(?:CUDA|ROCm) error: \w.*|GGML_ASSERT\(.*")
+_GPU_ABORT = re.compile(r"\.cu:\d+: (?:CUDA|ROCm) error")
 _LOG_PREFIX = re.compile(r"^\d+(?:\.\d+){3} [A-Z] ")  # the time since its start, and the level
 _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
 _SEGMENTATION_FAULT = (-11, 0xC0000005)
@@ -91,6 +92,7 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
     found, shortage, silent_crash = diagnose(output), None, False
     # A request that was refused or given up on earlier does not explain why the engine ended.
     cause = Cause.UNKNOWN if found.of_request or found.findings[0].id == "client_gave_up" else found.cause
+    reason = _ABORT_REASON.search(output)
     if status == BLOCKED:
         return EngineExit(BlockedBySystem(), cause=Cause.ACCESS_DENIED)
     if cause in _CAUSES and found.findings[0].severity is Severity.FAILURE:
@@ -105,6 +107,9 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
     elif status in _FILE_UNREADABLE:
         what = "llama.cpp stopped with a bus error. The model's file was probably overwritten, or its disk is gone."
         next_step = "Check that the file is there and whole, and start again."
+    elif status == _ABORTED_ON_WINDOWS and reason:
+        what = f"llama.cpp stopped itself, and said: “{one_line(reason[0], 160)}”"
+        next_step = "Start again. If it comes back, update llama.cpp and the GPU's driver."
     elif status == _ABORTED_ON_WINDOWS:
         what = "llama.cpp stopped itself (status 0xC0000409), and its reason was lost. That is often a CUDA error."
         next_step = "Close programs that use the GPU, and start again. If it comes back, update the driver."
@@ -112,7 +117,9 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
         what, next_step = f"llama.cpp stopped (exit status {status}), and named no cause.", "Start it again."
         silent_crash = status in _SEGMENTATION_FAULT
     problem = _kind_of_problem(found)(what, f"{next_step} Its output is in {log}.")
-    aborted = status == _ABORTED_ON_WINDOWS and (cause is Cause.UNKNOWN or _NO_REASON.search(output) is not None)
+    aborted = (
+        status == _ABORTED_ON_WINDOWS and not reason and (cause is Cause.UNKNOWN or bool(_GPU_ABORT.search(output)))
+    )
     remote = _REMOTE_FAILED.search(output)
     return EngineExit(
         problem,

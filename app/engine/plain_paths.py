@@ -87,7 +87,7 @@ class PlainPaths:
         links = [folder / f"{stem}{ending}" for ending in endings]
         for link, shard in zip(links, shards, strict=True):
             if hard:
-                os.link(_lengthened(str(shard.resolve())), _lengthened(str(link)))
+                os.link(shard.resolve() if shard.is_symlink() else shard, link)
             else:
                 link.symlink_to(shard, shard.is_dir())
         return links[shards.index(path)]

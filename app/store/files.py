@@ -19,22 +19,7 @@ _DRAFT = ".elbowroom-draft"
 _READERS_BLOCK = sys.platform == "win32"
 _PATIENCE = 5.0  # seconds, in which a virus scanner finishes with a new file
 _PATIENCE_TO_READ = 0.5  # a file is unreadable only at the moment of its replacement
-_LONG_PATHS_BYTE, _LONG_PATHS_BIT = 3, 0x80  # IsLongPathAwareProcess, in the process environment block
 Result = TypeVar("Result")
-
-
-def allow_long_paths() -> None:
-    """Lift Windows's limit of 260 characters for this process, whatever the system's own setting is.
-
-    Go's runtime sets the same flag in every program (initLongPathSupport in runtime/os_windows.go). A prefix on each
-    long path would instead give one file two names, in comparisons, in stored records and on screen.
-    """
-    if sys.platform == "win32":
-        import ctypes
-
-        environment_block = ctypes.WinDLL("ntdll").RtlGetCurrentPeb
-        environment_block.restype = ctypes.c_void_p
-        ctypes.c_ubyte.from_address(environment_block() + _LONG_PATHS_BYTE).value |= _LONG_PATHS_BIT
 
 
 def replace_file(source: Path, target: Path) -> Path:
@@ -77,7 +62,7 @@ def write_atomically(path: Path, content: bytes) -> None:
         if path.exists() and not path.is_file():  # such as /dev/stdout, which must not be replaced
             path.write_bytes(content)
             return
-        path = path.resolve()  # a link stays a link
+        path = path.resolve() if path.is_symlink() else path.absolute()  # a link stays a link
         path.parent.mkdir(parents=True, exist_ok=True)
         handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=_DRAFT)
         try:

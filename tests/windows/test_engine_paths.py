@@ -15,10 +15,11 @@ from elbowroom.app.engine.executable import Executable
 from elbowroom.app.engine.plain_paths import PlainPaths
 from elbowroom.app.engine.quantize import quantize
 from elbowroom.app.jobs import Job
+from elbowroom.app.long_paths import allow_long_paths
 from elbowroom.app.models.file_names import shards_of
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.session.status import State
-from elbowroom.app.store.files import allow_long_paths, write_atomically
+from elbowroom.app.store.files import write_atomically
 from elbowroom.app.store.home import Home
 from tests.support.bench import Bench
 from tests.support.commands import eventually
