@@ -73,7 +73,8 @@ def _engine(engine: Engine | None) -> Check:
             "Engine", CheckStatus.WARNING, "llama.cpp is not installed yet; the first model installs it.", _INSTALL
         )
     if engine.notes:
-        return Check("Engine", CheckStatus.WARNING, " ".join(engine.notes), _INSTALL if engine.speed_notes else "")
+        needs_a_step = engine.speed_notes and not engine.traits.faster_build  # That note has its own remedy.
+        return Check("Engine", CheckStatus.WARNING, " ".join(engine.notes), _INSTALL if needs_a_step else "")
     return Check("Engine", CheckStatus.OK, f"llama.cpp ({engine.origin}) runs.")
 
 

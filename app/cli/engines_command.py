@@ -21,12 +21,16 @@ def execute(options: argparse.Namespace) -> None:
         if options.use:
             client.engines.choose("" if options.use == "auto" else options.use, job)
         listed = client.engines.listed(job)
+    notes = client.engines.current.speed_notes if client.engines.current else ()
     if options.json:
-        print_json({"automatic": not client.engines.choice, "engines": [_to_json(each) for each in listed]})
+        engines = [_to_json(each) for each in listed]
+        print_json({"automatic": not client.engines.choice, "engines": engines, "notes": list(notes)})
         return
     for each in listed:
         title = f"{each.title}{' (in use)' if each.in_use else ''}"
         print(printable(f"{title}\n  {each.age} · {each.facts}\n  {each.known.choice}"))
+    for note in notes:
+        say(f"Note: {note}")
     if any(each.in_use and each.is_old for each in listed):
         say("New models may need a newer llama.cpp. `elbowroom engines --install` updates it.")
     if not listed:

@@ -15,6 +15,7 @@ _FEWEST_READ_ON_GPU, _DWARFS_A_START = 256, 1.0  # tokens, or seconds
 _TOKENS_THAT_SETTLE = 300  # a request this long moves a known factor halfway
 _MOST_OF_THE_TIME = 0.75
 _WIDEST_FACTOR = 20
+_DISPROVED = 1.5  # A slowness that was stored is dropped whole once a request is so many times quicker.
 
 
 def learn(known: Mapping[str, float], plan: Plan, reading: Reading) -> dict[str, float]:
@@ -34,7 +35,7 @@ def learn(known: Mapping[str, float], plan: Plan, reading: Reading) -> dict[str,
             factors = _factors(plan, Work.PREFILL, prompt.cpu, prompt.gpu + prompt.copy, reading.read_seconds)
             observed.append((factors, reading.read_tokens))
     return {
-        key: known.get(key, factor) * (factor / known.get(key, factor)) ** _pull(tokens)
+        key: _moved(known.get(key, factor), factor, tokens, bool(plan.used_gpus))
         for factors, tokens in observed
         for key, factor in factors.items()
     }
@@ -53,6 +54,13 @@ def knows_writing(known: Mapping[str, float], plan: Plan) -> bool:
     return all(factor_keys(device, Work.DECODE, plan.variant.shape)[0] in known for device in devices)
 
 
+def _moved(known: float, seen: float, tokens: int, has_gpu: bool) -> float:
+    """Compiling kernels can make a card look slow, and nothing can make it look quick."""
+    if has_gpu and known > _DISPROVED * max(seen, 1):
+        return seen
+    return float(known * (seen / known) ** _pull(tokens))
+
+
 def _pull(tokens: int) -> float:
     """A short request is noisy, so it counts for less."""
     return 0.2 + 0.3 * min(tokens / _TOKENS_THAT_SETTLE, 1)
@@ -66,6 +74,9 @@ def _factors(plan: Plan, work: Work, on_cpu: float, on_gpu: float, measured: flo
     for candidates, own in ((cpu, on_cpu), (gpus, on_gpu)):
         if own >= _MOST_OF_THE_TIME * predicted and measured > 2 * (predicted - own):
             devices, ratio = candidates, (measured - (predicted - own)) / own
+    slowness = min((situation.calibration.factor(device, work, shape) for device in gpus), default=1)
+    if on_gpu > on_cpu and slowness > _DISPROVED and measured * _DISPROVED < predicted and devices != gpus:
+        devices, ratio = gpus, max((measured - on_cpu) / on_gpu, 1 / slowness)  # The card's stored factor was wrong.
     return {
         factor_keys(device, work, shape)[0]: min(
             max(situation.calibration.factor(device, work, shape) * ratio, 1 / _WIDEST_FACTOR), _WIDEST_FACTOR

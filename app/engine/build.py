@@ -38,7 +38,6 @@ class Engine:
     origin: str  # where it came from, in words
     traits: EngineTraits
     devices: tuple[Device, ...]
-    caveat: str | None = None  # why a better one was not installed
     built_in: bool = False  # `server` is then our own program, which only `program` knows how to start
     config_files: tuple[str, ...] = ()  # of llama.cpp's own, which it reads before our flags
 
@@ -67,12 +66,11 @@ class Engine:
             drawbacks.append("it lacks AVX2, so work on the processor is up to several times slower")
         if self.traits.slow_blas and self.devices:
             drawbacks.append("it does not use the GPU to read prompts for layers in RAM")
-        if not drawbacks and not self.caveat:
+        if not (faster := self.traits.faster_build) and not drawbacks:
             return ()
         why = f": {', and '.join(drawbacks)}" if drawbacks else ""
-        better = "the best build for this computer" if self.origin.startswith("official") else "the official build"
-        note = f"This llama.cpp ({self.origin}) is slower than {better}{why}."
-        return (f"{note} {self.caveat}" if self.caveat else note,)
+        note = f"This llama.cpp ({self.origin}) is slower than {faster.name if faster else 'the official build'}{why}."
+        return (f"{note} {faster.obstacle} {faster.remedy}" if faster else note,)
 
 
 def probe(server: Path, origin: str, job: Job) -> Engine:

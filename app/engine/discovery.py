@@ -10,8 +10,10 @@ from pathlib import Path
 
 from elbowroom.app.bundle import bundle_folder
 from elbowroom.app.engine.build import Engine, probe
+from elbowroom.app.engine.child import BlockedBySystem
 from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
 from elbowroom.app.errors import Problem
+from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.jobs import Job
 from elbowroom.app.models.families import source_date
 from elbowroom.app.store.document import Document
@@ -83,16 +85,28 @@ def working_engines(home: Home, job: Job) -> list[Engine]:
     """The most capable first, and then the newest. Of several releases for one back end, only the newest is tried."""
     engines: list[tuple[Engine, date]] = []
     kinds: set[str] = set()
+    blocked = None
     for known in known_engines(home):
         kind = known.folder.name.rpartition("-")[2] if known.folder else known.origin
         # From source, an official build is still worth installing. The bundle's server can do all that it can.
         if kind in kinds or (known.choice == BUILT_IN and (_BUNDLED in kinds or not (engines or bundle_folder()))):
             continue
-        with suppress(Problem):
+        try:
             engines.append((known.probe(job), known.day or date.min))
             kinds.add(kind)
+        except BlockedBySystem as problem:
+            blocked = problem
+        except Problem:
+            continue
+    if blocked and not engines:  # "no engine" would start a download that is blocked as well
+        raise blocked
     newest_first = [engine for engine, _ in sorted(engines, key=lambda each: each[1], reverse=True)]
-    return sorted(newest_first, key=lambda e: (not e.devices, not e.traits.fast_cpu_kernels, e.built_in))
+    return sorted(newest_first, key=_drawbacks)
+
+
+def _drawbacks(engine: Engine) -> tuple[bool, ...]:
+    has_cuda = any(device.backend is Backend.CUDA for device in engine.devices)
+    return not engine.devices, not engine.traits.fast_cpu_kernels, engine.built_in, not has_cuda
 
 
 def find_engine(home: Home, job: Job) -> Engine | None:

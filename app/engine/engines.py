@@ -1,7 +1,6 @@
 """Which llama.cpp is in use: finding, choosing, installing and removing engines."""
 
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -17,11 +16,13 @@ from elbowroom.app.engine.discovery import (
     working_engines,
 )
 from elbowroom.app.engine.install.assets import Target
+from elbowroom.app.engine.install.setback import Setbacks
 from elbowroom.app.engine.listing import ListedEngine
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.hardware.reader import MachineReader
 from elbowroom.app.jobs import Job
-from elbowroom.app.store.files import locked
+from elbowroom.app.planning.inputs.traits import FasterBuild
+from elbowroom.app.store.files import delete_file, delete_folder, locked
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
 
@@ -66,13 +67,25 @@ class Engines:
             return self.current
 
     def require(self, job: Job) -> Engine:
-        """Return the current engine, and install one if there is none."""
-        if engine := self.find(job):
-            return engine
-        from elbowroom.app.engine.install.installer import install_engine
+        """Return the current engine, and install one if there is none.
 
-        self._adopt([engine := install_engine(self._home, self.release_url, self.install_target(), job)], job)
-        return engine
+        At the app's start, this also tries again for a faster build that the network or an old driver had ruled out.
+        """
+        is_start = self.current is None
+        if (engine := self.find(job)) and not (is_start and self._is_retry_due(engine)):
+            return engine
+        from elbowroom.app.engine.install.installer import install_engine, retry_best_build
+
+        if engine:
+            retry_best_build(self._home, self.release_url, self.install_target(), job)
+            self._adopt(working_engines(self._home, job) or [engine], job)
+        else:
+            self._adopt([install_engine(self._home, self.release_url, self.install_target(), job)], job)
+        return self.candidates[0]
+
+    @property
+    def faster_build(self) -> FasterBuild | None:
+        return self.current.traits.faster_build if self.current else None
 
     def choose(self, choice: str, job: Job) -> None:
         """Try an engine, and then save it as the choice. An empty choice goes back to the fastest."""
@@ -99,7 +112,7 @@ class Engines:
             if self.choice and (own := resolve(self.choice, self._home)) not in found:
                 found.insert(0, own)
         except Problem:  # the chosen one is listed, with why it fails
-            if self.choice not in (known.choice for known in found):
+            if self.choice and self.choice not in (known.choice for known in found):
                 found.insert(0, EngineLocation(self.choice, "your own"))
         in_use = current and (BUILT_IN if current.built_in else str(current.server))
         listed = []
@@ -121,7 +134,11 @@ class Engines:
         before = known_engines(self._home), self.choice
         in_use = self.current.devices if self.current else ()
         if not for_gpu or all(len(each.devices) <= len(in_use) for each in working_engines(self._home, job)):
-            update_engine(self._home, self.release_url, self.install_target(), job, for_gpu)
+            try:
+                update_engine(self._home, self.release_url, self.install_target(), job, for_gpu)
+            except Problem:
+                self._explain_anew()
+                raise
         self.choose("", Job())  # too late to cancel: the next start would switch anyway
         return before != (known_engines(self._home), "")
 
@@ -134,15 +151,26 @@ class Engines:
         if running and self.current and str(self.current.server) == known.choice:
             raise Problem("A model is running on this engine.", "Stop it first.")
         with locked(self._home.engines / ".lock", job), using_file(known.folder):
-            (known.folder / "engine.json").unlink()  # first, so that half an engine is never used
-            shutil.rmtree(known.folder)
+            delete_file(known.folder / "engine.json")  # first, so that half an engine is never used
+            delete_folder(known.folder)
         saved = self._settings.load().engine
         self.choose("" if saved == known.choice else saved, job)
 
     def _working(self, choice: str, job: Job) -> list[Engine]:
         return [chosen_engine(choice, job, self._home)] if choice else working_engines(self._home, job)
 
+    def _is_retry_due(self, engine: Engine) -> bool:
+        lacks_one = engine.traits.faster_build is not None and not self.choice
+        return lacks_one and Setbacks(self._home, self.install_target()).is_due()
+
+    def _explained(self, engines: list[Engine]) -> list[Engine]:
+        return engines and Setbacks(self._home, self.install_target()).explain(engines, bool(self.choice))
+
+    def _explain_anew(self) -> None:
+        if self.current:
+            self.current, *self.candidates = self._explained([self.current, *self.candidates])
+
     def _adopt(self, engines: list[Engine], job: Job) -> None:
-        self.candidates = engines
-        self.use(next(iter(engines), None))
+        self.candidates = self._explained(engines)
+        self.use(next(iter(self.candidates), None))
         self.on_change(job)

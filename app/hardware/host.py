@@ -6,13 +6,16 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 
-from elbowroom.app.hardware import container, performance_cores
+from elbowroom.app.hardware import container, mac_memory, performance_cores
 from elbowroom.app.hardware.machine import Cpu
-from elbowroom.app.hardware.readers.base import file_text
+from elbowroom.app.hardware.readers.base import file_text, tool_output
+
+_SYSCTL = ("/usr/sbin/sysctl", "-n")
 
 
 def read_cpu() -> Cpu:
@@ -39,8 +42,31 @@ def _performance_cores() -> int | None:
 def read_memory() -> tuple[int, int]:
     """(total, available) in bytes."""
     memory = psutil.virtual_memory()
-    limit, room = container.memory_limit() or (memory.total, memory.available)
-    return min(memory.total, limit), min(memory.available, room, _process_limit() or room)
+    available = memory.available
+    if sys.platform == "darwin":
+        with suppress(OSError, KeyError, subprocess.TimeoutExpired):
+            available = mac_memory.available(_mac_tool("/usr/bin/vm_stat"))
+    limit, room = container.memory_limit() or (memory.total, available)
+    return min(memory.total, limit), min(available, room, _process_limit() or room)
+
+
+@cache
+def is_under_rosetta() -> bool:
+    """Whether this is an Intel Python on Apple silicon, to which macOS describes an Intel Mac."""
+    if sys.platform == "darwin" and platform.machine() == "x86_64":
+        with suppress(OSError):  # An Intel Mac has no such name. A program that we start is translated as we are.
+            return "ARM64" in platform.version() or tool_output(*_SYSCTL, "sysctl.proc_translated").strip() == "1"
+    return False
+
+
+def processor_kind() -> str:
+    """Name the real processor's instruction set, such as x86_64 or arm64."""
+    return "arm64" if is_under_rosetta() else platform.machine().lower()
+
+
+def _mac_tool(*command: str) -> str:
+    """Run it natively, since Rosetta would give it a made-up processor and page size."""
+    return tool_output(*(("/usr/bin/arch", "-arm64") if is_under_rosetta() else ()), *command)
 
 
 def _process_limit() -> int | None:
@@ -56,6 +82,12 @@ def _process_limit() -> int | None:
 def has_display_adapter() -> bool:
     """Whether a GPU of any make is worth looking for. Only Linux servers and containers go without one."""
     return sys.platform != "linux" or any(Path("/dev/dri").glob("renderD*")) or Path("/dev/dxg").exists()
+
+
+def has_battery() -> bool:
+    with suppress(Exception):  # firmware reports all manner of nonsense here
+        return psutil.sensors_battery() is not None
+    return True
 
 
 def on_battery() -> bool:
@@ -84,7 +116,10 @@ def _has_avx2() -> bool | None:
 
 
 def _sysctl(name: str) -> str:
-    return subprocess.run(["/usr/sbin/sysctl", "-n", name], capture_output=True, text=True, check=False).stdout
+    """Return nothing for a name that this Mac lacks."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return _mac_tool(*_SYSCTL, name)
+    return ""
 
 
 def _cpu_name() -> str:
@@ -99,4 +134,4 @@ def _cpu_name() -> str:
             name = _sysctl("machdep.cpu.brand_string")
         elif found := re.search(r"^model name\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             name = found[1]
-    return " ".join(name.split()) or f"{platform.machine()} processor"
+    return " ".join(name.split()) or f"{processor_kind()} processor"

@@ -117,7 +117,8 @@ class DownloadQueue:
                 job = self._job = Job(partial(self._report, wanted))
                 self._transfers[wanted] = Transfer(wanted, Stage.RUNNING)
             try:
-                model = open_model(wanted.reference, self._home, job).one(wanted.quant)
+                offered = open_model(wanted.reference, self._home, job, waits=True, needed_quant=wanted.quant)
+                model = offered.one(wanted.quant)
                 self._obtain(model, model.variants[0], wanted.vision, job)
                 with suppress(Problem):
                     self._store.remove(wanted)

@@ -15,16 +15,29 @@ from elbowroom.app.models.shard_links import loadable_path
 from elbowroom.app.store.home import Home
 
 
-def open_model(typed: str, home: Home, job: Job, on_partial: Callable[[Model], None] = lambda model: None) -> Model:
-    """`on_partial` gets a repository's quants as their headers arrive."""
+def open_model(
+    typed: str,
+    home: Home,
+    job: Job,
+    on_partial: Callable[[Model], None] = lambda model: None,
+    waits: bool = False,
+    needed_quant: str | None = None,
+) -> Model:
+    """`on_partial` gets a repository's quants as their headers arrive.
+
+    Before a download, it `waits` out an outage or a rate limit, unless this computer has the `needed_quant` already.
+    """
     reference = parse_reference(typed)
     if isinstance(reference, HubReference):
-        from elbowroom.app.models.hub.repository import open_repository
+        from elbowroom.app.models.hub.repository import open_for_download, open_repository
 
         def named(model: Model) -> Model:
             return replace(model, reference=typed.strip())
 
-        model = named(open_repository(reference, home, job, lambda so_far: on_partial(named(so_far))))
+        if waits:
+            model = named(open_for_download(reference, needed_quant, home, job))
+        else:
+            model = named(open_repository(reference, home, job, lambda so_far: on_partial(named(so_far))))
     else:
         model = _open_local(reference, home, job)
     return model.one(reference.quant) if reference.quant else model

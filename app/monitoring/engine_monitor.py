@@ -3,8 +3,10 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from elbowroom.app.diagnosis.compiling import kernels_of, without_compiling
 from elbowroom.app.diagnosis.live.observation import Observation
 from elbowroom.app.diagnosis.live.rules import HINDRANCES, FindingDebouncer, Findings, by_gain, examine
 from elbowroom.app.diagnosis.live.sample import Sample
@@ -30,14 +32,22 @@ class EndedRequest:
     alone: bool
     time: float  # in seconds since 1970
     sample: Sample | None  # the last that was taken while it ran
+    believed: Reading  # without the times that may hold the compiling of kernels
 
 
 class EngineMonitor:
     """Safe to call from several threads. `note` never waits for the others' work."""
 
     def __init__(
-        self, pid: int, plan: Plan, before: Machine, debouncer: FindingDebouncer, history: EngineHistory
+        self,
+        pid: int,
+        plan: Plan,
+        before: Machine,
+        debouncer: FindingDebouncer,
+        history: EngineHistory,
+        compiled: Collection[str] = (),
     ) -> None:
+        """`compiled` names the kernels that earlier runs have left in the driver's cache."""
         self.plan = plan
         self.sampler = Sampler(pid, plan, before)
         self._before, self._debouncer, self._history = before, debouncer, history
@@ -49,6 +59,7 @@ class EngineMonitor:
         self._overlapped: set[int] = set()
         self._finished: deque[EndedRequest] = deque()
         self._newest: tuple[EndedRequest, ...] = ()
+        self._compiled = frozenset(compiled)
         self._lock = threading.Lock()
 
     @property
@@ -74,6 +85,7 @@ class EngineMonitor:
         if reading.phase is Phase.IDLE:
             self._finished.append(ended := self._ended(reading))
             self._newest = (*self._newest[1 - _READINGS_KEPT :], ended)
+            self._compiled |= frozenset(kernels_of(self.plan, reading).values())
             self._overlapped.discard(reading.number)
         old = set(list(readings)[:-_READINGS_KEPT]) - at_work
         self._readings = {number: each for number, each in readings.items() if number not in old}
@@ -85,7 +97,7 @@ class EngineMonitor:
         return [(each, each.alone and not hindered and not each.reading.by_our_clock) for each in finished]
 
     def record(self, ended: EndedRequest) -> RequestRecord:
-        return record_of(self._history.setup, ended.reading, ended.alone, ended.time, ended.sample or self._sample)
+        return record_of(self._history.setup, ended.believed, ended.alone, ended.time, ended.sample or self._sample)
 
     def unfinished_records(self) -> dict[int, RequestRecord]:
         """The requests that are still at work, by number."""
@@ -127,11 +139,16 @@ class EngineMonitor:
     def _ended(self, reading: Reading) -> EndedRequest:
         sample = self._sample
         during = sample if sample and sample.time >= reading.started else None
-        return EndedRequest(reading, reading.number not in self._overlapped, time.time(), during)
+        believed = without_compiling(self.plan, reading, self._compiled)
+        return EndedRequest(reading, reading.number not in self._overlapped, time.time(), during, believed)
 
     def _observation(self) -> Observation:
-        readings = list(self._readings.values())
-        return Observation(self.plan, self._before, self._now, self._replan, self._sample, list(self._busy), readings)
+        readings, ended = list(self._readings.values()), {each.reading.number: each for each in self._newest}
+        believed = ((each, (ended.get(each.number) or self._ended(each)).believed) for each in readings)
+        compiling = {each.number: kept for each, kept in believed if kept != each}
+        return Observation(
+            self.plan, self._before, self._now, self._replan, self._sample, list(self._busy), readings, compiling
+        )
 
     def _replan(self, situation: Situation) -> Plan:
         """Rules ask the same questions twice a second."""

@@ -132,7 +132,9 @@ class EngineRun:
             guard_remotes(server, plan)
             self._debouncer.clear()
             history = EngineHistory(self._history, setup_of(plan, engine.origin))
-            self._server, self.monitor = server, EngineMonitor(server.pid, plan, before, self._debouncer, history)
+            compiled = planner.calibration.slow_before()
+            monitor = EngineMonitor(server.pid, plan, before, self._debouncer, history, compiled)
+            self._server, self.monitor = server, monitor
             stall = StallWatch(server.pid, lambda stalled: self._tell(Stalled(stalled)))
             ready = server.wait_until_ready(job, lambda: stall.look(True))
             if ready and plan.settings.placement.pinned and not pins.load_mode:

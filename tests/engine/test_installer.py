@@ -1,5 +1,5 @@
 import io
-import random
+import os
 import shlex
 import sys
 import tarfile
@@ -7,12 +7,14 @@ import time
 import zipfile
 from dataclasses import replace
 from datetime import date, timedelta
+from functools import partial
+from pathlib import Path
 
 import pytest
 
 from elbowroom.app.client import Client
 from elbowroom.app.engine.child import Outcome
-from elbowroom.app.engine.discovery import find_engine
+from elbowroom.app.engine.discovery import SERVER, find_engine
 from elbowroom.app.engine.install import conda_forge
 from elbowroom.app.engine.install.archive import unpack
 from elbowroom.app.engine.install.assets import Asset, Target, suitable_builds
@@ -25,9 +27,9 @@ from tests.support.commands import elbowroom_json
 from tests.support.real import NO_RELEASES
 from tests.support.web import Releases
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the archives hold Linux programs")
 PLAIN = Target("ubuntu", "x64", None, has_gpu=False)
 NVIDIA = Target("ubuntu", "x64", CudaSupport((13, 5), ((8, 6),)), has_gpu=True)
+KIND = "Metal" if Target.here(None).is_apple_silicon else "CPU"
 FILES = [
     *(f"llama-b1-bin-ubuntu-{x}.tar.gz" for x in ("x64", "arm64", "vulkan-x64", "cuda-12.8-x64", "cuda-13.5-x64")),
     *(f"llama-b1-bin-win-{x}.zip" for x in ("cpu-x64", "cpu-arm64", "vulkan-x64", "cuda-12.4-x64", "sycl-x64")),
@@ -60,27 +62,35 @@ def write_tar(path, members):
 
 @pytest.fixture
 def archive(tmp_path, engine):
-    """archive(flavour) holds the real llama-server, and a script that points it at its large libraries."""
-    libraries = shlex.quote(f"{engine.server.parent.parent / 'lib'}:{engine.server.parent}")
-    script = f'#!/bin/sh\nLD_LIBRARY_PATH={libraries} exec "$(dirname "$0")/server" "$@"\n'.encode()
+    """archive(flavour) holds the real llama-server for this system, and is named for `system`."""
 
-    def write(flavour, broken=False):
-        members = {
-            "llama-b1/llama-server": b"#!/bin/sh\nexit 127\n" if broken else script,
-            "llama-b1/server.1": engine.server.read_bytes(),
-            "llama-b1/server": ("link", "server.1"),
-        }
-        return write_tar(tmp_path / f"llama-b1-bin-ubuntu-{flavour}.tar.gz", members)
+    def write(flavour, broken=False, system="ubuntu"):
+        if sys.platform == "win32":  # A program finds its libraries beside it, and cannot be a script.
+            files = [] if broken else [engine.server, *engine.server.parent.glob("*.dll")]
+            members = {f"llama-b1/{SERVER}": b"MZ"} | {f"llama-b1/{path.name}": path.read_bytes() for path in files}
+        else:
+            script = "exit 127" if broken else f'exec {shlex.quote(str(engine.server))} "$@"'
+            members = {
+                "llama-b1/server.1": f"#!/bin/sh\n{script}\n".encode(),
+                f"llama-b1/{SERVER}": ("link", "server.1"),
+            }
+        return write_tar(tmp_path / f"llama-b1-bin-{system}-{flavour}.tar.gz", members)
 
     return write
 
 
-def test_a_first_run_installs_the_release_and_answers_with_it(releases, archive, home, real_model, monkeypatch):
-    releases.publish("b1", [archive(Target.here(None).processor)])
+@pytest.fixture
+def archive_here(archive):
+    return partial(archive, Target.here(None).processor, system=Target.here(None).system)
+
+
+def test_a_first_run_installs_the_release_and_answers_with_it(releases, archive_here, home, real_model, monkeypatch):
+    releases.publish("b1", [archive_here()])
     monkeypatch.setenv("ELBOWROOM_RELEASE_URL", f"{releases.url}/releases")
-    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    others = [each for each in os.get_exec_path() if not Path(each, SERVER).exists()]
+    monkeypatch.setenv("PATH", os.pathsep.join(others))
     assert elbowroom_json("run", real_model, "--prompt", "Hello", "-n", 3)["text"]
-    assert find_engine(home, Job()).origin == "official b1 for CPU"
+    assert find_engine(home, Job()).origin == f"official b1 for {KIND}"
 
 
 def test_cuda_falls_back_to_vulkan_and_then_to_the_processor(releases, archive, home, tmp_path):
@@ -102,7 +112,7 @@ def test_an_archive_that_cannot_be_verified_is_never_unpacked(releases, archive,
     releases.publish("b1", [archive("x64")], lambda _: digest)
     with pytest.raises(Problem, match=message):
         install_official(home, f"{releases.url}/releases", PLAIN, Job())
-    assert list(home.engines.iterdir()) == []
+    assert list(home.engines.glob("*")) == []
 
 
 def test_a_cancelled_install_leaves_nothing(releases, archive, home):
@@ -110,7 +120,7 @@ def test_a_cancelled_install_leaves_nothing(releases, archive, home):
     job = Job(lambda progress: progress.done and job.cancel())
     with pytest.raises(Cancelled):
         install_official(home, f"{releases.url}/releases", PLAIN, job)
-    assert list(home.engines.iterdir()) == []
+    assert list(home.engines.glob("*")) == []
 
 
 def test_when_both_sources_fail_both_are_named(releases, home, monkeypatch):
@@ -127,7 +137,8 @@ def test_when_both_sources_fail_both_are_named(releases, home, monkeypatch):
     [{"../out": b"x"}, {"/tmp/out": b"x"}, {"a": ("link", "../..")}, {"a": ("link", "."), "b": ("link", "a/..")}],
 )
 def test_a_tar_cannot_reach_outside_its_folder(tmp_path, members):
-    with pytest.raises(Problem, match="outside its folder"):
+    has_links = any(isinstance(each, tuple) for each in members.values())  # which Windows may refuse to make at all
+    with pytest.raises(Problem, match=None if has_links and sys.platform == "win32" else "outside its folder"):
         unpack(write_tar(tmp_path / "a.tar.gz", members), tmp_path / "in", Job())
     assert not (tmp_path / "out").exists()
 
@@ -175,9 +186,11 @@ def test_builds_are_chosen_for_the_card_and_its_driver(target, flavours):
     assert [name.partition(f"-{target.system}-")[2] for name in names] == flavours
 
 
-def test_an_update_keeps_the_earlier_build_to_go_back_to_and_it_can_be_removed(releases, archive, home, monkeypatch):
+def test_an_update_keeps_the_earlier_build_to_go_back_to_and_it_can_be_removed(
+    releases, archive_here, home, monkeypatch
+):
     monkeypatch.setenv("ELBOWROOM_RELEASE_URL", f"{releases.url}/releases")
-    client, files = Client(home), [archive(Target.here(None).processor)]
+    client, files = Client(home), [archive_here()]
 
     def state():
         return [(each.known.origin.split()[1], each.in_use) for each in client.engines.listed(Job())]
@@ -187,28 +200,28 @@ def test_an_update_keeps_the_earlier_build_to_go_back_to_and_it_can_be_removed(r
         client.engines.install_newest(Job())
     assert state() == [("b2", True), ("b1", False)]
     assert sum(path.endswith(".tar.gz") for path, _ in releases.requests) == 2
-    client.engines.choose(str(home.engines / "b1-cpu" / "llama-b1"), Job())
+    client.engines.choose(str(home.engines / f"b1-{KIND.lower()}" / "llama-b1"), Job())
     assert state() == [("b2", False), ("b1", True)]
     with pytest.raises(Problem, match="A model is running"):
-        client.engines.remove("b1-cpu", Job(), running=True)
-    client.engines.remove("b1-cpu", Job())
+        client.engines.remove(f"b1-{KIND.lower()}", Job(), running=True)
+    client.engines.remove(f"b1-{KIND.lower()}", Job())
     assert (state(), client.engines.choice) == ([("b2", True)], "")
 
 
 @pytest.mark.parametrize("fault", ["cancelled", "corrupt", "broken"])
-def test_an_update_that_does_not_finish_leaves_the_old_engine_in_use(releases, archive, home, monkeypatch, fault):
+def test_an_update_that_does_not_finish_leaves_the_old_engine_in_use(releases, archive_here, home, monkeypatch, fault):
     monkeypatch.setenv("ELBOWROOM_RELEASE_URL", f"{releases.url}/releases")
-    client, flavour = Client(home), Target.here(None).processor
-    releases.publish("b1", [archive(flavour)])
+    client = Client(home)
+    releases.publish("b1", [archive_here()])
     assert client.engines.install_newest(Job())
     assert not client.engines.install_newest(Job())
     wrong_digest = [lambda _: "sha256:" + "0" * 64] if fault == "corrupt" else []
-    releases.publish("b2", [archive(flavour, broken=fault == "broken")], *wrong_digest)
+    releases.publish("b2", [archive_here(broken=fault == "broken")], *wrong_digest)
     job = Job(lambda progress: fault == "cancelled" and progress.done and job.cancel())
     with pytest.raises((Problem, Cancelled)):
         client.engines.install_newest(job)
-    assert client.engines.current.origin == find_engine(home, Job()).origin == "official b1 for CPU"
-    assert [path.name for path in home.engines.glob("b*")] == ["b1-cpu"]
+    assert client.engines.current.origin == find_engine(home, Job()).origin == f"official b1 for {KIND}"
+    assert [path.name for path in home.engines.glob("b*")] == [f"b1-{KIND.lower()}"]
 
 
 def test_an_engines_age_is_that_of_its_release(releases, archive, home):
@@ -253,14 +266,3 @@ def test_a_rate_limit_is_named_with_its_wait(releases):
         releases.pages["/releases/latest"] = reply
         with pytest.raises(Problem, match=message):
             latest_release(f"{releases.url}/releases")
-
-
-def test_a_download_that_breaks_off_is_tried_again_and_a_lesser_build_says_why(releases, archive, home, tmp_path):
-    large = write_tar(
-        tmp_path / "llama-b1-bin-ubuntu-vulkan-x64.tar.gz", {"b/pad": random.Random(0).randbytes(9 << 20)}
-    )
-    releases.publish("b1", [large, archive("x64")])
-    releases.drops_after = 8 << 20
-    engine = install_official(home, f"{releases.url}/releases", NVIDIA, Job())
-    assert sum("vulkan" in path for path, _ in releases.requests) == 3
-    assert "The download of the Vulkan build kept breaking off" in engine.speed_notes[0]

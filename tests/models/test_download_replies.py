@@ -3,13 +3,14 @@
 import pytest
 
 from elbowroom.app.engine.install.assets import Asset
-from elbowroom.app.engine.install.releases import download_asset
+from elbowroom.app.engine.install.releases import download_assets
 from elbowroom.app.errors import Problem
 from elbowroom.app.jobs import Job
 from elbowroom.app.models.hub import cache
 from elbowroom.app.models.hub.download import download
 from elbowroom.app.models.model import HubFile
 from elbowroom.app.store.download_reply import fault_in_reply
+from elbowroom.app.store.resuming import Patience
 from tests.support.web import COMMIT, sha256
 
 CONTENT, HELD = b"GGUF" + bytes(range(256)) * 40, 5000
@@ -80,5 +81,5 @@ def test_the_right_range_is_taken_whatever_it_begins_with():
 def test_a_page_in_the_place_of_an_engine_is_named(hub, tmp_path):
     hub.pages["/e.zip"] = PAGE
     with pytest.raises(Problem, match="a web page"):
-        download_asset(Asset("e.zip", f"{hub.url}/e.zip", SIZE, "sha256:0"), tmp_path, Job(), "Downloading")
-    assert not (tmp_path / "e.zip").exists()
+        download_assets([Asset("e.zip", f"{hub.url}/e.zip", SIZE, "sha256:0")], tmp_path, Patience(Job(), "it"), "")
+    assert not any(path.stat().st_size for path in tmp_path.rglob("e.zip"))

@@ -182,8 +182,9 @@ def test_a_gated_repository_is_called_gated_though_its_listing_is_open(hub, home
 
 def test_a_masked_hash_comes_from_the_file_itself(hub, home, hollow):
     hub.gate(REPO, granted=True)
-    path = download(home)
-    assert sha256(path) == sha256(hollow("tiny")) == path.resolve().name
+    variant = open_model(f"{REPO}:Q4_K_M", home, Job()).variants[0]
+    path = fetch(variant, None, Job(), home).path
+    assert sha256(path) == sha256(hollow("tiny")) == variant.origin.files[0].blob
 
 
 def test_a_file_too_large_for_one_reply_comes_in_pieces(hub, home, hollow, monkeypatch):

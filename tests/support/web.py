@@ -16,13 +16,15 @@ COMMIT = "c0ffee" + "0" * 34
 class WebServer:
     """Serves `pages`: by path, bytes, a file, JSON, (status, headers), or a function of the query for those."""
 
-    def __init__(self):
+    def __init__(self, port=0):
+        self._closing = threading.Event()
         self.pages = {}
         self.requests = []  # (path, range)
         self.agents = set()  # each User-Agent that was sent
         self.honours_ranges = True
         self.drops_after = None  # bytes of a file's reply
         self.longest_reply = None  # bytes: a file's reply that would be longer is refused
+        self.faults = {}  # by a part of the path, a list of what its next requests get: a page, "reset" or "stall"
         self.latency = 0.0
         self.pause = 0.0  # seconds after each piece of a file
         self.token = None  # any other is refused
@@ -38,7 +40,7 @@ class WebServer:
             def log_message(self, *_):
                 pass
 
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -46,6 +48,7 @@ class WebServer:
         return self
 
     def __exit__(self, *_):
+        self._closing.set()
         self._server.shutdown()
         self._server.server_close()
 
@@ -55,6 +58,10 @@ class WebServer:
         self.agents.add(request.headers["User-Agent"])
         time.sleep(self.latency)
         page = self.pages.get(path, (404, {}))
+        page = next((left.pop(0) for part, left in self.faults.items() if part in path and left), page)
+        if page in ("reset", "stall"):
+            self._closing.wait(60 if page == "stall" else 0)
+            return
         page = page(parse_qs(urlsplit(request.path).query)) if callable(page) else page
         if request.headers["Authorization"] not in (None, f"Bearer {self.token}"):
             page = (401, {"X-Error-Message": "Invalid credentials in Authorization header"})

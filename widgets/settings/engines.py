@@ -9,8 +9,10 @@ from PySide6.QtWidgets import QFileDialog, QWidget
 
 from elbowroom.app.client import Client
 from elbowroom.app.engine.listing import ALREADY_NEWEST, ListedEngine
+from elbowroom.app.errors import Problem
 from elbowroom.app.jobs import Job, Progress
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
+from elbowroom.widgets.common.engine_update import open_remedy_page
 from elbowroom.widgets.common.layouts import boxed, column, refill, row
 from elbowroom.widgets.common.text import Badge, Label, Line, explain
 from elbowroom.widgets.common.worker import Worker
@@ -29,11 +31,13 @@ class EnginesCard(Card):
         self.install = button("Update", self._update)
         self.cancel = button("Cancel", lambda: self.worker.cancel())
         self._progress, self.problem = ProgressView(), Banner()
+        self.remedy = button("Get the faster build", self._apply_remedy, "primary")
+        self.slower = Banner(self.remedy)
         heading = row(Label("Engine (llama.cpp)", "heading"), None, button("Use your own…", self._browse), self.install)
         mode, progress = row((self._mode, 1), self.automatic), row((self._progress, 1), self.cancel)
-        super().__init__(heading, mode, self._rows, progress, self.problem)
+        super().__init__(heading, mode, self._rows, self.slower, progress, self.problem)
         self.listed: list[ListedEngine] = []
-        self.worker = Worker(self, self._show, self.problem.report, self._show_progress)
+        self.worker = Worker(self, self._show, self._on_failure, self._show_progress)
         self.worker.shared.connect(lambda outcome: self.problem.say(outcome, "good"))
         self._has_changed = False
         self.cancel.hide()
@@ -54,6 +58,23 @@ class EnginesCard(Card):
             lambda job: self.worker.share(job, _UPDATED if self._client.engines.install_newest(job) else ALREADY_NEWEST)
         )
 
+    def _apply_remedy(self) -> None:
+        if not open_remedy_page(self._client):
+            self._update()
+
+    def _on_failure(self, problem: Problem) -> None:
+        self.problem.report(problem)
+        self._show_slower()
+
+    def _show_slower(self) -> None:
+        if faster := self._client.engines.faster_build:
+            self.remedy.setText(faster.button)
+            # The remedy for a build that only needs installing names this page, where the button says it better.
+            remedy = f"\n{faster.remedy}" if faster.page else ""
+            self.slower.say(f"This computer would be faster with {faster.name}. {faster.obstacle}{remedy}")
+        else:
+            self.slower.hide()
+
     def _browse(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Choose llama-server, build 7880 or later")[0]:
             self.use(path)
@@ -72,6 +93,7 @@ class EnginesCard(Card):
         shown = progress if self._has_changed or not self.listed else None
         self._progress.set(shown)
         self.cancel.setVisible(shown is not None)
+        self.remedy.setEnabled(shown is None)
 
     def _show(self, listed: list[ListedEngine]) -> None:
         self.listed, chosen = listed, bool(self._client.engines.choice)
@@ -82,6 +104,7 @@ class EnginesCard(Card):
         self.install.setText("Update" if listed else "Install")
         self.automatic.setVisible(chosen)
         refill(self._rows, map(self._row, listed))
+        self._show_slower()
         if self._has_changed:
             self._has_changed = False
             self.changed.emit()

@@ -1,7 +1,7 @@
 """All that the live rules look at."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -29,6 +29,10 @@ class Observation:
     sample: Sample | None = None  # the newest
     busy: Sequence[Sample] = ()  # the last few taken during a request, however long ago
     readings: Sequence[Reading] = ()  # the last few requests, oldest first
+    compiling: Mapping[int, Reading] = field(default_factory=dict)  # some of those, without the times that are in doubt
+
+    def without_compiling(self) -> "Observation":
+        return replace(self, readings=[self.compiling.get(each.number, each) for each in self.readings])
 
     @property
     def reading(self) -> Reading | None:

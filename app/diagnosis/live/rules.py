@@ -42,6 +42,7 @@ _FEWEST_WRITTEN, _FEWEST_READ = 4, 200  # tokens
 # Seconds that a finding must hold before it shows. Programs take memory for a moment all the time.
 _PATIENCE = {"gpu_lost": 2.0, "desktop_growing": 2.0, "room_came_free": 5.0}
 _LINGER = 8.0
+_COMPILING = "The first request of a kind can be slow while the driver compiles kernels, so this one is not judged"
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,11 @@ def examine(seen: Observation) -> Findings:
     """As things stand at this instant."""
     # The other rules would give advice about a card that is not there.
     found = [lost] if (lost := card.gpu_lost(seen)) else list(_findings(seen))
-    others, decode = by_gain([_with_gain(finding, seen) for finding in found]), limits.decode_limit(seen)
-    writing = seen.decode if seen.written and seen.written.written_tokens >= _FEWEST_WRITTEN else None
-    cause = next((each for each in others if each.id in _EXPLAIN_A_SHORTFALL), None)
+    others = by_gain([_with_gain(finding, seen) for finding in found])
+    if not (cause := next((each for each in others if each.id in _EXPLAIN_A_SHORTFALL), None)):
+        seen = seen.without_compiling()
+    decode, written = limits.decode_limit(seen), seen.written
+    writing = seen.decode if written and written.written_tokens >= _FEWEST_WRITTEN else None
     # What was measured outranks what was predicted.
     held_back = bool(writing and seen.shortfall >= _HELD_BACK and (cause or (writing.measured or 0) < _AMPLE))
     if held_back:
@@ -72,7 +75,10 @@ def examine(seen: Observation) -> Findings:
         summary = f"Writing is {seen.shortfall:.1f} times slower than it should be."
         decode = replace(decode, summary=summary, detail=f"{why} Apart from that: {decode.summary}")
     long = next((each for each in reversed(seen.readings) if each.read_tokens >= _FEWEST_READ), None)
-    return Findings(limits.prefill_limit(seen), decode, others, writing, compare_prefill(seen.plan, long), held_back)
+    prefill = limits.prefill_limit(seen)
+    if seen.reading and seen.reading.number in seen.compiling and not cause:
+        prefill = replace(prefill, evidence=(*prefill.evidence, _COMPILING))
+    return Findings(prefill, decode, others, writing, compare_prefill(seen.plan, long), held_back)
 
 
 def _findings(seen: Observation) -> Iterator[Finding]:

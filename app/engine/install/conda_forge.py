@@ -4,10 +4,11 @@ from contextlib import suppress
 from datetime import date
 from pathlib import Path
 
-from rattler import Gateway, VirtualPackage, install, solve
+from rattler import Gateway, Subdir, VirtualPackage, install, solve
 from rattler.install import InstallerReporter
 
 from elbowroom.app.errors import Cancelled, Problem
+from elbowroom.app.hardware.host import is_under_rosetta
 from elbowroom.app.jobs import Job
 from elbowroom.app.store.files import require_space
 from elbowroom.app.text import one_line
@@ -50,11 +51,17 @@ def install_from_conda_forge(prefix: Path, scratch: Path, job: Job) -> tuple[str
 
 async def _install(prefix: Path, scratch: Path, job: Job) -> tuple[str, date | None]:
     # Without __cuda, the solver takes the Vulkan build instead of gigabytes of CUDA libraries.
-    virtual = [each for each in VirtualPackage.detect() if not each.into_generic().name.normalized.startswith("__cuda")]
-    records = await solve(["conda-forge"], [_PACKAGE], Gateway(cache_dir=scratch / "index"), virtual_packages=virtual)
+    unwanted, subdir = ["__cuda"], Subdir.current()
+    if is_under_rosetta():  # rattler would take the Intel build, which lacks Metal
+        unwanted, subdir = [*unwanted, "__archspec"], Subdir("osx-arm64")
+    virtual = [
+        each for each in VirtualPackage.detect() if not each.into_generic().name.normalized.startswith(tuple(unwanted))
+    ]
+    gateway = Gateway(cache_dir=scratch / "index")
+    records = await solve(["conda-forge"], [_PACKAGE], gateway, [subdir, "noarch"], virtual_packages=virtual)
     total = sum(record.size or 0 for record in records)
     require_space(prefix, total * _UNPACKED_TO_PACKED, "llama.cpp")
     reporter = _Reporter(job, total)  # type: ignore[abstract]  # the other callbacks default to doing nothing
-    await install(records, prefix, scratch / "packages", show_progress=False, reporter=reporter)
+    await install(records, prefix, scratch / "packages", platform=subdir, show_progress=False, reporter=reporter)
     build = next(record for record in records if record.name.normalized == "llama.cpp")
     return str(build.version), build.timestamp.date() if build.timestamp else None

@@ -1,24 +1,27 @@
 """Installs the best build that works here: CUDA, then Vulkan, then the processor's, then conda-forge's."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from elbowroom.app.engine.build import Engine, MissingRuntime, probe
+from elbowroom.app.engine.child import BlockedBySystem
 from elbowroom.app.engine.discovery import SERVER, find_engine, known_engines, register
 from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
 from elbowroom.app.engine.install.archive import unpack
-from elbowroom.app.engine.install.assets import Build, Target, suitable_builds
-from elbowroom.app.engine.install.releases import Dropped, Release, download_asset, latest_release
+from elbowroom.app.engine.install.assets import Build, Target, cuda_builds, suitable_builds
+from elbowroom.app.engine.install.releases import Release, archive_path, download_assets, find_release, release_patience
+from elbowroom.app.engine.install.setback import FindsNoGpu, Setbacks
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
 from elbowroom.app.store.document import Document
-from elbowroom.app.store.files import locked
+from elbowroom.app.store.files import locked, replace_file
 from elbowroom.app.store.home import Home
+from elbowroom.app.store.resuming import PATIENCE, Outage
 
-_AGAIN = "Update in Settings, or `elbowroom engines --install`, tries it again."
+_STAGE = "Downloading llama.cpp for"
 
 
 def install_engine(home: Home, release_url: str, target: Target, job: Job) -> Engine:
@@ -36,10 +39,20 @@ def update_engine(home: Home, release_url: str, target: Target, job: Job, for_gp
     with locked(home.engines / ".lock", job):
         try:
             return install_official(home, release_url, replace(target, has_gpu=target.has_gpu or for_gpu), job, for_gpu)
+        except BlockedBySystem:
+            raise
         except Problem as official:
             if (home.engines / "conda-forge" / "engine.json").exists() or (not for_gpu and find_engine(home, job)):
                 raise
             return _install_fallback(official, home, job)
+
+
+def retry_best_build(home: Home, release_url: str, target: Target, job: Job) -> None:
+    """Try again for the build that was missed. There is an engine to fall back on, so no outage is waited for."""
+    with locked(home.engines / ".lock", job), suppress(Problem):
+        if (setbacks := Setbacks(home, target)).is_due():  # another instance may have tried meanwhile
+            setbacks.count_retry()
+            install_official(home, release_url, target, job, is_retry=True)
 
 
 def _instead_of_official(official: Problem, home: Home, target: Target, job: Job) -> Engine:
@@ -50,6 +63,8 @@ def _instead_of_official(official: Problem, home: Home, target: Target, job: Job
     if built_in and (built_in.devices or not target.has_gpu):
         return built_in
     try:
+        if isinstance(official, BlockedBySystem):
+            raise official
         return _install_fallback(official, home, job)
     except Problem:
         if built_in:
@@ -57,44 +72,114 @@ def _instead_of_official(official: Problem, home: Home, target: Target, job: Job
         raise
 
 
-def install_official(home: Home, release_url: str, target: Target, job: Job, for_gpu: bool = False) -> Engine:
-    job.report("Looking for the newest llama.cpp")
-    release = latest_release(release_url)
+def install_official(
+    home: Home, release_url: str, target: Target, job: Job, for_gpu: bool = False, is_retry: bool = False
+) -> Engine:
+    """Install the fastest build that works, and keep the reason where a faster one was missed."""
+    setbacks, seconds, missed = Setbacks(home, target), 0 if is_retry else PATIENCE, None
+    try:
+        _refuse_if_blocked(home, job)
+        job.report("Looking for the newest llama.cpp")
+        release = find_release(release_url, job, seconds)
+    except Problem as problem:
+        setbacks.note(problem, pause=None if isinstance(problem, BlockedBySystem) else _pause_after(problem))
+        raise
+    setbacks.note_cuda_builds(tuple(cuda_builds(release.assets, target)))
+    builds = [each for each in suitable_builds(release.assets, target) if each.kind != "CPU" or not for_gpu]
+    _keep_archives(home, builds)
     failure = Problem(f"Release {release.tag} has no build for this computer.", "Choose a llama-server of your own.")
-    caveat = ""
-    for build in (each for each in suitable_builds(release.assets, target) if each.kind != "CPU" or not for_gpu):
+    patience, had = release_patience(release_url, job, seconds), {known.folder for known in known_engines(home)}
+    unfinished: list[Build] = []
+    for build in builds:
+        if missed and _folder_of(home, release, build) in had:
+            raise failure  # Nothing would change, and the user should hear why.
+        was_downloaded = False
         try:
-            engine = _install_build(home, release, build, job)
-            return replace(engine, caveat=caveat) if caveat else engine
-        except MissingRuntime:
-            raise
-        except Dropped as problem:
-            failure, caveat = problem, caveat or f"The download of the {build.kind} build kept breaking off. {_AGAIN}"
+            if not (engine := _installed(home, release, build, job)):
+                archives = download_assets(build.assets, _archives(home), patience, f"{_STAGE} {build.kind}")
+                was_downloaded = True
+                engine = _install_build(home, release, build, archives, job)
         except Problem as problem:
             failure = problem
+            unfinished += [build] if isinstance(problem, Outage | MissingRuntime) else []
+            _keep_archives(home, [*unfinished, *builds[builds.index(build) + 1 :]])
+            has_no_gpu = isinstance(problem, FindsNoGpu) and not target.cuda  # so nothing is lost with that build
+            if not missed and not has_no_gpu:
+                missed = build.kind
+                setbacks.note(
+                    problem,
+                    missed,
+                    None if was_downloaded or isinstance(problem, FindsNoGpu) else _pause_after(problem),
+                )
+            if isinstance(problem, MissingRuntime | BlockedBySystem) or (is_retry and missed):
+                raise
+        else:
+            _keep_archives(home, unfinished)
+            if not missed:
+                setbacks.clear()
+            return setbacks.explain([engine])[0]
     raise failure
 
 
-def _install_build(home: Home, release: Release, build: Build, job: Job) -> Engine:
-    destination = home.engines / f"{release.tag}-{build.kind.lower()}"
+def _refuse_if_blocked(home: Home, job: Job) -> None:
+    """A build that Windows blocked is kept, so that trying it again costs no download."""
+    if newest := next((each for each in known_engines(home) if each.folder), None):
+        try:
+            newest.probe(job)
+        except BlockedBySystem:
+            raise
+        except Problem:
+            pass  # A new build may mend any other fault.
+
+
+def _archives(home: Home) -> Path:
+    return home.root / "cache" / "engines"
+
+
+def _keep_archives(home: Home, builds: Sequence[Build]) -> None:
+    """Delete what has been downloaded for any other build."""
+    wanted = {archive_path(asset, _archives(home)).parent for build in builds for asset in build.assets}
+    for folder in set(_archives(home).glob("*")) - wanted:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _folder_of(home: Home, release: Release, build: Build) -> Path:
+    return home.engines / f"{release.tag}-{build.kind.lower()}"
+
+
+def _pause_after(problem: Problem) -> float:
+    return (problem.pause or 0) if isinstance(problem, Outage) else 0
+
+
+def _installed(home: Home, release: Release, build: Build, job: Job) -> Engine | None:
+    destination, engine = _folder_of(home, release, build), None
     with suppress(Problem):
         if known := next((each for each in known_engines(home) if each.folder == destination), None):
-            return known.probe(job)
-    with _installing(destination) as (folder, scratch):
-        programs, *runtimes = (
-            download_asset(asset, scratch, job, f"Downloading llama.cpp for {build.kind}") for asset in build.assets
-        )
+            engine = known.probe(job)
+    return engine and _with_gpu(engine, build)
+
+
+def _install_build(home: Home, release: Release, build: Build, archives: Sequence[Path], job: Job) -> Engine:
+    (programs, *runtimes), origin, engine = archives, f"official {release.tag} for {build.kind}", None
+    with _installing(_folder_of(home, release, build)) as (folder, scratch):
         unpack(programs, folder, job)
         server = _server_in(folder)
         for runtime in runtimes:
             unpack(runtime, scratch / "runtime", job)
             for library in [path for path in (scratch / "runtime").rglob("*") if not path.is_dir()]:
-                library.replace(server.parent / library.name)
-        engine = _try(server, f"official {release.tag} for {build.kind}", job)
-        if build.kind in ("CUDA", "Vulkan") and not engine.devices:
-            raise Problem(f"The {build.kind} build finds no GPU.", "Update the graphics driver.")
-        register(folder, server, engine.origin, release.published)
-        return engine
+                replace_file(library, server.parent / library.name)
+        with suppress(BlockedBySystem):
+            engine = _with_gpu(_try(server, origin, job), build)
+        register(folder, server, origin, release.published)
+    if not engine:
+        raise BlockedBySystem
+    return engine
+
+
+def _with_gpu(engine: Engine, build: Build) -> Engine:
+    if build.kind in ("CUDA", "Vulkan") and not engine.devices:
+        raise FindsNoGpu(f"The {build.kind} build finds no GPU.", "Update the graphics driver.")
+    return engine
 
 
 def _install_fallback(official: Problem, home: Home, job: Job) -> Engine:
@@ -106,10 +191,12 @@ def _install_fallback(official: Problem, home: Home, job: Job) -> Engine:
             number, released = install_from_conda_forge(folder, scratch, job)
             engine = _try(_server_in(folder), f"build {number} from conda-forge", job)
             register(folder, engine.server, engine.origin, released)
+    except BlockedBySystem:
+        raise
     except Problem as fallback:
         what = f"llama.cpp could not be installed. {official.what} {fallback.what}"
         raise Problem(what, f"{remedy or fallback.next_step} Or choose a llama-server of your own.") from fallback
-    return replace(engine, caveat=f"The official one was tried first. {official.what} {remedy}".rstrip())
+    return engine
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 import hashlib
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,24 @@ from elbowroom.app.engine.discovery import parse_date
 from elbowroom.app.engine.install.assets import Asset
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
-from elbowroom.app.store.download_reply import fault_in_reply, peek
 from elbowroom.app.store.files import require_space
+from elbowroom.app.store.resuming import (
+    NETWORK_ERRORS,
+    Outage,
+    Patience,
+    RemoteFile,
+    complete,
+    may_pass,
+    retry_after,
+    size_on_disk,
+    streamed,
+)
 from elbowroom.app.text import one_line
 from elbowroom.app.units import duration_text
 
 _ASK = httpx2.Timeout(5, connect=3)  # short, since conda-forge is there to fall back on
 _DOWNLOAD = httpx2.Timeout(30, connect=10)
 _POINTER = "nightly-tag.txt"
-_DOWNLOAD_TRIES = 3
 _RECENT = 5  # nightly releases
 _CHECK = "Check the internet connection and the release address."
 
@@ -36,10 +46,11 @@ class Release:
     published: date | None = None
 
 
-def latest_release(address: str) -> Release:
+def latest_release(address: str, on_answer: Callable[[httpx2.Response], None] = lambda response: None) -> Release:
     """A stable release holds no programs, only a file that names the nightly release with them."""
     address = address.rstrip("/")
-    with _network(address), httpx2.Client(timeout=_ASK, follow_redirects=True) as client:
+    hooks = {"response": [on_answer]}
+    with _network(address), httpx2.Client(timeout=_ASK, follow_redirects=True, event_hooks=hooks) as client:
         release = _release(client.get(f"{address}/latest").raise_for_status().json())
         if pointer := next((asset for asset in release.assets if asset.name == _POINTER), None):
             tag = _plain(client.get(pointer.url).raise_for_status().text.strip())
@@ -51,42 +62,64 @@ def latest_release(address: str) -> Release:
     return release
 
 
-class Dropped(Problem):
-    """The connection broke, which says nothing about the build."""
+def find_release(address: str, job: Job, seconds: float) -> Release:
+    """Wait for a host that answers with a passing error. One that gives no answer may be blocked on this network."""
+    statuses: list[int] = []
+    patience = release_patience(address, job, seconds)
+    has_failed = False
+    while True:
+        try:
+            return latest_release(address, lambda response: statuses.append(response.status_code))
+        except Outage as outage:
+            if max(statuses, default=0) >= 400:
+                patience.wait(outage)
+            elif has_failed:  # One lost request is not yet a blocked host.
+                raise
+            has_failed = True
+            job.check()
 
 
-def download_asset(asset: Asset, folder: Path, job: Job, stage: str) -> Path:
-    for _ in range(_DOWNLOAD_TRIES - 1):
-        with suppress(Dropped):
-            return _download(asset, folder, job, stage)
-    return _download(asset, folder, job, stage)
+def release_patience(address: str, job: Job, seconds: float) -> Patience:
+    """GitHub's limit can last an hour, and another build will do until then."""
+    return Patience(job, host_of(address), seconds=seconds, longest_limit=seconds)
 
 
-def _download(asset: Asset, folder: Path, job: Job, stage: str) -> Path:
-    algorithm, _, published = str(asset.digest).partition(":")
-    if algorithm != "sha256":
-        raise Problem(f"{asset.name} has no published checksum, so it cannot be trusted.", "Check the release address.")
-    require_space(folder, asset.size, "llama.cpp")
-    path, digest = folder / asset.name, hashlib.sha256()
-    with (
-        _network(asset.url),
-        using_file(path),
-        httpx2.stream("GET", asset.url, timeout=_DOWNLOAD, follow_redirects=True) as response,
-    ):
-        opening, chunks = peek(response.raise_for_status().iter_bytes())
-        if fault := fault_in_reply(asset.name, asset.size, 0, response.status_code, response.headers, opening):
-            what = f"{asset.name} was asked for, and the reply was {fault}."
-            raise Problem(what, "Check whether this network wants you to sign in first, and try again.")
-        with path.open("wb") as file:
-            for chunk in chunks:
-                file.write(chunk)
-                digest.update(chunk)
-                job.report(stage, file.tell(), asset.size)
-                if file.tell() > asset.size:
-                    break
-    if digest.hexdigest() != published.lower():
-        raise Problem(f"{asset.name} does not match its published checksum.", "Try again.")
-    return path
+def host_of(address: str) -> str:
+    found = re.match(r"\w+://(?:[^/]*@)?([^/]+)", address)
+    return "GitHub" if found and found[1] in ("github.com", "api.github.com") else found[1] if found else address
+
+
+def archive_path(asset: Asset, folder: Path) -> Path:
+    """The CUDA runtime has the same name in every release, so the checksum tells them apart."""
+    return folder / _plain(str(asset.digest)[-16:]) / asset.name
+
+
+def download_assets(assets: Sequence[Asset], folder: Path, patience: Patience, stage: str) -> list[Path]:
+    """Go on from what an earlier try has left in `folder`."""
+    for asset in assets:
+        if not str(asset.digest).startswith("sha256:"):
+            what = f"{asset.name} has no published checksum, so it cannot be trusted."
+            raise Problem(what, "Check the release address.")
+    paths, total, done = [archive_path(asset, folder) for asset in assets], sum(asset.size for asset in assets), 0
+    require_space(folder, total - sum(map(size_on_disk, paths)), "llama.cpp")
+    for asset, path in zip(assets, paths, strict=True):
+        with using_file(path), httpx2.Client(follow_redirects=True) as client:
+            remote = RemoteFile(asset.name, asset.size, host_of(asset.url), partial(_open, client, asset.url))
+            complete(path, remote, patience, stage, done, total)
+            with path.open("rb") as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            if f"sha256:{digest}" != str(asset.digest).lower():
+                path.unlink()
+                raise Problem(f"{asset.name} does not match its published checksum.", "Try again.")
+        done += asset.size
+    return paths
+
+
+@contextmanager
+def _open(client: httpx2.Client, address: str, start: int) -> Iterator[httpx2.Response]:
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
+    with _network(address), streamed(client, address, headers, _DOWNLOAD) as response:
+        yield response.raise_for_status()
 
 
 def _release(content: Any) -> Release:
@@ -105,25 +138,27 @@ def _plain(name: str) -> str:
 
 @contextmanager
 def _network(address: str) -> Iterator[None]:
+    host = host_of(address)
     try:
         yield
     except httpx2.HTTPStatusError as error:
-        raise _refusal(address, error.response) from error
-    except (httpx2.ReadError, httpx2.ReadTimeout, httpx2.RemoteProtocolError) as error:
-        raise Dropped(f"The connection to {address} broke off.", _CHECK) from error
+        raise _refusal(host, error.response) from error
+    except (httpx2.ReadError, httpx2.RemoteProtocolError) as error:
+        raise Outage(f"The connection to {host} broke off.", _CHECK) from error
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
-        raise Problem(f"{address} could not be reached ({one_line(str(error), 80) or 'no answer'}).", _CHECK) from error
+        kind = Outage if isinstance(error, NETWORK_ERRORS) else Problem
+        raise kind(f"{host} could not be reached ({one_line(str(error), 80) or 'no answer'}).", _CHECK) from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise Problem(f"{address} did not answer with a release.", _CHECK) from error
 
 
-def _refusal(address: str, response: httpx2.Response) -> Problem:
+def _refusal(host: str, response: httpx2.Response) -> Problem:
     """GitHub allows a whole network 60 requests an hour, and then answers 403 or 429."""
     status, headers = response.status_code, response.headers
-    after, used_up = headers.get("Retry-After", ""), headers.get("X-RateLimit-Remaining") == "0"
-    if status != 429 and not (status == 403 and (after or used_up)):
-        return Problem(f"{address} answered with error {status}.", _CHECK)
+    used_up = headers.get("X-RateLimit-Remaining") == "0"
+    if status != 429 and not (status == 403 and ("Retry-After" in headers or used_up)):
+        return (Outage if may_pass(status) else Problem)(f"{host} answered with error {status}.", _CHECK)
     reset = headers.get("X-RateLimit-Reset", "") if used_up else ""
-    seconds = float(after) if after.isdecimal() else float(reset) - time.time() if reset.isdecimal() else 0
-    what = f"{address} is limiting requests from this network (rate limit), for {duration_text(max(seconds, 60))}."
-    return Problem(what, "Try again after that.")
+    seconds = retry_after(headers) or max(float(reset[:12]) - time.time() if reset.isdecimal() else 0, 60)
+    what = f"{host} is limiting requests from this network (rate limit), for {duration_text(seconds)}."
+    return Outage(what, "Try again after that.", seconds)

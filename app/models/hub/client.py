@@ -16,15 +16,23 @@ from huggingface_hub import constants
 from huggingface_hub.utils._headers import build_hf_headers
 from huggingface_hub.utils._http import get_session, hf_raise_for_status
 
-from elbowroom.app.models.hub.refusals import hub_errors
+from elbowroom.app.jobs import Job
+from elbowroom.app.models.hub.refusals import hub_errors, hub_host
 from elbowroom.app.models.model import HubFile
+from elbowroom.app.store.resuming import Patience, streamed
 
 _MOST_PAGES = 50
+_answered: set[str] = set()  # the endpoints that have been reached since the app started
 
 # Otherwise the client asks the Hub for a list of coding agents each day, and names in every request the one that it
 # runs under. It reads this switch at each request. The variable of the same name would be read only at its import, and
 # would reach the programs that we start for the user.
 constants.HF_HUB_DISABLE_TELEMETRY = True
+
+
+def hub_patience(job: Job) -> Patience:
+    """A Hub that has answered before is waited for. Where it never has, this computer is taken to be offline."""
+    return Patience(job, hub_host(), lambda: constants.ENDPOINT in _answered)
 
 
 def get_json(path: str, subject: str, query: list[tuple[str, Any]] | None = None, seconds: float = 30) -> Any:
@@ -61,10 +69,8 @@ def open_remote(file: HubFile, start: int = 0, end: int | None = None) -> Iterat
     if start or end is not None:
         headers["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
     timeout = _timeout(max(constants.HF_HUB_DOWNLOAD_TIMEOUT, 30))
-    with (
-        hub_errors(file.repo),
-        get_session().stream("GET", _address(file), headers=headers, timeout=timeout) as response,
-    ):
+    with hub_errors(file.repo), streamed(get_session(), _address(file), headers, timeout) as response:
+        _answered.add(constants.ENDPOINT)
         if response.is_error:
             response.read()
         hf_raise_for_status(response)
@@ -86,6 +92,7 @@ def _unmasked(file: HubFile) -> HubFile:
 def _get(path: str, query: httpx2.QueryParams, seconds: float = 30, token: str | None = None) -> httpx2.Response:
     address, headers = f"{constants.ENDPOINT}{path}", build_hf_headers(token=token)
     response = get_session().get(address, params=query, headers=headers, timeout=_timeout(seconds))
+    _answered.add(constants.ENDPOINT)
     hf_raise_for_status(response)
     return response
 

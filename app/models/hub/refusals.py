@@ -11,6 +11,7 @@ from huggingface_hub import constants, errors
 from huggingface_hub.utils._headers import get_token_to_send
 
 from elbowroom.app.errors import Missing, Problem
+from elbowroom.app.store.resuming import NETWORK_ERRORS, Outage, may_pass, retry_after
 from elbowroom.app.text import one_line
 from elbowroom.app.units import duration_text
 
@@ -24,6 +25,10 @@ class Unreachable(Problem):
 
 class NotNow(Unreachable):
     """Asking again at once would not help."""
+
+
+class HubOutage(Unreachable, Outage):
+    """A download waits for it to pass."""
 
 
 class Gated(Problem):
@@ -42,7 +47,8 @@ def hub_errors(subject: str) -> Iterator[None]:
         why = re.sub(r"^\[\w+ -?\d+\] ", "", one_line(str(error))) or type(error).__name__  # without "[Errno 111]"
         what = f"{hub_name()} could not be reached for {subject} ({why})."
         mirror = "HF_ENDPOINT and " if _is_mirror() else ""
-        raise Unreachable(what, f"Check {mirror}the internet connection, or use a model that you have.") from error
+        kind = HubOutage if isinstance(error, NETWORK_ERRORS) else Unreachable
+        raise kind(what, f"Check {mirror}the internet connection, or use a model that you have.") from error
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         what = f"{hub_name()} answered for {subject} with something that is not the Hub's reply."
         raise NotNow(what, "Check HF_ENDPOINT, and whether this network wants you to log in first.") from error
@@ -51,6 +57,11 @@ def hub_errors(subject: str) -> Iterator[None]:
 def hub_name() -> str:
     host = urlsplit(constants.ENDPOINT).netloc or constants.ENDPOINT
     return f"The mirror {host} (HF_ENDPOINT)" if _is_mirror() else "Hugging Face"
+
+
+def hub_host() -> str:
+    """Name it for the middle of a short sentence."""
+    return "the mirror" if _is_mirror() else "Hugging Face"
 
 
 def token_variable() -> str | None:
@@ -89,10 +100,13 @@ def _refusal(response: httpx2.Response, repo: str) -> Problem:
         return Missing(f"{hub_name()} refused access to {repo}.", f"Check the name, or {cure}.")
     if status == 429:
         cure = "." if signed_in else f", or {_SIGN_IN}."
-        return NotNow(f"{hub_name()} is limiting requests from here (rate limit).", f"Wait {_pause(response)}{cure}")
-    return Unreachable(f"{hub_name()} answered with error {status} for {repo}.", "Try again in a few minutes.")
+        wait = f"Wait {duration_text(pause) if (pause := _pause(response)) else 'a few minutes'}{cure}"
+        return HubOutage(f"{hub_name()} is limiting requests from here (rate limit).", wait, pause)
+    kind = HubOutage if may_pass(status) else Unreachable
+    return kind(f"{hub_name()} answered with error {status} for {repo}.", "Try again in a few minutes.")
 
 
-def _pause(response: httpx2.Response) -> str:
-    said = f"t={response.headers.get('Retry-After', '')} {response.headers.get('RateLimit', '')}"
-    return duration_text(max(int(found[1]), 1)) if (found := re.search(r"\bt=(\d{1,6})\b", said)) else "a few minutes"
+def _pause(response: httpx2.Response) -> float:
+    """The Hub's RateLimit header gives the seconds until the allowance renews, as in `"resolvers";r=0;t=55`."""
+    found = re.search(r"\bt=(\d{1,6})\b", response.headers.get("RateLimit", ""))
+    return max(retry_after(response.headers), max(int(found[1]), 1) if found else 0)

@@ -18,7 +18,7 @@ from elbowroom.app.models.file_names import (
     title_of_repository,
 )
 from elbowroom.app.models.hub import cache
-from elbowroom.app.models.hub.client import list_files
+from elbowroom.app.models.hub.client import hub_patience, list_files
 from elbowroom.app.models.hub.download import download, is_here
 from elbowroom.app.models.hub.heads import side_head, twin_of
 from elbowroom.app.models.hub.refusals import Gated, Unreachable
@@ -33,10 +33,11 @@ from elbowroom.app.models.variants import model_of, variant_of
 from elbowroom.app.store.home import Home
 
 _HEADERS_AT_ONCE = 6
+_ASKING = "Asking Hugging Face what is on offer"
 
 
 def open_repository(reference: HubReference, home: Home, job: Job, on_partial: Callable[[Model], None]) -> Model:
-    job.report("Asking Hugging Face what is on offer")
+    job.report(_ASKING)
     try:
         return _open_online(reference, home, job, on_partial)
     except (Unreachable, Missing) as problem:
@@ -45,6 +46,18 @@ def open_repository(reference: HubReference, home: Home, job: Job, on_partial: C
                 return replace(model, notes=(f"Only what is on this computer is offered. {problem}",))
             return replace(model, notes=("Hugging Face is out of reach, so only what is on this computer is offered.",))
         raise
+
+
+def open_for_download(reference: HubReference, quant: str | None, home: Home, job: Job) -> Model:
+    """Wait out an outage, unless `quant`, or with none named any quant, is on this computer already."""
+
+    def ask() -> Model:
+        if quant and not _open_cached(replace(reference, quant=quant), home, job):
+            job.report(_ASKING)
+            return _open_online(reference, home, job, lambda model: None)
+        return open_repository(reference, home, job, lambda model: None)
+
+    return hub_patience(job).outlast(ask)
 
 
 def _is_within(name: str, reference: HubReference) -> bool:

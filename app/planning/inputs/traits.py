@@ -13,6 +13,21 @@ class Feature(StrEnum):
 
 
 @dataclass(frozen=True)
+class FasterBuild:
+    """A build that would suit this computer better than the one in use."""
+
+    name: str  # such as "the CUDA build"
+    obstacle: str  # why it is not in use, as a sentence
+    remedy: str
+    button: str
+    page: str = ""  # the web page that the button opens, where installing would not help yet
+
+    @property
+    def is_cuda(self) -> bool:
+        return "CUDA" in self.name
+
+
+@dataclass(frozen=True)
 class EngineTraits:
     """The defaults describe a current official release."""
 
@@ -28,6 +43,7 @@ class EngineTraits:
     identity: str = ""  # changes when the program does, so that what was learned of one build stays with it
     spec_types: frozenset[str] | None = None  # the ways to speculate that it lists
     described: bool = False  # only its flags are a real engine's, and the machine is a file's
+    faster_build: FasterBuild | None = None
 
     @property
     def assumed(self) -> bool:

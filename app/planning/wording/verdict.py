@@ -4,6 +4,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from elbowroom.app.errors import Problem
+from elbowroom.app.hardware.gpu_table import maker_of
+from elbowroom.app.hardware.machine import Backend, Gpu
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.traits import EngineTraits
@@ -74,13 +76,15 @@ def verdict_on(plan: Plan, measured: Grade | None = None) -> Verdict:
     feel, why = feel_of(Pace.of(plan), plan.situation.goal.purpose, plan.speed.decode.value), _why(plan)
     if ceiling := _pins_cost(felt, "costs speed"):
         return Verdict(grade, feel, ceiling, fix, why)
+    faster = plan.situation.traits.faster_build
+    better = Fix(f"{faster.obstacle} {faster.remedy}", faster.button) if faster else BETTER_ENGINE
     if _engine_costs(plan) and not (felt and felt[0].kind == "model"):
-        return Verdict(
-            grade, feel, "Your hardware can do more than this build of llama.cpp lets it.", BETTER_ENGINE, why
-        )
+        return Verdict(grade, feel, "Your hardware can do more than this build of llama.cpp lets it.", better, why)
     if not grade.is_good and felt and not any(_keeps_the_file(each) and grade_of(each.plan).is_good for each in felt):
         return Verdict(grade, feel, "No setting makes this file fast here.", fix, why)
-    return Verdict(grade, feel, "Your hardware can do more." if fix else _ceiling(plan), fix, why)
+    if fix:
+        return Verdict(grade, feel, "Your hardware can do more.", fix, why)
+    return Verdict(grade, feel, _ceiling(plan), better if faster else None, why)
 
 
 def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predicted") -> str:
@@ -108,6 +112,8 @@ def _ceiling(plan: Plan) -> str:
     situation = plan.situation
     if flags := uncounted_flags(situation.goal.pins):
         return f"Elbowroom cannot tell whether your hardware could do more, since it does not plan for {flags[0]}."
+    if faster := situation.traits.faster_build:
+        return f"It may be somewhat quicker with {faster.name} of llama.cpp."
     cards = [situation.machine.gpus[index] for index in situation.usable_gpus]
     if sum(not gpu.unified and not gpu.link for gpu in cards) > 1:
         return "Your cards may do more if they share each layer (--split-mode tensor), which has not been tried here."
@@ -126,13 +132,21 @@ def _pins_cost(felt: list[Alternative], harm: str) -> str:
 def _engine_costs(plan: Plan) -> bool:
     situation = plan.situation
     traits, has_idle_gpu = situation.traits, bool(situation.machine.gpus and not situation.usable_gpus)
-    if not has_idle_gpu and not traits.slow_blas and (traits.fast_cpu_kernels or not situation.machine.cpu.avx2):
+    lacks_kernels = not traits.fast_cpu_kernels and situation.machine.cpu.avx2
+    if not (has_idle_gpu or traits.slow_blas or lacks_kernels or traits.faster_build):
         return False
+    if traits.faster_build and traits.faster_build.is_cuda:
+        situation = situation.with_gpus(map(_on_cuda, situation.machine.gpus))
     official = EngineTraits() if has_idle_gpu else replace(traits, cpu_features=None, blas=False)
     with suppress(Problem):  # that build may not take one of the pins
         there = replace(situation.with_pins(flags=None), traits=official)
         return speedup(plan, plan_variant(plan.model, plan.variant, there)) >= FELT
     return False
+
+
+def _on_cuda(gpu: Gpu) -> Gpu:
+    is_nvidia = not gpu.link and maker_of(gpu.name, gpu.backend) == maker_of("", Backend.CUDA)
+    return replace(gpu, backend=Backend.CUDA) if is_nvidia else gpu
 
 
 def _why(plan: Plan) -> str:
