@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from elbowroom.app.control.connection import no_model_called
 from elbowroom.app.engine.model_text import as_alias
+from elbowroom.app.engine.plain_paths import plain_alias
 from elbowroom.app.gateway.served import Hold, Json, ModelState, ServedModel, UnknownModel
 from elbowroom.app.jobs import Job
 from elbowroom.app.library.directory import ModelDirectory
@@ -168,7 +169,7 @@ def _is_called(name: str, current: ServedModel, status: Status) -> bool:
     """Whether `name` means the current model, which the library does not know if it was opened from elsewhere."""
     if len(name) > LONGEST_NAME:
         return False
-    names = [current.id, status.model_name, current.request.model]
+    names = [current.id, plain_alias(current.id), status.model_name, current.request.model]
     if plan := status.plan:
         names += [f"{each}:{plan.variant.quant}" for each in names]
         names += [path.name, path.stem] if (path := plan.variant.path) else []

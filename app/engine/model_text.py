@@ -1,8 +1,6 @@
 """Removes a model's own text from the engine's log. Its name or template could read like a size or a failure."""
 
 import re
-import sys
-from urllib.parse import quote
 
 _QUOTED = (
     re.compile(r"(llama_model_loader: - kv +\d+:).*"),  # one line each
@@ -20,6 +18,4 @@ def without_model_text(log: str) -> str:
 
 def as_alias(name: str) -> str:
     """--alias takes a list, and llama.cpp would read a leading dash as another flag."""
-    if sys.platform == "win32":  # other letters may arrive as bytes that are not UTF-8, and so spoil every reply
-        name = re.sub(r"[^\x00-\x7f]+", lambda letters: quote(letters[0], errors="replace"), name)
     return name.replace(",", " ").lstrip("- ").rstrip() or "model"

@@ -6,11 +6,13 @@ have any name. So the program starts in a scratch folder, and reaches its files 
 """
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
+from urllib.parse import quote
 
 from elbowroom.app.errors import Problem
 from elbowroom.app.models.file_names import shards_of
@@ -26,6 +28,11 @@ def parent_for_scratch(path: Path | None) -> Path | None:
     if NEEDED and path and not str(path).isascii() and len(str(path.parent)) <= _LONGEST_PARENT:
         return path.parent
     return None
+
+
+def plain_alias(alias: str) -> str:
+    """Other letters may arrive as bytes that are not UTF-8, which the engine could not put in its replies."""
+    return re.sub(r"[^\x00-\x7f]+", lambda letters: quote(letters[0], errors="replace"), alias) if NEEDED else alias
 
 
 class PlainPaths:

@@ -13,7 +13,7 @@ from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import Endpoint, free_port, new_key
 from elbowroom.app.engine.model_text import as_alias, without_model_text
-from elbowroom.app.engine.plain_paths import parent_for_scratch
+from elbowroom.app.engine.plain_paths import parent_for_scratch, plain_alias
 from elbowroom.app.engine.server_output import ServerOutput
 from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.jobs import Job
@@ -48,7 +48,7 @@ class Server:
         arguments = [
             *("-m", str(plan.variant.path), *llama_args(plan)),
             *("--host", "127.0.0.1", "--port", str(port), "--api-key-file", str(key_file)),
-            *("--alias", as_alias(alias or plan.model.name)),
+            *("--alias", plain_alias(as_alias(alias or plan.model.name))),
             *(["--slot-save-path", str(slots)] if slots else []),
             *(["--metrics"] if engine.traits.has("--metrics") else []),  # the only timings of some replies
             *("--timeout", str(_SLOW_REQUEST_SECONDS)),

@@ -1,6 +1,6 @@
 """Many builds for Windows open only paths in ASCII, and a user's home may have any name."""
 
-import os
+import asyncio
 import shutil
 import sys
 import tempfile
@@ -12,6 +12,7 @@ import pytest
 from elbowroom.app.engine import plain_paths
 from elbowroom.app.engine.child import Child, run_to_end
 from elbowroom.app.engine.executable import Executable
+from elbowroom.app.engine.http_client import ask_object
 from elbowroom.app.engine.plain_paths import PlainPaths
 from elbowroom.app.engine.quantize import quantize
 from elbowroom.app.jobs import Job
@@ -78,10 +79,11 @@ def test_a_model_is_probed_checked_served_and_its_slots_saved_from_such_a_home(u
         status = bench.supervisor.wait(State.READY)
         assert status.state is State.READY, status.problem
         assert status.plan.memory.confirmed == with_engine.traits.dry_run
+        assert asyncio.run(ask_object(status.endpoint, "/v1/models"))["data"][0]["id"] == "blå"
         bench.client.ask("Hello " * 600, lambda piece: None, Job(), 2)
         bench.supervisor.sleep()
         eventually(lambda: [each for each in (home.root / "slots").glob("*/*.bin") if each.stat().st_size])
-    assert all(each.isascii() for command in commands for each in command if os.sep in each)
+    assert all(each.isascii() for command in commands for each in command)
     assert not any(each.startswith("sk-") for command in commands for each in command)
     assert not [*(home.root / "slots").iterdir(), *(user / "Temp").iterdir()]
 
