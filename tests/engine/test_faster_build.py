@@ -117,12 +117,13 @@ def test_the_reason_outlasts_a_restart_and_a_later_start_mends_it(github, home, 
     assert (engine.origin, engine.notes) == ("official b1 for CUDA", ())
 
 
-def test_a_retry_that_fails_waits_for_nothing_and_is_not_repeated_at_once(github, home):
+def test_a_retry_that_fails_gives_up_soon_and_is_not_repeated_at_once(github, home):
     github.faults["cudart"] = list(DOWN)
     start(home)
     github.requests.clear()
-    assert [start(home).origin for _ in range(3)] == ["official b1 for Vulkan"] * 3
-    assert len(archives_asked(github)) == 1
+    start(home)
+    assert 1 <= (asked := len(archives_asked(github))) <= 4
+    assert (start(home).origin, len(archives_asked(github))) == ("official b1 for Vulkan", asked)
     with pytest.raises(Problem, match="error 503"):  # and not "already the newest"
         Engines(home).install_newest(Job())
 

@@ -22,6 +22,7 @@ from elbowroom.app.store.home import Home
 from elbowroom.app.store.resuming import PATIENCE, Outage
 
 _STAGE = "Downloading llama.cpp for"
+_PATIENCE_OF_A_RETRY = 3.0  # seconds
 
 
 def install_engine(home: Home, release_url: str, target: Target, job: Job) -> Engine:
@@ -48,7 +49,7 @@ def update_engine(home: Home, release_url: str, target: Target, job: Job, for_gp
 
 
 def retry_best_build(home: Home, release_url: str, target: Target, job: Job) -> None:
-    """Try again for the build that was missed. There is an engine to fall back on, so no outage is waited for."""
+    """Try again for the build that was missed. There is an engine to fall back on, so this waits only briefly."""
     with locked(home.engines / ".lock", job), suppress(Problem):
         if (setbacks := Setbacks(home, target)).is_due():  # another instance may have tried meanwhile
             setbacks.count_retry()
@@ -76,7 +77,7 @@ def install_official(
     home: Home, release_url: str, target: Target, job: Job, for_gpu: bool = False, is_retry: bool = False
 ) -> Engine:
     """Install the fastest build that works, and keep the reason where a faster one was missed."""
-    setbacks, seconds, missed = Setbacks(home, target), 0 if is_retry else PATIENCE, None
+    setbacks, seconds, missed = Setbacks(home, target), _PATIENCE_OF_A_RETRY if is_retry else PATIENCE, None
     try:
         _refuse_if_blocked(home, job)
         job.report("Looking for the newest llama.cpp")
