@@ -7,7 +7,7 @@ from typing import Any
 
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.hardware.programs import is_browser, is_display
-from elbowroom.app.room.known_programs import KnownProgram, KnownPrograms, Rule
+from elbowroom.app.room.known_programs import KnownProgram, KnownPrograms, StartRule
 from elbowroom.app.room.processes import NO_PROCESS, Process, plain_name
 from elbowroom.app.units import MIB
 
@@ -69,11 +69,11 @@ class Claims:
             names = [name for name in map(plain_name, listed) if name]
             self._on_list = {pid: name for name in names for pid, each in processes.items() if each.is_called(name)}
             self._follow(now, known)
-        rules = {key: known[key].rule if key in known else Rule.AUTOMATIC for key in self._runs}
+        rules = {key: known[key].rule if key in known else StartRule.AUTOMATIC for key in self._runs}
         claiming = (
             run.title
             for key, run in self._runs.items()
-            if rules[key] is Rule.ALWAYS or (run.claims and rules[key] is Rule.AUTOMATIC)
+            if rules[key] is StartRule.ALWAYS or (run.claims and rules[key] is StartRule.AUTOMATIC)
         )
         return [*claiming, *self._on_list.values()]
 

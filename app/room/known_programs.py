@@ -12,7 +12,7 @@ from elbowroom.app.store.schema import Range
 from elbowroom.app.units import size_text
 
 
-class Rule(StrEnum):
+class StartRule(StrEnum):
     AUTOMATIC = "automatic"
     ALWAYS = "always"
     WHEN_FULL = "when_full"  # only once the card fills up, as for any other program
@@ -25,7 +25,7 @@ class KnownProgram:
     took: Annotated[int, Range(0, 1 << 60)] | None = None  # the most VRAM that it was seen to hold
     heavy: tuple[str, ...] = ()  # its processes that have held much
     light: tuple[str, ...] | None = None  # those that ran when it was found to need little
-    rule: Rule = Rule.AUTOMATIC
+    rule: StartRule = StartRule.AUTOMATIC
 
     @property
     def needs_little(self) -> bool:
@@ -62,6 +62,6 @@ class KnownPrograms:
         key = title.casefold()
         self._records.learn(lambda known: {key: replace(known.get(key) or KnownProgram(title), **facts)})
 
-    def overrule(self, program: KnownProgram, rule: Rule) -> None:
+    def overrule(self, program: KnownProgram, rule: StartRule) -> None:
         key = program.title.casefold()
         self._records.save(key, replace(self.load().get(key, program), rule=rule))

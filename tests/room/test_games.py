@@ -13,7 +13,7 @@ from elbowroom.app.hardware.machine import GpuProcess
 from elbowroom.app.room import games
 from elbowroom.app.room.claims import Claims
 from elbowroom.app.room.games import ProcessFacts, game_title
-from elbowroom.app.room.known_programs import KnownProgram, KnownPrograms, Rule
+from elbowroom.app.room.known_programs import KnownProgram, KnownPrograms, StartRule
 from elbowroom.app.room.processes import Process, ProcessTable
 from elbowroom.app.units import MIB
 from tests.support.commands import ROOT
@@ -187,13 +187,13 @@ def test_only_a_program_that_took_much_under_its_own_name_gets_room_at_its_next_
 
 def test_the_user_overrules_either_way_at_once(evening):
     assert evening.run(2, game=("Game", 3000)) == ["Game"]
-    evening.known.overrule(evening.known.load()["game"], Rule.WHEN_FULL)
+    evening.known.overrule(evening.known.load()["game"], StartRule.WHEN_FULL)
     assert evening.run(2, game=("Game", 4000)) == []
-    evening.known.overrule(KnownProgram("Paper", True, light=("paper",)), Rule.ALWAYS)
+    evening.known.overrule(KnownProgram("Paper", True, light=("paper",)), StartRule.ALWAYS)
     assert evening.run(200, paper=("Paper", 10)) == ["Paper"]
-    assert evening.known.load()["game"] == KnownProgram("Game", True, 4000 * MIB, ("game",), None, Rule.WHEN_FULL)
+    assert evening.known.load()["game"] == KnownProgram("Game", True, 4000 * MIB, ("game",), None, StartRule.WHEN_FULL)
 
 
 def test_the_stored_sample_opens_whole(home):
     shutil.copy(ROOT / "tests/store/samples/programs.json", home.root)
-    assert KnownPrograms(home).load() == {"game": KnownProgram("Game", True, 5, ("a",), ("b",), Rule.ALWAYS)}
+    assert KnownPrograms(home).load() == {"game": KnownProgram("Game", True, 5, ("a",), ("b",), StartRule.ALWAYS)}

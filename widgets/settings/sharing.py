@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
 
 from elbowroom.app.client import Client, plain_name
 from elbowroom.app.control.login_item import start_at_login, starts_at_login
-from elbowroom.app.room.known_programs import KnownProgram, Rule
+from elbowroom.app.room.known_programs import KnownProgram, StartRule
 from elbowroom.app.room.made_room import RoomRules
 from elbowroom.widgets.common.controls import Card, drop_down, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, refill, row
@@ -57,13 +57,13 @@ class SharingCard(Card):
     def _row(self, program: KnownProgram) -> QWidget:
         unasked = "make room at its start" if program.gets_room_unasked else "wait until the card fills"
         choices = {
-            f"Automatic: {unasked}": Rule.AUTOMATIC,
-            "Make room at its start": Rule.ALWAYS,
-            "Wait until the card fills": Rule.WHEN_FULL,
+            f"Automatic: {unasked}": StartRule.AUTOMATIC,
+            "Make room at its start": StartRule.ALWAYS,
+            "Wait until the card fills": StartRule.WHEN_FULL,
         }
 
         def overrule() -> None:
-            self._attempt(lambda: self._client.known_programs.overrule(program, Rule(box.currentData())))
+            self._attempt(lambda: self._client.known_programs.overrule(program, StartRule(box.currentData())))
 
         box = self.rules[program.title] = drop_down(f"When {program.title} starts", choices, overrule)
         box.setCurrentIndex(list(choices.values()).index(program.rule))
