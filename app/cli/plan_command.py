@@ -39,7 +39,7 @@ def recommendation_for(options: argparse.Namespace) -> Recommendation:
 
 
 def model_of(reference: str, options: argparse.Namespace, home: Home, job: Job) -> Model:
-    model = open_model(reference, home, job)
+    model = open_model(reference, home, job, waits=options.command != "plan")
     if options.mmproj:
         return replace(model, projector=read_projector(options.mmproj))
     if options.vision and not model.projector:

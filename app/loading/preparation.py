@@ -32,7 +32,8 @@ def prepare(
 ) -> Plan:
     """`opened` is the request's model, where its headers have been read already. `steer` may change the first plan."""
     goal = request.goal
-    model = opened if opened and not all(map(is_sketch, opened.variants)) else _open(request, planner.home, job)
+    is_open = opened and not all(map(is_sketch, opened.variants))
+    model = opened if opened and is_open else _open(request, planner.home, job, waits=may_download)
     if not may_download:
         model = _as_on_disk(model, planner, job)
     engine = planner.engines.require(job)
@@ -74,8 +75,8 @@ def _only_flags(traits: EngineTraits) -> EngineTraits:
     return EngineTraits(traits.flags, lacks=traits.lacks, spec_types=traits.spec_types, described=True)
 
 
-def _open(request: LoadRequest, home: Home, job: Job) -> Model:
-    model = open_model(request.model, home, job)
+def _open(request: LoadRequest, home: Home, job: Job, waits: bool) -> Model:
+    model = open_model(request.model, home, job, waits=waits, needed_quant=request.quant)
     projector = read_projector(request.projector) if request.projector else model.projector
     return replace(model, name=request.name or model.name, projector=projector)
 
