@@ -20,8 +20,10 @@ def main() -> int:
     options = _parse()
     if sys.version_info[:2] < start.OLDEST_PYTHON:
         start.fail("The build needs Python 3.11 or later.", "Run it with a newer Python.")
-    if options.wheel and not options.wheel.is_file():
-        start.fail(f"There is no wheel at {options.wheel}.", "Correct the path, or leave --wheel out to compile one.")
+    if options.engine and not options.engine.exists():
+        start.fail(
+            f"There is no engine at {options.engine}.", "Correct the path, or leave --engine out to compile one."
+        )
     loader = start.VULKAN if options.backend == "vulkan" else []
     start.install_system_packages(required=start.QT + start.X11 + start.ENGINE + loader + _TOOLS, helpful=[])
     # An environment of its own, so that nothing from a developer's is shipped.
@@ -29,9 +31,10 @@ def main() -> int:
     start.SCRIPTS = start.VENV / start.SCRIPTS.name
     start.install_python_packages({"bundle"})
     python = start.program("python")
-    _install_engine(python, options.wheel or _compile_engine(python, options.backend))
-    command = [python, "-m", "bundle", *(["--folder-only"] if options.folder_only else [])]
-    return subprocess.call(command, cwd=start.ROOT, env=os.environ | {"PYTHONPATH": str(HERE)})
+    command = [python, "-m", "bundle", str(options.engine or _compile_engine(python, options.backend))]
+    command += ["--model", options.model] if options.model else []
+    command += ["--folder-only"] if options.folder_only else []
+    return subprocess.call(command, env=os.environ | {"PYTHONPATH": str(HERE)})
 
 
 def _parse() -> argparse.Namespace:
@@ -43,8 +46,13 @@ def _parse() -> argparse.Namespace:
         help="of the included llama.cpp; vulkan needs the Vulkan SDK (default: %(default)s)",
     )
     parser.add_argument(
-        "--wheel", type=Path, metavar="FILE", help="a llama-cpp-python wheel that embedded_wheel.py has built"
+        "--engine",
+        "--wheel",
+        type=Path,
+        metavar="PATH",
+        help="a folder with llama.cpp's programs, or a wheel that embedded_wheel.py has built",
     )
+    parser.add_argument("--model", help="a GGUF file or owner/repo for the smoke test (default: a generated one)")
     parser.add_argument("--folder-only", action="store_true", help="make no archive or installer")
     return parser.parse_args()
 
@@ -53,15 +61,8 @@ def _compile_engine(python: str, backend: str) -> Path:
     command = [python, str(HERE / "embedded_wheel.py"), "--backend", backend]
     built = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     if built.returncode:
-        start.fail("llama.cpp could not be compiled.", "Mend the error above, or pass --wheel.")
+        start.fail("llama.cpp could not be compiled.", "Mend the error above, or pass --engine.")
     return Path(built.stdout.splitlines()[-1])
-
-
-def _install_engine(python: str, wheel: Path) -> None:
-    """Forced, since every back end's wheel has the same version."""
-    pip = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", str(wheel)]
-    if not (start.succeeds([*pip, "--force-reinstall", "--no-deps"]) and start.succeeds(pip)):
-        start.fail(f"{wheel} could not be installed.", "Check that it was built for this system.")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 import shutil
 import sys
 from importlib import metadata
-from importlib.util import find_spec
 from pathlib import Path
 
 from PyInstaller.utils.hooks import collect_data_files, collect_submodules
@@ -15,8 +14,9 @@ from bundle.places import FOLDER, ICONS, PACKAGING, ROOT, WORK
 PROGRAMS = {"elbowroom-gui": "window", "elbowroom": "command_line"}
 # readline and gdbm are GPL. The rest is unused, and only reached through optional imports.
 LEFT_OUT = """readline _gdbm _dbm curses _curses tkinter hf_xet setuptools pkg_resources pip pydoc_data
-llama_cpp.server uvicorn.workers""".split()
+llama_cpp jinja2 uvicorn.workers pytest _pytest openai pydantic""".split()
 ON_MACOS = sys.platform == "darwin"
+ENGINE = engine_files.files_in(Path(sys.argv[1]))
 
 # PyInstaller cannot follow pyproject.toml's mapping of folders, so it gets them laid out as they are installed.
 SOURCE = WORK / "source"
@@ -28,7 +28,8 @@ for name in ("app", "widgets", "resources"):
 
 def own_modules():
     files = (file.relative_to(SOURCE).with_suffix("") for file in SOURCE.rglob("*.py"))
-    return [".".join(file.parts).removesuffix(".__init__") for file in files if file.name != "__main__"]
+    names = (".".join(file.parts).removesuffix(".__init__") for file in files if file.name != "__main__")
+    return [name for name in names if not name.startswith("elbowroom.app.engine.embedded.")]  # they need llama_cpp
 
 
 def program(name, script):
@@ -46,23 +47,24 @@ def program(name, script):
     )
 
 
-engine = engine_files.libraries((Path(find_spec("llama_cpp").origin).parent / "lib").iterdir())
+engine = engine_files.libraries(ENGINE)
+(WORK / "modules.txt").write_text("\n".join(own_modules()), encoding="utf-8")
 resources = [file for file in (ROOT / "resources").rglob("*.*") if file.suffix not in (".py", ".pyc")]
 analysis = Analysis(
     [str(PACKAGING / "entry" / f"{script}.py") for script in PROGRAMS.values()],
-    pathex=[str(SOURCE)],
+    pathex=[str(SOURCE), str(PACKAGING)],
     binaries=[(entry.source, engine_files.FOLDER) for entry in engine if entry.kind == "BINARY"],
     datas=[
         *((str(file), str("elbowroom" / file.parent.relative_to(ROOT))) for file in resources),
+        (str(WORK / "modules.txt"), "."),  # for entry/self_check.py
         *collect_data_files("chardet", includes=["models/*.bin"]),
     ],
     hiddenimports=[
         *own_modules(),
-        "llama_cpp",
         "PySide6.QtSvg",
-        # chardet is compiled, so its imports cannot be traced. Its modules share one library, which is named by a hash.
+        # chardet is compiled, so its imports cannot be traced. Its code is in libraries that are named __mypyc.
         *collect_submodules("chardet"),
-        *(file.name.partition(".")[0] for file in metadata.files("chardet") if "__mypyc." in file.name),
+        *(str(file).partition(".")[0].replace("/", ".") for file in metadata.files("chardet") if "__mypyc." in file.name),
         # Its names are imported on first use. Its command line and inference clients are not ours to ship.
         *collect_submodules("huggingface_hub", lambda name: not {"cli", "inference"} & set(name.split("."))),
     ],
@@ -74,11 +76,12 @@ if sys.platform == "linux":
     files = contents.without_unneeded_libraries(files, lambda binary: elf.needs_of(binary).libraries)
 files = contents.without_dead_links(files)
 files += [entry for entry in engine if entry.kind == "SYMLINK"] + engine_files.spare_loader(engine)
-files += engine_files.programs([Path(file.locate()).resolve() for file in metadata.files("llama-cpp-python")])
+files += engine_files.programs(ENGINE)
 
 shipped = [*files, *analysis.pure, *analysis.scripts]
 notice = WORK / notices.FILE_NAME
-notices.write((Path(source) for _, source, kind in shipped if kind != "SYMLINK" and source not in (None, "-")), notice)
+sources = {Path(source) for _, source, kind in shipped if kind != "SYMLINK" and source not in (None, "-")}
+notices.write(sources - set(ENGINE), notice)
 files = [*engine_files.self_contained(files, WORK / "engine"), Entry(notice.name, str(notice), "DATA")]
 
 archive = PYZ(analysis.pure)

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import urllib.request
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from typing import Any
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION, ANSWER = "What is the capital of France?", "Paris"
 _LOG = "llama_model_load: error loading model: unknown model architecture: 'novel'\n"
+_CHECK = "_check"  # first on the command line, it makes either program check itself
 _PATIENCE = 300  # seconds: the first start downloads and converts the model
 _NEXT = (1215, 693)  # the wizard's main button, on a screen that the window fills
 _ZOOM = 2  # Tesseract misreads small text
@@ -29,14 +31,18 @@ _ZOOM = 2  # Tesseract misreads small text
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program", type=Path, help="the bundle's elbowroom")
-    parser.add_argument("--desktop-entry", type=Path, metavar="FILE", help="on Linux, also chat in the window")
+    parser.add_argument("--model", default=MODEL, help="a GGUF file or owner/repo (default: %(default)s)")
+    parser.add_argument("--desktop-entry", type=Path, metavar="FILE", help="on Linux, also start from the menu")
     parser.add_argument("--screenshot", type=Path, default=Path("smoke.png"), metavar="FILE", help="its last state")
     options = parser.parse_args()
     program = options.program.resolve()
+    model = str(Path(options.model).resolve()) if Path(options.model).exists() else options.model
     with new_user() as environment:
-        try_commands(program, environment)
-        try_serving(program, environment | {"HF_HUB_OFFLINE": "1"})
-        try_opening(program.with_stem("elbowroom-gui"), environment)
+        try_parts(program, environment)
+        try_commands(program, model, environment)
+        offline = environment | {"HF_HUB_OFFLINE": "1"}
+        try_serving(program, model, offline)
+        try_chatting(program.with_stem("elbowroom-gui"), model, offline)
     if options.desktop_entry:
         with new_user() as environment, virtual_screen() as display:
             try_window(options.desktop_entry, environment, Screen(display, options.screenshot))
@@ -44,47 +50,72 @@ def main() -> None:
 
 @contextmanager
 def new_user() -> Iterator[dict[str, str]]:
-    ours = ("ELBOWROOM_", "PYTHON", "LD_", "QT_", "VIRTUAL_ENV", "VULKAN_", "WAYLAND_", "DBUS_")
+    ours = ("ELBOWROOM_", "PYTHON", "LD_", "QT_", "VIRTUAL_ENV", "CONDA", "VULKAN_", "WAYLAND_", "DBUS_", "WINEPATH")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        yield kept | {"PATH": str(Path(os.environ.get("SYSTEMROOT", home), "System32")), "ELBOWROOM_HOME": home}
-        if installed := list(Path(home).glob("engines/*/engine.json")):
+        own = Path(home, "Søren Łęcki")
+        yield kept | {"PATH": str(Path(os.environ.get("SYSTEMROOT", home), "System32")), "ELBOWROOM_HOME": str(own)}
+        if installed := list(own.glob("engines/*/engine.json")):
             sys.exit(f"The included llama.cpp did not do: {installed[0].parent.name} was installed.")
 
 
-def try_commands(program: Path, environment: dict[str, str]) -> None:
-    run = partial(subprocess.run, capture_output=True, encoding="utf-8", errors="replace")
+def output_of(command: list[str], environment: dict[str, str]) -> str:
+    """Run one of the bundle's programs, and end the test if it fails."""
+    # A pipe would not end with the program if something that it started lives on, as Wine's desktop does.
+    capture = partial(tempfile.TemporaryFile, "w+", encoding="utf-8", errors="replace")
+    with capture() as output, capture() as errors:
+        run = partial(subprocess.run, input=_LOG.encode(), stdout=output, stderr=errors, timeout=_PATIENCE)
+        try:
+            failure = f"ended with status {status}" if (status := run(command, env=environment).returncode) else ""
+        except (OSError, subprocess.TimeoutExpired) as error:
+            failure = f"did not run to its end ({error})"
+        output.seek(0)
+        errors.seek(0)
+        if failure:
+            sys.exit(f"{command} {failure}:\n{output.read()}{errors.read()}")
+        return output.read()
+
+
+def expect(words: str, command: list[str], environment: dict[str, str]) -> None:
+    if words not in (output := output_of(command, environment)):
+        sys.exit(f"{command} did not say {words!r}:\n{output}")
+
+
+def try_parts(program: Path, environment: dict[str, str]) -> None:
+    print(output_of([str(program), _CHECK], environment), end="", flush=True)
+
+
+def try_commands(program: Path, model: str, environment: dict[str, str]) -> None:
+    question = ("--prompt", QUESTION, "-n", "32")
     for *arguments, expected in (
         ("hardware", "RAM"),
         ("recommend", "tok"),
-        ("plan", MODEL, "SmolLM2"),
-        ("run", MODEL, "--prompt", QUESTION, "-n", "32", ANSWER),
-        ("run", MODEL, "--engine", "embedded", "--prompt", QUESTION, "-n", "32", ANSWER),
-        ("models", "SmolLM2"),
+        ("plan", model, "tok"),
+        ("run", model, *question, "--", "--temp", "0", ANSWER),
+        ("models", "Quant"),
         ("explain", "-", "novel"),
     ):
-        command = [str(program), *arguments]
-        for flags in ([], ["--json"]):
-            done = run(command + flags, env=environment, input=_LOG, timeout=_PATIENCE)
-            if done.returncode or not (json.loads(done.stdout) if flags else expected in done.stdout):
-                sys.exit(f"{command + flags} ended with status {done.returncode}:\n{done.stdout}{done.stderr}")
+        expect(expected, [str(program), *arguments], environment)
         print(f"ok: elbowroom {arguments[0]}", flush=True)
 
 
-def try_serving(program: Path, environment: dict[str, str]) -> None:
+def try_serving(program: Path, model: str, environment: dict[str, str]) -> None:
     """Only the real llama-server can confirm a plan, take tools and speak Anthropic's protocol."""
     question = {"messages": [{"role": "user", "content": QUESTION}], "max_tokens": 32, "temperature": 0}
     tool = {"name": "weather", "description": "Today's weather", "parameters": {"type": "object", "properties": {}}}
-    command = [str(program), "run", MODEL, "--port", "0", "--json"]
+    command = [str(program), "run", model, "--engine", "embedded", "--port", "0", "--json"]
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, encoding="utf-8") as server:
         assert server.stdout
+        (deadline := threading.Timer(_PATIENCE, server.kill)).start()
         try:
-            lines = takewhile(lambda line: line != "}\n", server.stdout)
+            if not (lines := list(takewhile(lambda line: line != "}\n", server.stdout))):
+                sys.exit(f"{command} ended before it served.")
             served = json.loads("".join(lines) + "}")
             post = partial(_post, served["url"], served["api_key"])
             with_tools = post("/v1/chat/completions", question | {"tools": [{"type": "function", "function": tool}]})
             message = post("/v1/messages", question)
         finally:
+            deadline.cancel()
             server.terminate()
     if not served["plan"]["memory"]["confirmed"]:
         sys.exit(f"llama.cpp did not confirm the plan: {served['plan']}")
@@ -100,14 +131,12 @@ def _post(url: str, key: str, route: str, body: object) -> Any:
         return json.load(response)
 
 
-def try_opening(program: Path, environment: dict[str, str]) -> None:
-    """Without a screen, so that it runs on every system. It shows that Qt and every page load."""
-    with subprocess.Popen([program], env=environment | {"QT_QPA_PLATFORM": "offscreen"}) as window:
-        try:
-            sys.exit(f"{program} ended by itself, with status {window.wait(8)}.")
-        except subprocess.TimeoutExpired:
-            window.kill()
-    print("ok: elbowroom-gui stays open", flush=True)
+def try_chatting(program: Path, model: str, environment: dict[str, str]) -> None:
+    """The window presses its own buttons, since no tool can do that from outside on every system."""
+    if sys.platform == "linux" and not environment.get("DISPLAY"):
+        environment = environment | {"QT_QPA_PLATFORM": "offscreen"}
+    expect(ANSWER, [str(program), _CHECK, model, QUESTION], environment)
+    print("ok: elbowroom-gui loads the model and answers", flush=True)
 
 
 @contextmanager
@@ -122,7 +151,7 @@ def virtual_screen() -> Iterator[str]:
 
 
 class Screen:
-    """Sees with Tesseract and acts with xdotool, so that the app needs no door for tests."""
+    """Sees with Tesseract and acts with xdotool, as a user does with eyes and mouse."""
 
     def __init__(self, display: str, screenshot: Path) -> None:
         self.display, self._screenshot = display, screenshot

@@ -23,21 +23,14 @@ env:
   VULKAN: "1.4.313.0"
 
 jobs:
-  test:
-    runs-on: ubuntu-24.04
-    timeout-minutes: 90
-    steps:
-      - uses: actions/checkout@v6
-      - uses: actions/setup-python@v6
-        with:
-          python-version: ${{ env.PYTHON }}
-      - uses: actions/cache@v5
-        with:
-          path: ~/.cache/elbowroom*
-          key: tests-${{ hashFiles('pyproject.toml', 'packaging/embedded_wheel.py', 'tests/support/real.py', 'tests/support/current_engine/*') }}
-      - run: .ci/run
+  # A release is built only from a commit that passes. Other commits are tested by that workflow itself.
+  tests:
+    if: github.ref_type == 'tag'
+    uses: ./.github/workflows/tests.yml
 
   bundle:
+    needs: tests
+    if: ${{ !cancelled() && (needs.tests.result == 'success' || needs.tests.result == 'skipped') }}
     strategy:
       fail-fast: false
       matrix:
@@ -133,7 +126,7 @@ jobs:
           APPLE_TEAM_ID: ${{ env.MACOS_SIGNING_IDENTITY && secrets.APPLE_TEAM_ID }}
           APPLE_APP_PASSWORD: ${{ env.MACOS_SIGNING_IDENTITY && secrets.APPLE_APP_PASSWORD }}
           DEB_MAINTAINER: ${{ vars.DEB_MAINTAINER }}
-        run: python packaging/build.py --backend "$BACKEND" --wheel build/wheel/*.whl
+        run: python packaging/build.py --backend "$BACKEND" --engine build/wheel/*.whl
 
       - name: Install the .deb and use it, with no Vulkan driver or loader
         if: runner.os == 'Linux'
@@ -149,6 +142,10 @@ jobs:
         run: |
           $folder = Join-Path $env:RUNNER_TEMP Elbowroom
           Start-Process (Get-Item dist/*-setup.exe) -ArgumentList '/VERYSILENT', '/SUPPRESSMSGBOXES', "/DIR=$folder" -Wait
+          if ($env:SIGN_WINDOWS -eq 'true') {
+            $signatures = Get-ChildItem $folder -Recurse -Include *.exe, *.dll, *.pyd | Get-AuthenticodeSignature
+            if ($left = $signatures | Where-Object Status -ne Valid) { throw "Not signed: $($left.Path)" }
+          }
           python packaging/smoke.py (Join-Path $folder elbowroom.exe)
       - name: Open the disk image and use it
         if: runner.os == 'macOS'
@@ -156,8 +153,13 @@ jobs:
           hdiutil attach dist/*.dmg -nobrowse -mountpoint "$RUNNER_TEMP/volume"
           python packaging/smoke.py "$RUNNER_TEMP/volume/Elbowroom.app/Contents/MacOS/elbowroom"
 
-      - if: ${{ !cancelled() }}
+      - if: failure()
         uses: actions/upload-artifact@v7
+        with:
+          name: screenshot-${{ runner.os }}
+          if-no-files-found: ignore
+          path: smoke.png
+      - uses: actions/upload-artifact@v7 # only a download that has answered is kept
         with:
           name: Elbowroom-${{ runner.os }}
           compression-level: 0
@@ -166,4 +168,3 @@ jobs:
             dist/*.deb
             dist/*-setup.exe
             dist/*.dmg
-            smoke.png

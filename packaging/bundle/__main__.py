@@ -1,27 +1,39 @@
-"""Freezes the app, checks what is in it, and packs it for this system."""
+"""Freezes the app, checks what is in it and that it answers, and packs it for this system."""
 
 import argparse
 import shutil
 import sys
+from pathlib import Path
 
-from bundle import icons, licences, linux, macos, windows
+from bundle import engine_files, icons, licences, linux, macos, tiny_model, windows
 from bundle.places import DIST, FOLDER, PACKAGING, WORK, run
 from elbowroom.app.errors import Problem
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engine", type=Path)
+    parser.add_argument("--model")
     parser.add_argument("--folder-only", action="store_true")
-    folder_only = parser.parse_args().folder_only
+    options = parser.parse_args()
+    if any(map(options.engine.resolve().is_relative_to, (WORK, DIST))):
+        raise Problem(f"{options.engine} is in a folder that the build empties.", "Copy it elsewhere, and build again.")
     for stale in (WORK, DIST):
         shutil.rmtree(stale, ignore_errors=True)
+    engine = engine_files.gather(options.engine, WORK / "wheel")
     icons.draw_all()
     places = ("--distpath", DIST, "--workpath", WORK / "pyinstaller")
-    run(sys.executable, "-m", "PyInstaller", "--noconfirm", "--log-level=WARN", *places, PACKAGING / "elbowroom.spec")
+    recipe = (PACKAGING / "elbowroom.spec", "--", engine)
+    run(sys.executable, "-m", "PyInstaller", "--noconfirm", "--log-level=WARN", *places, *recipe)
     licences.check_names(path.relative_to(FOLDER).as_posix() for path in FOLDER.rglob("*"))
-    run(FOLDER / "elbowroom", "--version")
+    if sys.platform == "win32":
+        windows.sign_folder(FOLDER)
+    programs = DIST / "Elbowroom.app" / "Contents" / "MacOS" if sys.platform == "darwin" else FOLDER
+    program = programs / ("elbowroom.exe" if sys.platform == "win32" else "elbowroom")
+    model = options.model or tiny_model.write(WORK / "tiny-F32.gguf")
+    run(sys.executable, PACKAGING / "smoke.py", program, "--model", model)
     print(FOLDER)
-    if not folder_only:
+    if not options.folder_only:
         pack = {"win32": windows.pack, "darwin": macos.pack}.get(sys.platform, linux.pack)
         for download in pack():
             print(f"{download}  {download.stat().st_size / 1e6:.1f} MB")

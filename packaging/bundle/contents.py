@@ -1,6 +1,7 @@
 """Which of the files that PyInstaller finds are shipped."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
@@ -51,13 +52,15 @@ _QT_PLUGINS = {
     "wayland-decoration-client": ("adwaita", "bradient"),
     "wayland-shell-integration": ("xdg-shell",),
 }
-# The last two are OpenSSL for Qt, which PyInstaller takes from anywhere on PATH. Python's own have other names.
-_UNUSED = ("PySide6/*translations/*", "PySide6/opengl32sw.dll", "libcrypto-3-x64.dll", "libssl-3-x64.dll")
-_VULKAN_LOADERS = ("libvulkan.so.1", "vulkan-1.dll")  # see entry/command_line.py
+# Qt needs Windows's own ICU, which a copy from the builder's PATH would hide.
+_UNUSED = ("PySide6/*translations/*", "PySide6/opengl32sw.dll", "icu*.dll")
+# PyInstaller takes these for Qt from anywhere on PATH. Qt does without them, but conda's Python has the same names.
+_OPENSSL = ("libcrypto-3-x64.dll", "libssl-3-x64.dll")
+_VULKAN_LOADERS = ("libvulkan.so.1", "vulkan-1.dll")  # see engine_files.spare_loader
 
 
 def select(entries: Iterable[Entry]) -> list[Entry]:
-    return [entry for entry in entries if _is_wanted(entry.path)]
+    return [entry for entry in entries if _is_wanted(entry.path) and not _is_stray_openssl(entry)]
 
 
 def without_unneeded_libraries(entries: Sequence[Entry], needs: Callable[[Path], Iterable[str]]) -> list[Entry]:
@@ -92,6 +95,10 @@ def _is_wanted(path: PurePosixPath) -> bool:
     if path.parts[0] == "PySide6" and path.parent.parent.name == "plugins":
         return any(word in path.name for word in _QT_PLUGINS.get(path.parent.name, ()))
     return qt_module(str(path)) in (None, *QT_MODULES)
+
+
+def _is_stray_openssl(entry: Entry) -> bool:
+    return entry.path.name in _OPENSSL and not Path(entry.source).is_relative_to(sys.base_prefix)
 
 
 def _is_from_system(entry: Entry) -> bool:

@@ -1,10 +1,11 @@
-"""llama.cpp's programs and libraries, out of a wheel that holds each library several times."""
+"""llama.cpp's programs and libraries, out of a wheel or a folder that may hold each library several times."""
 
 import os
 import platform
 import re
 import shutil
 import sys
+import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -15,28 +16,41 @@ from elbowroom.app.engine.discovery import BUNDLED_FOLDER
 from elbowroom.app.errors import Problem
 
 FOLDER = BUNDLED_FOLDER
-PROGRAMS = ("llama-server", "llama-quantize", "llama-fit-params", "llama-bench", "llama-gguf-split", "ggml-rpc-server")
+NEEDED = ("llama-server", "llama-quantize")
+PROGRAMS = (*NEEDED, "llama-fit-params", "llama-bench", "llama-gguf-split", "ggml-rpc-server")
 _CORE = r"llama|ggml[\w-]*"
 _OF_PROGRAMS = "|".join(("mtmd", "llama-common", *(f"{name}-impl" for name in PROGRAMS)))
 _VISUAL_CPP = re.compile(r"(vcruntime|msvcp|vcomp)\w*\.dll", re.IGNORECASE)
-_REBUILD = "Build it with packaging/embedded_wheel.py."
+_REBUILD = "Give --engine a folder with llama.cpp's programs, or a wheel from packaging/embedded_wheel.py."
 # The spare Vulkan loader comes last, so that a driver's own is found first.
 _RUNPATH = f"$ORIGIN:/usr/lib/{platform.machine()}-linux-gnu:/usr/lib64:/usr/lib:$ORIGIN/../../vulkan"
 
 
+def gather(engine: Path, work: Path) -> Path:
+    """Return the folder that holds the engine's files. A wheel is unpacked into `work`."""
+    if not engine.is_dir():
+        if not zipfile.is_zipfile(engine):
+            raise Problem(f"{engine} is neither a folder nor a wheel.", _REBUILD)
+        shutil.unpack_archive(engine, work, "zip")
+        engine = work
+    programs(files_in(engine))  # so that a missing one stops the build before the slow part
+    return engine.resolve()
+
+
+def files_in(folder: Path) -> list[Path]:
+    return sorted(filter(Path.is_file, folder.rglob("*")))
+
+
 def libraries(files: Iterable[Path]) -> list[Entry]:
-    """Those that the built-in engine and the programs share."""
-    entries = _each_once(files, _CORE)
-    if not any(re.match(r"(lib)?llama\.", entry.path.name) for entry in entries):
-        raise Problem("The engine's wheel holds no llama library.", _REBUILD)
-    return entries
+    """List the libraries of llama.cpp and ggml. Programs that are linked statically have none."""
+    return _each_once(files, _CORE)
 
 
 def programs(files: Collection[Path]) -> list[Entry]:
     """llama-server and its siblings, with the libraries that only they need."""
     found = {file.stem: file for file in files if file.stem in PROGRAMS and file.suffix in ("", ".exe")}
-    if missing := [name for name in PROGRAMS if name not in found]:
-        raise Problem(f"The engine's wheel lacks {', '.join(missing)}.", _REBUILD)
+    if missing := [name for name in NEEDED if name not in found]:
+        raise Problem(f"The engine lacks {', '.join(missing)}.", _REBUILD)
     own = [entry for entry in _each_once(files, _OF_PROGRAMS) if entry.kind == "BINARY"]
     return [*(Entry(f"{FOLDER}/{file.name}", str(file), "BINARY") for file in found.values()), *own]
 

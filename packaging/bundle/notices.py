@@ -26,7 +26,6 @@ _SUPPLEMENTS = {
     "shiboken6": ("shiboken",),
     "sentencepiece": ("sentencepiece", "Apache-2.0", "BSD-3-Clause"),
     "cryptography": ("cryptography", "MIT"),
-    "llama-cpp-python": ("llama.cpp",),
     "py-rattler": ("rattler", "BSD-3-Clause", "MIT", "Apache-2.0", "MPL-2.0"),
 }
 
@@ -42,6 +41,7 @@ def write(sources: Iterable[Path], target: Path) -> None:
     notices = [
         Notice("Elbowroom", "MIT", _read(ROOT / "LICENSE")),
         Notice("The table of graphics cards", "MIT", _texts("gpu-table", "MIT")),
+        Notice("llama.cpp", "MIT", _texts("llama.cpp")),
         _python(),
         *sorted(trace(sources), key=lambda notice: notice.name.lower()),
     ]
@@ -103,8 +103,9 @@ def _components(package: metadata.Distribution) -> str:
 
 
 def _python() -> Notice:
-    for folder in (sysconfig.get_path("stdlib"), sys.base_prefix):
-        if (file := Path(folder, "LICENSE.txt")).is_file():
+    home = Path(sys.base_prefix)
+    for file in (Path(sysconfig.get_path("stdlib"), "LICENSE.txt"), home / "LICENSE.txt", home / "LICENSE_PYTHON.txt"):
+        if file.is_file():
             return Notice(f"Python {sys.version.split()[0]}", "PSF-2.0", f"{_read(file)}\n{_texts('python')}")
     raise Problem("This Python comes without its LICENSE.txt.", "Build with Python from python.org.")
 

@@ -14,6 +14,11 @@ if sys.platform == "linux":
     if original := os.environ.get("LD_LIBRARY_PATH_ORIG"):
         os.environ["LD_LIBRARY_PATH"] = original
 
+if sys.argv[1:2] == ["_check"]:
+    from entry.window_check import chat
+
+    sys.exit(chat(*sys.argv[2:]))
+
 from elbowroom.widgets.main import main  # noqa: E402
 
 sys.exit(main())

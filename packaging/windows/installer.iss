@@ -1,4 +1,4 @@
-; Compiled by bundle/windows.py, which defines Version, Folder and Icon.
+; Compiled by bundle/windows.py, which defines Version, Folder and Icon, and Signed if there is a certificate.
 
 [Setup]
 AppId=Elbowroom
@@ -17,6 +17,11 @@ UninstallDisplayIcon={app}\elbowroom-gui.exe
 Compression=lzma2
 SolidCompression=yes
 WizardStyle=modern
+#ifdef Signed
+; This also signs the uninstaller, and the copy of itself that Setup runs from the temporary folder.
+SignTool=elbowroom
+SignedUninstaller=yes
+#endif
 
 [Tasks]
 Name: "desktopicon"; Description: "{cm:CreateDesktopIcon}"; Flags: unchecked

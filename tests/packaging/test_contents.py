@@ -1,3 +1,7 @@
+import shutil
+import sys
+from pathlib import Path
+
 import pytest
 from bundle import contents, engine_files
 from bundle.contents import Entry
@@ -29,8 +33,15 @@ def test_only_the_parts_of_qt_that_are_used_are_kept():
         "PySide6/Qt/lib/QtQml.framework/Resources/Info.plist",
         "PySide6/Qt/translations/qt_de.qm",
         "vulkan-1.dll",
+        "icuuc.dll",
     ]
     assert names(contents.select(binaries(*kept, *dropped))) == kept
+
+
+@pytest.mark.parametrize("name", ["libssl-3-x64.dll", "libcrypto-3-x64.dll"])
+def test_openssl_is_shipped_only_if_it_is_pythons_own(tmp_path, name):
+    condas = Entry(name, str(Path(sys.base_prefix, "Library", "bin", name)), "BINARY")
+    assert contents.select([condas, Entry(name, str(tmp_path / "Git" / name), "BINARY")]) == [condas]
 
 
 def test_system_libraries_are_kept_only_where_a_desktop_may_lack_them():
@@ -80,9 +91,23 @@ def test_on_windows_the_visual_cpp_runtime_goes_beside_the_programs(tmp_path, mo
     assert added == ["llama_cpp/lib/vcruntime140.dll", "llama_cpp/lib/msvcp140.dll"]
 
 
-def test_a_wheel_without_the_engine_is_refused(tmp_path):
-    with pytest.raises(Problem, match="no llama library"):
-        engine_files.libraries([tmp_path / "libggml.so"])
+@pytest.mark.parametrize("as_wheel", [False, True])
+def test_the_engine_comes_from_a_folder_or_a_wheel(tmp_path, as_wheel):
+    (programs := tmp_path / "engine" / "bin").mkdir(parents=True)
+    for name in ("llama-server.exe", "llama-quantize.exe", "llama-cli.exe", "llama.py"):
+        (programs / name).touch()
+    given = Path(shutil.make_archive(tmp_path / "wheel", "zip", programs.parent)) if as_wheel else programs
+    files = engine_files.files_in(engine_files.gather(given, tmp_path / "work"))
+    shipped = engine_files.libraries(files) + engine_files.programs(files)
+    assert names(shipped) == ["llama_cpp/lib/llama-quantize.exe", "llama_cpp/lib/llama-server.exe"]
+
+
+def test_what_holds_no_engine_is_refused(tmp_path):
+    (server := tmp_path / "llama-server.exe").touch()
+    with pytest.raises(Problem, match="lacks llama-quantize"):
+        engine_files.gather(tmp_path, tmp_path / "work")
+    with pytest.raises(Problem, match="neither a folder nor a wheel"):
+        engine_files.gather(server, tmp_path / "work")
 
 
 def test_only_a_vulkan_engine_needs_a_spare_loader(tmp_path, monkeypatch):

@@ -4,10 +4,11 @@ import subprocess
 import sys
 
 import pytest
-from bundle import elf, icons, linux, macos, places
+from bundle import elf, icons, linux, macos, places, tiny_model
 from PySide6.QtGui import QImageReader
 
 from elbowroom.app.errors import Problem
+from tests.support.commands import elbowroom
 
 LISTING = """\
 Dynamic Section:
@@ -59,6 +60,12 @@ def test_icons_can_be_read_back(qapp, tmp_path, monkeypatch, name, count):
     assert image.pixelColor(image.rect().center()).alpha() == 255
 
 
+def test_the_smoke_tests_own_model_answers(tmp_path, engine):
+    model = tiny_model.write(tmp_path / "tiny.gguf")
+    done = elbowroom("run", model, "--engine", engine.server, "--prompt", "Which city?")
+    assert done.stdout.strip() == "Paris", done.stderr
+
+
 def test_a_failed_tool_does_not_give_away_its_arguments():
     with pytest.raises(Problem, match="status 3") as failure:
         places.run(sys.executable, "-c", "exit(3)", "secret")
@@ -69,7 +76,7 @@ def test_a_failed_tool_does_not_give_away_its_arguments():
 def test_macos_signs_and_notarizes_as_far_as_its_credentials_go(tmp_path, monkeypatch, given, signed, stapled):
     for index, name in enumerate(("MACOS_SIGNING_IDENTITY", "APPLE_ID", "APPLE_TEAM_ID", "APPLE_APP_PASSWORD")):
         monkeypatch.setenv(name, "given" if index < given else "")
-    (tmp_path / "volume").mkdir()
+    monkeypatch.setattr(macos.Path, "symlink_to", lambda *_: None)  # Windows lets only developers make links
     commands = []
     monkeypatch.setattr(macos, "WORK", tmp_path)
     monkeypatch.setattr(macos, "run", lambda *command: commands.append(command[:2]))
