@@ -26,7 +26,9 @@ window.close()
 
 
 def run(*command, **options):
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False, **options)
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, encoding="utf-8", errors="replace", check=False, **options
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -47,10 +49,12 @@ def test_a_wheel_built_from_a_git_url_does_the_main_job(tmp_path, with_engine, r
         (tmp_path / f"{name}.py").write_text("raise SystemExit('a module of the user was imported')")
     away = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, site)))}}
 
-    answer = run(site / "bin" / "elbowroom", "run", real_model, "--prompt", "Hello", "-n", 4, "--json", **away)
+    answer = run(
+        shutil.which("elbowroom", path=site / "bin"), "run", real_model, "--prompt", "Hello", "-n", 4, "--json", **away
+    )
 
     assert json.loads(answer)["measured"]["decode_tps"] > 0
-    assert (site / "bin" / "elbowroom-gui").exists()
+    assert shutil.which("elbowroom-gui", path=site / "bin")
     run(sys.executable, "-c", OPEN_WINDOW, site, **away)
     packed = {path.relative_to(site / "elbowroom") for path in (site / "elbowroom" / "resources").rglob("*")}
     assert {path.relative_to(source) for path in (source / "resources").rglob("*")} <= packed

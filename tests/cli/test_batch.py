@@ -17,7 +17,7 @@ ENDLESS = 'root ::= "a" root'
 
 
 def records(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
 def test_a_batch_resumes_after_a_kill_and_a_bad_line_costs_only_itself(with_engine, hollow, tmp_path):
@@ -26,15 +26,15 @@ def test_a_batch_resumes_after_a_kill_and_a_bad_line_costs_only_itself(with_engi
     (prompts := tmp_path / "p.jsonl").write_text("\n".join(lines))
     output, command = tmp_path / "p.answers.jsonl", ("batch", hollow("tiny"), prompts, "-n", 20, "-c", 2048, "-np", 4)
     with started(*command):
-        eventually(lambda: output.exists() and output.read_text().count("\n") > 6)
-    kept = output.read_text().replace("a" * 20, "kept")
+        eventually(lambda: output.exists() and output.read_text("utf-8").count("\n") > 6)
+    kept = output.read_text("utf-8").replace("a" * 20, "kept")
     output.write_text(kept + '{"line": 39, "te')
     done = elbowroom(*command)
     assert done.returncode == 1
     assert "line 5 is not valid JSON" in done.stderr
     assert "line 10 was refused" in done.stderr
     assert [each["line"] for each in records(output)] == list(range(1, 41))
-    assert 0 < output.read_text().count("kept") == kept.count("kept") < 38
+    assert 0 < output.read_text("utf-8").count("kept") == kept.count("kept") < 38
     prompts.write_text("\n".join(line for number, line in enumerate(lines) if number not in (4, 9)))
     assert elbowroom_json(*command, "--engine", "none-is-needed")["answered"] == 38
 
@@ -63,7 +63,7 @@ def test_a_file_that_is_not_ours_is_never_overwritten(tmp_path):
     (path := tmp_path / "p.jsonl").write_text('{"prompt": "Hi"}')
     with pytest.raises(Problem, match="something other than"):
         Answers(path)
-    assert path.read_text() == '{"prompt": "Hi"}'
+    assert path.read_text("utf-8") == '{"prompt": "Hi"}'
 
 
 def test_a_number_in_quotes_fails_its_line_instead_of_being_ignored(tmp_path):
@@ -78,7 +78,7 @@ def test_only_the_same_job_resumes_and_no_answer_is_lost(with_engine, hollow, tm
     (prompts := tmp_path / "p.jsonl").write_text(json.dumps({"prompt": "Hi", "grammar": ENDLESS}) + "\n")
     output, model = tmp_path / "p.answers.jsonl", hollow("tiny")
     elbowroom_json("batch", model, prompts, "-n", 4)
-    before = output.read_text()
+    before = output.read_text("utf-8")
     assert records(output)[0]["made_by"]["model"] == model.name
     (twin := tmp_path / model.name).write_bytes(model.read_bytes()[:-1] + b"\1")
     for arguments, cause in [
@@ -92,12 +92,12 @@ def test_only_the_same_job_resumes_and_no_answer_is_lost(with_engine, hollow, tm
         assert cause in done.stderr
         assert "with -o" in done.stderr
     assert elbowroom("batch", tmp_path / "missing.gguf", prompts, "-n", 4).returncode == 1
-    assert output.read_text() == before
+    assert output.read_text("utf-8") == before
 
     (folder := tmp_path / "quants").mkdir()
     shutil.copy(model, folder / "moved-Q4_K_M.gguf")
     shutil.copy(hollow("tiny", "Q8_0"), folder / "moved-Q8_0.gguf")
-    prompts.write_text(prompts.read_text() + json.dumps({"prompt": "More", "grammar": ENDLESS}))
+    prompts.write_text(prompts.read_text("utf-8") + json.dumps({"prompt": "More", "grammar": ENDLESS}))
     assert elbowroom_json("batch", folder, prompts, "-n", 4, "-c", 1024, "-ngl", 0, "-t", 1)["answered"] == 2
     assert [each["made_by"]["model"] for each in records(output)] == [model.name, "moved-Q4_K_M.gguf"]
 

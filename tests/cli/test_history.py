@@ -8,6 +8,7 @@ from elbowroom.app.history.store import HistoryStore
 from tests.history.records import GAME, NEW_ENGINE, SETUP, requests
 from tests.support.commands import elbowroom, elbowroom_json, eventually
 from tests.support.served_app import chat, serving
+from tests.support.systems import needs_signals
 
 
 def test_days_show_their_speeds_and_what_changed_until_they_are_cleared(home):
@@ -80,7 +81,7 @@ def test_a_run_that_is_slower_than_yesterday_says_so(home, with_engine, real_mod
     assert "What has changed since: " in "".join((done := elbowroom(*ask)).stdout + done.stderr)
 
 
-@pytest.mark.parametrize("stop", ["pause", "unload", "terminate"])
+@pytest.mark.parametrize("stop", ["pause", "unload", pytest.param("terminate", marks=needs_signals)])
 def test_a_request_that_is_cut_short_is_kept_once(with_engine, real_model, stop):
     endless = chat(tokens=4000, stream=True)
     with serving("run", real_model) as app, app.http.stream("POST", "/v1/chat/completions", json=endless) as reply:

@@ -9,6 +9,7 @@ from elbowroom.app.cli.main import main
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom, elbowroom_json
 from tests.support.hollow import write_hollow
 from tests.support.shelves import hub_model, ollama_model, write_text
+from tests.support.systems import allowed_name
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def test_the_list_has_fit_speed_and_size_and_says_what_cannot_run(models, surrou
     assert "No models were found" in models()[1]
     blob = ollama_model(store, "small:1b")
     ollama_model(store, "gpt-oss:20b", extra_keys={"general.architecture": "gptoss"})
-    write_text(surroundings.user / ".lmstudio/models/[red]odd\x1b[2J.gguf", "")
+    write_text(surroundings.user / ".lmstudio/models" / allowed_name("[red]odd\x1b[2J.gguf"), "")
     odd, patched, small = json.loads(models("--json")[1])["models"]
     assert (small["name"], small["file"], small["fits"], small["deletable"]) == ("small:1b", str(blob), True, False)
     assert small["decode_tps"] > 0

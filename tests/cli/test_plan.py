@@ -5,6 +5,7 @@ import pytest
 from elbowroom.app.cli.main import main
 from tests.support.commands import REFERENCE_DESKTOP
 from tests.support.hollow import write_hollow
+from tests.support.systems import IS_WINDOWS
 
 
 @pytest.fixture
@@ -75,7 +76,8 @@ def test_a_missing_file_is_a_sentence_and_a_next_step(plan, tmp_path):
 
 
 def test_a_models_name_stays_text(plan, tmp_path):
-    status, out, _ = plan(write_hollow("tiny", "Q8_0", tmp_path / "[bold]a\x1b[2J :smile: $(x).gguf"))
+    escape, emoji = ("", "") if IS_WINDOWS else ("\x1b[2J", " :smile:")  # Windows allows neither in a name.
+    status, out, _ = plan(write_hollow("tiny", "Q8_0", tmp_path / f"[bold]a{escape}{emoji} $(x).gguf"))
     assert status == 0
-    assert "\n[bold]a :smile: $(x)" in out
+    assert f"\n[bold]a{emoji} $(x)" in out
     assert "\x1b" not in out

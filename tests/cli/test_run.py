@@ -1,5 +1,4 @@
 import os
-import resource
 import signal
 import socket
 import sys
@@ -21,6 +20,7 @@ from tests.support.commands import (
     started,
 )
 from tests.support.simulated_gpu import REFERENCE_CARD
+from tests.support.systems import AFTER_A_KILL, limiting, needs_file_limit, needs_signals
 
 pytestmark = pytest.mark.usefixtures("with_engine")
 
@@ -52,14 +52,16 @@ def test_a_larger_model_starts_with_some_and_takes_what_was_planned(desktop, hol
     assert use["weights_mib"] + use["context_mib"] <= held <= 2250 - use["reserve_mib"]
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "ending", [None, *(pytest.param(each, marks=needs_signals) for each in (signal.SIGINT, signal.SIGTERM))]
+)
 def test_it_serves_until_stopped_and_the_engine_never_outlives_it(hollow, ending):
     with started("run", hollow("tiny"), "--api-key", "secret", "--json") as process:
         url = read_json(process.stdout)["url"]
         assert httpx2.get(f"{url}/v1/models", headers={"Authorization": "Bearer secret"}, trust_env=False).is_success
         children = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(ending)
-        assert process.wait() == (-ending if ending is signal.SIGKILL else 0)
+        process.send_signal(ending) if ending else process.kill()
+        assert (process.wait() == 0) == bool(ending)
     assert children
     eventually(lambda: all(map(has_ended, children)), 10)
 
@@ -80,7 +82,7 @@ def test_an_engine_that_dies_is_a_sentence(hollow):
         read_json(process.stdout)
         engine_of(process.pid).kill()
         assert process.wait() == 1
-        assert "llama.cpp was killed" in process.stderr.read()
+        assert AFTER_A_KILL in process.stderr.read()
 
 
 def test_a_taken_port_is_a_sentence(hollow):
@@ -90,11 +92,9 @@ def test_a_taken_port_is_a_sentence(hollow):
     assert "is in use by another program" in done.stderr
 
 
+@needs_file_limit
 def test_a_disk_that_fills_is_a_sentence_and_leaves_nothing(home, real_model):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20 << 20, 20 << 20))
-
-    done = elbowroom("run", real.REPO, "--prompt", "Hi", preexec_fn=limit)
+    done = elbowroom("run", real.REPO, "--prompt", "Hi", preexec_fn=limiting("RLIMIT_FSIZE", 20 << 20))
     assert done.returncode == 1
     assert "The disk is full" in done.stderr
     assert not list(home.imported_models.rglob("*.partial"))

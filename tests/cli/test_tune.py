@@ -54,7 +54,7 @@ def test_the_real_engine_runs_a_draft_and_survives_a_broken_one(client, plan, re
         with pytest.raises(TrialFailed, match="did not load"):
             bench.time(broken, plan, 1)
         assert bench.time(bench.plan_for(Tuning(draft=draft), True), plan, 1).decode > 0
-    assert re.search("draft acceptance|statistics +draft", bench.log.read_text())
+    assert re.search("draft acceptance|statistics +draft", bench.log.read_text("utf-8"))
 
 
 def test_a_budget_too_short_to_compare_says_so(real_model, home):

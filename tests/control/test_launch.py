@@ -3,8 +3,8 @@
 import json
 import os
 import plistlib
+import re
 import subprocess
-import sys
 import tomllib
 
 import pytest
@@ -18,6 +18,7 @@ from elbowroom.app.store.serving import Serving, ServingStore
 from tests.support.commands import elbowroom
 from tests.support.hollow import load_shape
 from tests.support.served_app import serving
+from tests.support.systems import IS_WINDOWS, IS_WINE, python_program
 
 STAND_IN = """
 import json, os, sys, urllib.request
@@ -32,8 +33,7 @@ ODD = ClientSetup(Endpoint("http://127.0.0.1:1", "k'$(x)"), 'a "b" $HOME {env:HO
 
 @pytest.fixture
 def agent_on_path(tmp_path, monkeypatch):
-    (program := tmp_path / "claude").write_text(f"#!{sys.executable}{STAND_IN}")
-    program.chmod(0o755)
+    python_program(tmp_path / "claude", STAND_IN)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
 
 
@@ -58,12 +58,15 @@ def test_it_uses_the_elbowroom_that_serves_and_print_tells_the_truth_without_loa
     library("alpha", shape=long_shape())
     with serving("serve") as app:
         printed = elbowroom("launch", "claude", "--print")
-        assert (app.key in printed.stdout, "TOKENS=8192" in printed.stdout, app.engine) == (True, True, None)
+        assert (app.key in printed.stdout, app.engine) == (True, None)
+        assert re.search(r"TOKENS ?= ?'?8192", printed.stdout)
         assert "first prompt alone" in printed.stderr
         assert json.loads(elbowroom("launch", "claude").stdout)[1] == 65536
-        pasted = subprocess.run(
-            elbowroom("launch", "claude", "--print").stdout, shell=True, capture_output=True, check=False
-        )
+        if IS_WINE:  # It has no PowerShell to paste into.
+            return
+        shell = ["powershell", "-NoProfile", "-Command"] if IS_WINDOWS else ["sh", "-c"]
+        line = elbowroom("launch", "claude", "--print").stdout
+        pasted = subprocess.run([*shell, line], capture_output=True, check=False)
         assert json.loads(pasted.stdout) == [["alpha", 65536], 65536, []]
 
 

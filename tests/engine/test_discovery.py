@@ -1,5 +1,4 @@
 import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ from elbowroom.app.engine.child import run_to_end
 from elbowroom.app.engine.discovery import BUNDLED_FOLDER, SERVER, chosen_engine, find_engine, working_engines
 from elbowroom.app.errors import Problem
 from elbowroom.app.jobs import Job
+from tests.support.systems import IS_WINDOWS, python_program, wrapper
 
 
 def test_features_come_from_the_program_itself(engine):
@@ -28,7 +28,7 @@ def test_apples_accelerate_is_not_called_a_slow_build(library, is_slow):
 
 def test_the_bundles_server_is_the_default_there(engine, home, tmp_path, monkeypatch):
     (folder := tmp_path / "bundle" / BUNDLED_FOLDER).mkdir(parents=True)
-    (folder / SERVER).symlink_to(engine.server)
+    wrapper(folder / SERVER, engine.server)
     monkeypatch.setenv("PATH", "")
     monkeypatch.setattr("elbowroom.app.engine.discovery.bundle_folder", lambda: tmp_path / "bundle")
     assert [each.origin for each in working_engines(home, Job())] == ["included with Elbowroom"]
@@ -40,30 +40,31 @@ def test_the_users_own_on_path_is_used(engine, home, monkeypatch):
     assert find_engine(home, Job()).server == engine.server
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
 @pytest.mark.parametrize(
     ("script", "message"),
     [
         (None, "There is no llama-server at"),
         ("not a program", "could not be started"),
-        ("#!/bin/sh\necho hello", "is not llama.cpp's llama-server"),
-        ("#!/bin/sh\necho '-c,    --ctx-size N'; echo '--port PORT'", "too old.*7880"),
+        ("print('hello')", "is not llama.cpp's llama-server"),
+        ("print('-c,    --ctx-size N'); print('--port PORT')", "too old.*7880"),
         (
-            "#!/bin/sh\necho 'x: error while loading shared libraries: libgomp.so.1: no'; exit 127",
+            "print('x: error while loading shared libraries: libgomp.so.1: no'); exit(127)",
             "needs the library libgomp",
         ),
     ],
 )
 def test_a_chosen_engine_that_will_not_do_says_why(tmp_path, script, message):
-    path = tmp_path / "llama-server"
-    if script:
+    path = tmp_path / SERVER
+    if script and script.startswith("print"):
+        python_program(path, script)
+    elif script:
         path.write_text(script)
         path.chmod(0o755)
     with pytest.raises(Problem, match=message):
         chosen_engine(str(path), Job())
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a shell")
+@pytest.mark.skipif(IS_WINDOWS, reason="llama.cpp follows XDG_CONFIG_HOME only on other systems")
 def test_llama_cpps_own_settings_are_kept_from_it_or_else_named(tmp_path, monkeypatch):
     (config := tmp_path / "llama.cpp" / "config.ini").parent.mkdir()
     config.write_text("api-prefix = /elsewhere\n")

@@ -1,7 +1,8 @@
 import ast
+import shutil
 import subprocess
 from dataclasses import replace
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import pytest
 
@@ -15,13 +16,14 @@ AWKWARD = "/m/it's $(a) `b` \u2019é\x1b[2J; x.gguf"
 
 def planned(shape, path):
     chosen = plan(shape, reference_desktop())
-    return replace(chosen, variant=replace(chosen.variant, path=Path(path)))
+    return replace(chosen, variant=replace(chosen.variant, path=PurePosixPath(path)))
 
 
+@pytest.mark.skipif(not shutil.which("sh"), reason="this system has no sh")
 def test_sh_gets_back_exactly_the_plans_words():
     chosen = planned("qwen3-30b-a3b", AWKWARD)
     command = export(chosen, Form.SH)
-    words = subprocess.check_output(["sh", "-c", f"printf '%s\\0' {command}"]).decode().split("\0")[:-1]
+    words = subprocess.check_output(["sh"], input=f"printf '%s\\0' {command}".encode()).decode().split("\0")[:-1]
     assert words == ["llama-server", "-m", AWKWARD, *llama_args(chosen), *server_args(chosen)]
     assert "\x1b" not in command
 

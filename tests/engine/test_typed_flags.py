@@ -16,6 +16,7 @@ from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.present.plan_export import Form, export
 from tests.support.hollow import write_hollow
 from tests.support.machines import card, machine, plan
+from tests.support.systems import set_user_folder
 
 
 def planned(*words, shape="qwen3.5-35b-a3b-mtp"):
@@ -105,7 +106,7 @@ def test_a_typed_line_keeps_quotes_and_windows_paths():
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+    set_user_folder(monkeypatch, tmp_path)
     assert typed_pins("--lora=~/a.gguf", EngineTraits())["flags"] == ("--lora", str(tmp_path / "a.gguf"))
 
 

@@ -54,6 +54,6 @@ def test_a_line_of_a_batch_gets_the_answer_that_it_gets_alone(with_engine, real_
         (file := tmp_path / f"{name}.jsonl").write_text("\n".join(lines))
         done = elbowroom("batch", real_model, file, "-n", 6, "-np", 1, "-o", answers := tmp_path / f"{name}.out.jsonl")
         assert done.returncode == 0, done.stderr
-        return json.loads(answers.read_text().splitlines()[-1])["text"]
+        return json.loads(answers.read_text("utf-8").splitlines()[-1])["text"]
 
     assert last_answer("after", PRIVATE, PROMPT) == last_answer("alone", PROMPT)

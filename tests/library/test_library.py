@@ -19,6 +19,7 @@ from elbowroom.app.units import MIB
 from tests.support.hollow import write_hollow, write_projector, write_shards
 from tests.support.machines import card, machine
 from tests.support.shelves import hub_model, ollama_model, write_text
+from tests.support.systems import needs_symlinks
 
 ROOMY = machine(card(8192))
 
@@ -113,6 +114,7 @@ def test_stored_settings_that_make_no_sense_cost_only_themselves(bench, cache):
         library.plan_again(found["split"], Situation(ROOMY))
 
 
+@needs_symlinks
 def test_deleting_frees_the_blob_and_leaves_the_cache_sound(bench, cache):
     ours = hub_model(cache, "sub/ours.gguf", ours_in=bench.home)
     theirs, size = hub_model(cache, "theirs.gguf", commit="b" * 40), ours.stat().st_size
@@ -126,6 +128,7 @@ def test_deleting_frees_the_blob_and_leaves_the_cache_sound(bench, cache):
     )
 
 
+@needs_symlinks
 def test_a_blob_that_another_snapshot_links_to_stays(bench, cache):
     theirs = hub_model(cache, "m.gguf")
     ours = hub_model(cache, "m.gguf", commit="b" * 40, ours_in=bench.home)

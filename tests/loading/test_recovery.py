@@ -1,7 +1,6 @@
 """The real engine, really out of memory. A stand-in only adds faults that it cannot be made to have."""
 
 import json
-import resource
 import signal
 from contextlib import suppress
 
@@ -18,6 +17,7 @@ from elbowroom.app.planning.search.variant_plan import plan_variant
 from tests.support.commands import elbowroom, elbowroom_json, engine_of, eventually, read_json, started
 from tests.support.hollow import load_shape, write_hollow
 from tests.support.machines import reference_desktop
+from tests.support.systems import IS_WINDOWS, limiting, needs_memory_limit
 
 ASK = ("--prompt", "Hi", "-n", 2)
 pytestmark = pytest.mark.usefixtures("with_engine")
@@ -61,22 +61,23 @@ def test_ram_that_runs_out_shortens_the_context_and_is_remembered(wrapped, tmp_p
     assert (second["recoveries"], second["plan"]["settings"]["ctx_size"], len(starts())) == ([], 32768, 3)
 
 
-def limit_memory():
-    resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
-
-
+@needs_memory_limit
 def test_a_pinned_context_that_ram_cannot_hold_is_offered_shorter(real_model):
-    done = elbowroom("run", real_model, "-c", 262144, *ASK, preexec_fn=limit_memory)
+    done = elbowroom("run", real_model, "-c", 262144, *ASK, preexec_fn=limiting("RLIMIT_AS", 4 << 30))
     assert done.returncode == 1
     assert "System memory ran out with a setting that you fixed (-c 262144)" in done.stderr
 
 
-CRASH = "os.kill(os.getpid(), 11)"  # as build 9222 does when it cannot allocate a context, before its log is out
+# Build 9222 crashes like this when it cannot allocate a context, before its log is out.
+CRASH = "os._exit(0xC0000005 - (1 << 32))" if IS_WINDOWS else "os.kill(os.getpid(), 11)"
 
 
+@needs_memory_limit
 def test_a_wordless_crash_counts_as_out_of_memory_if_the_plan_could_not_fit(wrapped, real_model):
     server, _ = wrapped(CRASH)
-    done = elbowroom("run", real_model, "-c", 262144, *ASK, "--engine", server, preexec_fn=limit_memory)
+    done = elbowroom(
+        "run", real_model, "-c", 262144, *ASK, "--engine", server, preexec_fn=limiting("RLIMIT_AS", 4 << 30)
+    )
     assert "System memory ran out with a setting that you fixed (-c 262144)" in done.stderr
 
 

@@ -1,6 +1,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ from elbowroom.app.models.local import read_variant
 from tests.support.hollow import SHAPES, write_hollow, write_shards
 from tests.support.machines import variant
 from tests.support.shelves import hub_model, ollama_model, write_text
+from tests.support.systems import has_symlinks
 
 
 def tiny(path):
@@ -117,7 +119,7 @@ def test_links_and_shards_make_one_model_each(tmp_path):
     shards = write_shards("tiny", "Q8_0", first, "split", 3)
     whole = tiny(first / "whole.gguf")
     second.mkdir()
-    (second / "soft.gguf").symlink_to(whole)
+    (Path.symlink_to if has_symlinks() else Path.hardlink_to)(second / "soft.gguf", whole)
     (second / "hard.gguf").hardlink_to(whole)
     split, single = found_in(first, second, first).models
     assert (split.path, split.size) == (shards[0], sum(shard.stat().st_size for shard in shards))
@@ -128,9 +130,10 @@ def test_junk_loops_and_unreadable_folders_cost_only_themselves(tmp_path, monkey
     folder = tmp_path / "models"
     for name in ("deep/er/模型 one.GGUF", "no-ending-7.5b", "locked/hidden.gguf", "mmproj-f16.gguf", "x.gguf.part"):
         tiny(folder / name)
-    (folder / "deep/loop").symlink_to(folder)
-    (folder / "self.gguf").symlink_to(folder / "self.gguf")
-    (folder / "broken.gguf").symlink_to(folder / "nowhere")
+    if has_symlinks():
+        (folder / "deep/loop").symlink_to(folder)
+        (folder / "self.gguf").symlink_to(folder / "self.gguf")
+        (folder / "broken.gguf").symlink_to(folder / "nowhere")
     (folder / "folder.gguf").mkdir()
     write_text(folder / "LICENSE", "words" * (1 << 19))
     if hasattr(os, "mkfifo"):

@@ -20,6 +20,7 @@ from elbowroom.app.units import GIB, MIB
 from tests.support.fuzzing import SHAPES, mutated, plan_of
 from tests.support.hollow import Packed, pack, write_gguf, write_hollow, write_projector, write_shards
 from tests.support.imported import served
+from tests.support.systems import has_symlinks, needs_symlinks
 
 
 @pytest.fixture
@@ -76,8 +77,8 @@ KINDS = [
     ("m.gguf", gguf({"general.architecture": "wan"}, "patch_embedding.weight", shape=(2, 2, 1, 16, 8)), "image model"),
     ("m.gguf", tiny(block_count=900), "layers are missing"),
     ("m.gguf", tiny(**{"attention.head_count": 4_000_000_000}), "head_count is impossible"),
-    ("m.gguf", lambda path: path.symlink_to("gone.gguf"), "link to gone.gguf"),
-    ("m.gguf", lambda path: path.symlink_to("m.gguf"), "link to m.gguf"),
+    pytest.param("m.gguf", lambda path: path.symlink_to("gone.gguf"), "link to gone.gguf", marks=needs_symlinks),
+    pytest.param("m.gguf", lambda path: path.symlink_to("m.gguf"), "link to m.gguf", marks=needs_symlinks),
 ]
 
 
@@ -94,7 +95,7 @@ def test_a_chat_model_may_say_that_it_does_not_pool(folder, home):
 
 
 @pytest.mark.parametrize("name", ["model", "qwen2.5-0.5b", "MODEL.GGUF", "my model (1).gguf", "模型 🙂.gguf", "m.bin"])
-@pytest.mark.parametrize("place", [shutil.copy, os.symlink])
+@pytest.mark.parametrize("place", [shutil.copy, pytest.param(os.symlink, marks=needs_symlinks)])
 def test_any_name_works_as_a_file_or_a_link_and_in_a_folder(folder, home, hollow, name, place):
     place(hollow("tiny"), folder / name)
     (folder / "LICENSE").write_text("MIT")
@@ -102,6 +103,7 @@ def test_any_name_works_as_a_file_or_a_link_and_in_a_folder(folder, home, hollow
         assert [(v.path, v.quant) for v in opened(chosen, home).variants] == [(folder / name, "Q4_K_M")]
 
 
+@needs_symlinks
 def test_a_folder_offers_a_linked_file_once_and_mentions_what_is_unfinished(folder, home):
     path = write_hollow("tiny", "Q8_0", folder / "tiny-Q8_0.gguf")
     (folder / "latest.gguf").symlink_to(path)
@@ -112,6 +114,7 @@ def test_a_folder_offers_a_linked_file_once_and_mentions_what_is_unfinished(fold
 
 
 @pytest.mark.parametrize("name", ["latest", "m-00002-of-00002.gguf"])
+@needs_symlinks
 def test_a_link_to_a_later_shard_opens_the_set_where_it_lies(tmp_path, folder, home, name):
     shards = write_shards("tiny", "Q8_0", tmp_path / "elsewhere", "m", 2)
     (folder / name).symlink_to(shards[1])
@@ -122,8 +125,12 @@ def test_a_link_to_a_later_shard_opens_the_set_where_it_lies(tmp_path, folder, h
 def test_shards_under_other_names_open_and_load(folder, home, engine, rename):
     shards = [path.rename(folder / rename(path.name)) for path in write_shards("tiny", "Q8_0", folder, "m", 2)]
     assert opened(shards[1], home).variants[0].path == opened(folder, home).variants[0].path == shards[0]
-    with served(engine, loadable_path(shards[0], home)) as model:
-        assert model.ids("a")
+    if has_symlinks():
+        with served(engine, loadable_path(shards[0], home)) as model:
+            assert model.ids("a")
+    else:
+        with pytest.raises(Problem, match="cannot find the other parts"):
+            loadable_path(shards[0], home)
 
 
 def test_a_missing_first_shard_and_a_shard_of_another_set_are_named(folder, home):

@@ -1,7 +1,6 @@
 """Other computers, played by llama.cpp's own RPC server on loopback."""
 
 import json
-import signal
 import socket
 import threading
 import time
@@ -9,6 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 import httpx2
+import psutil
 import pytest
 
 from elbowroom.app.cli.main import main
@@ -145,7 +145,7 @@ def test_a_server_that_goes_silent_ends_the_engine(joined, server, real_model, h
         time.sleep(2.5)  # being idle is not being silent
         assert engine.running
         monkeypatch.setattr(rpc_client, "PATIENCE", 0.5)
-        server.send_signal(signal.SIGSTOP)
+        psutil.Process(server.pid).suspend()
         complete(engine.endpoint, 8)
         eventually(lambda: not engine.running)
         outcome = engine.close()

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import httpx2
+import psutil
 import pytest
 
 from elbowroom.app.engine.loopback import Endpoint
@@ -23,6 +24,7 @@ from elbowroom.app.store.document import Document
 from elbowroom.app.store.records import Records
 from elbowroom.app.store.serving import Serving
 from tests.support.machines import reference_desktop
+from tests.support.systems import AFTER_A_KILL, IS_WINDOWS
 
 CHAT = {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 2, "grammar": 'root ::= "a" root'}
 WORDS = "CUDA error: out of memory"
@@ -57,15 +59,15 @@ def test_a_clients_words_are_no_evidence_and_reach_no_log(bench, hollow, home, p
     assert (after.state, after.engines, post(status).status_code) == (State.READY, 1, 200)
 
     post(status, path, body)
-    os.kill(bench.supervisor._tasks.run._server.pid, signal.SIGKILL)
+    psutil.Process(bench.supervisor._tasks.run._server.pid).kill()
     ended = bench.supervisor.wait()
-    assert (ended.recoveries, "was killed" in ended.problem.what) == ((), True)
+    assert (ended.recoveries, AFTER_A_KILL in ended.problem.what) == ((), True)
     assert WORDS not in repr(bench.of_kind(Reading))
     assert [file for file in home.root.rglob("*") if file.is_file() and WORDS.encode() in file.read_bytes()] == []
     assert not (home.root / "lessons.json").exists()
 
 
-@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGABRT])
+@pytest.mark.parametrize("death", [signal.SIGTERM if IS_WINDOWS else signal.SIGKILL, signal.SIGABRT])
 def test_words_that_the_engine_repeats_from_a_request_in_hand_are_no_evidence(bench, hollow, home, death):
     status = started(bench, hollow("tiny"))
     server = bench.supervisor._tasks.run._server
@@ -76,7 +78,7 @@ def test_words_that_the_engine_repeats_from_a_request_in_hand_are_no_evidence(be
     ):
         os.kill(server.pid, death)
     assert bench.supervisor.wait(seconds=20).state is State.FAILED
-    assert (bench.supervisor.status.recoveries, WORDS.lower() in server.log.read_text().lower()) == ((), False)
+    assert (bench.supervisor.status.recoveries, WORDS.lower() in server.log.read_text("utf-8").lower()) == ((), False)
 
 
 def test_a_quote_is_known_by_its_request_and_the_engines_own_line_beside_it_is_kept():

@@ -1,7 +1,6 @@
 """Disks, files and cards that fail under the real engine."""
 
 import os
-import resource
 import shutil
 import socket
 import threading
@@ -23,6 +22,7 @@ from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.session.status import State
 from elbowroom.app.store.serving import Serving, ServingStore
 from tests.support.commands import elbowroom, eventually, read_json, started
+from tests.support.systems import changes_a_loaded_model, limiting, needs_file_limit
 
 ASK = ("--prompt", "Hi", "-n", 2)
 pytestmark = pytest.mark.usefixtures("with_engine")
@@ -38,6 +38,7 @@ def own_copy(hollow, tmp_path):
     return Path(shutil.copy(hollow("tiny"), tmp_path))
 
 
+@changes_a_loaded_model
 def test_a_deleted_model_runs_on_and_its_wake_says_what_is_missing(bench, own_copy, hollow):
     bench.start(own_copy)
     endpoint = bench.supervisor.wait(State.READY).endpoint
@@ -53,6 +54,7 @@ def test_a_deleted_model_runs_on_and_its_wake_says_what_is_missing(bench, own_co
     assert bench.supervisor.wait(State.READY).state is State.READY
 
 
+@changes_a_loaded_model
 def test_a_model_that_is_overwritten_while_it_runs_is_named_as_the_cause(bench, own_copy):
     bench.start(own_copy)
     endpoint = bench.supervisor.wait(State.READY).endpoint
@@ -97,13 +99,14 @@ def test_a_home_that_cannot_be_written_does_not_stop_a_model(hollow, tmp_path):
     assert done.returncode == 0, done.stderr
 
 
+@needs_file_limit
 def test_a_disk_with_no_room_at_all_is_a_sentence_and_keeps_the_settings(home, hollow):
     (settings := home.root / "settings.json").write_text('{"theme": "dark"}')
     for arguments, said in (
         (("run", hollow("tiny"), *ASK), "set TMPDIR"),
         (("models", "--add-folder", home.root), "The disk is full"),
     ):
-        done = elbowroom(*arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)))
+        done = elbowroom(*arguments, preexec_fn=limiting("RLIMIT_FSIZE", 0))
         assert done.returncode == 1
         assert said in done.stderr
     assert settings.read_text() == '{"theme": "dark"}'

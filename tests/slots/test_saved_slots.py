@@ -20,6 +20,7 @@ from tests.support.commands import engine_of, eventually, has_ended
 from tests.support.hollow import cut_down, write_hollow
 from tests.support.machines import reference_desktop
 from tests.support.served_app import chat, serving
+from tests.support.systems import IS_WINDOWS, needs_signals
 
 LONG = "word " * 300
 
@@ -104,7 +105,8 @@ def test_only_the_user_can_read_them_and_they_go_with_a_chat_or_the_app(bench, h
     ask(bench)
     sleep(bench)
     (file,) = saved(home)
-    assert [stat.S_IMODE(each.stat().st_mode) for each in (file, file.parent)] == [0o600, 0o700]
+    if not IS_WINDOWS:  # It has no modes. The folder takes its permissions from the user's profile.
+        assert [stat.S_IMODE(each.stat().st_mode) for each in (file, file.parent)] == [0o600, 0o700]
     ask(bench)
     bench.supervisor.forget_conversations()
     assert saved(home) == []
@@ -117,6 +119,7 @@ def test_only_the_user_can_read_them_and_they_go_with_a_chat_or_the_app(bench, h
     assert list((home.root / "slots").iterdir()) == []
 
 
+@needs_signals
 def test_they_go_when_the_terminal_closes_but_nohup_is_respected(with_engine, hollow, home):
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a child inherits it
     with serving("run", hollow("tiny")) as app:

@@ -3,6 +3,7 @@
 import io
 import os
 import platform
+import re
 import sys
 import sysconfig
 import tempfile
@@ -39,6 +40,13 @@ needs_signals = pytest.mark.skipif(IS_WINDOWS, reason="Windows cannot send this 
 needs_file_limit = pytest.mark.skipif(IS_WINDOWS, reason="Windows cannot limit the size of a process's files")
 needs_memory_limit = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
 changes_a_loaded_model = pytest.mark.skipif(IS_WINDOWS, reason="Windows lets nobody delete or cut a mapped file")
+# Windows does not tell a kill from any other end.
+AFTER_A_KILL = "llama.cpp stopped" if IS_WINDOWS else "llama.cpp was killed"
+
+
+def allowed_name(name):
+    """Return a file's name without the characters that this system forbids in one."""
+    return re.sub(r'[\x00-\x1f<>:"|?*]', "", name) if IS_WINDOWS else name
 
 
 def limiting(name, size):

@@ -11,6 +11,7 @@ from elbowroom.widgets.desktop.start import Opening
 from elbowroom.widgets.window import Window
 from tests.support.commands import ROOT, elbowroom, eventually
 from tests.support.machines import reference_desktop
+from tests.support.systems import needs_signals
 from tests.widgets.conftest import PATIENCE_MS
 
 
@@ -30,6 +31,7 @@ def test_a_second_start_hands_its_file_to_the_first(qtbot, with_engine, home, ho
     assert window.isVisible()
 
 
+@needs_signals
 def test_a_logout_closes_the_window_in_good_order(library, home):
     library("alpha")
     with subprocess.Popen([sys.executable, "-m", "elbowroom.widgets"]) as window:

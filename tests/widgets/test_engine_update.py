@@ -1,7 +1,5 @@
 """A model that is too new for the installed engine, in the real window."""
 
-import shlex
-import sys
 import tarfile
 
 import pytest
@@ -9,30 +7,25 @@ import pytest
 from elbowroom.app.client import Client
 from elbowroom.app.engine.install.assets import Target
 from elbowroom.app.jobs import Job
+from tests.support.systems import wrapper
 from tests.support.web import Releases
 from tests.widgets.conftest import User
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the archives hold shell scripts")
 # An older engine knows the probe's model, and no other.
-TOO_OLD = """case "$*" in *probe.gguf*) ;; "-m "*)
-echo "llama_model_load: error loading model: error loading model architecture: unknown model architecture: 'llama'"
-exit 1;; esac"""
+TOO_OLD = """if args[:1] == ["-m"] and not args[1].endswith("probe.gguf"):
+    sys.exit("llama_model_load: error loading model: error loading model architecture: "
+             "unknown model architecture: 'llama'")"""
 
 
 @pytest.fixture
 def publish(engine, tmp_path, monkeypatch):
-    """publish(tag, first) releases the real engine, behind those shell commands."""
+    """publish(tag, first) releases the real engine, behind that Python."""
     monkeypatch.setattr("elbowroom.app.engine.discovery.shutil.which", lambda *_, **__: None)
     monkeypatch.setattr("elbowroom.app.engine.discovery.is_installed", lambda: False)
 
     def release(tag, first=""):
-        (script := tmp_path / "llama-server").write_text(
-            f'#!/bin/sh\n{first}\nexec {shlex.quote(str(engine.server))} "$@"'
-        )
-        script.chmod(0o755)
-        with tarfile.open(
-            path := tmp_path / f"llama-{tag}-bin-ubuntu-{Target.here(None).processor}.tar.gz", "w:gz"
-        ) as tar:
+        script, here = wrapper(tmp_path / "llama-server", engine.server, first), Target.here(None)
+        with tarfile.open(path := tmp_path / f"llama-{tag}-bin-{here.system}-{here.processor}.tar.gz", "w:gz") as tar:
             tar.add(script, script.name)
         releases.publish(tag, [path])
 
@@ -75,7 +68,7 @@ def test_settings_show_the_age_and_a_failed_update_changes_nothing(user, publish
         return [(each.known.origin, each.age) for each in card.listed if each.in_use]
 
     user.wait(lambda: in_use() == [("official b1 for CPU", "Installed today")])
-    publish("b2", "exit 127")
+    publish("b2", "sys.exit(127)")
     user.click(card.install)
     user.wait(lambda: "does not run" in card.problem.text())
     assert user.draft.client.engines.current.origin == "official b1 for CPU"

@@ -16,6 +16,7 @@ from elbowroom.widgets.sidebar import PageId
 from tests.support.commands import engine_of, has_ended
 from tests.support.hollow import write_hollow
 from tests.support.machines import reference_desktop
+from tests.support.systems import AFTER_A_KILL, allowed_name
 
 
 @pytest.fixture
@@ -97,12 +98,12 @@ def test_another_quant_and_another_goal_can_be_chosen(on_reference, tmp_path):
 
 
 def test_a_bad_file_is_a_sentence_and_what_was_typed_stays(user, tmp_path):
-    (path := tmp_path / "<b>page.gguf").write_text("<html>")
+    (path := tmp_path / allowed_name("<b>page.gguf")).write_text("<html>")
     user.click(user.wizard.next)
     user.click(user.wizard.next)
     user.enter(user.wizard.model.address, path)
     user.wait(user.wizard.model.problem.isVisible)
-    assert user.wizard.model.problem.text().startswith("<b>page.gguf is a saved web page")
+    assert user.wizard.model.problem.text().startswith(f"{path.name} is a saved web page")
     assert user.wizard.model.address.text() == str(path)
     labels = [label for label in user.window.findChildren(QLabel) if label.text()]
     assert {label.textFormat() for label in labels} == {Qt.TextFormat.PlainText}
@@ -113,7 +114,7 @@ def test_an_engine_that_dies_is_reported_and_starts_again(user, hollow):
     user.start()
     engine_of(os.getpid()).kill()
     user.wait(user.monitor.problem.isVisible)
-    assert "llama.cpp was killed" in user.monitor.problem.text()
+    assert AFTER_A_KILL in user.monitor.problem.text()
     user.click(user.monitor.power)
     user.wait(lambda: user.app.link.status.state is State.READY)
 

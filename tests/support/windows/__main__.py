@@ -4,8 +4,8 @@
     python -m tests.support.windows python start.py --test tests/store
     xvfb-run -a python -m tests.support.windows python -m elbowroom.widgets.main
 
-The first call builds all that it needs into the user's cache folder. With no command, that is all it does.
-Linux's / is the drive Z:. The command's ELBOWROOM_TEST_ENGINE is a llama-server.exe for the processor.
+The first call builds all that it needs into the user's cache folder. Linux's / is the drive Z:.
+The command's ELBOWROOM_TEST_ENGINE is a llama-server.exe for the processor. With no command, its path is printed.
 Its pip reaches no index, and finds our dependencies in a folder; give it --find-links for any others.
 """
 
@@ -18,4 +18,4 @@ if sys.argv[1:] in (["-h"], ["--help"]):
 elif sys.argv[1:]:
     sys.exit(rig.run(sys.argv[1:]))
 else:
-    rig.environment()
+    print(rig.environment()["ELBOWROOM_TEST_ENGINE"])

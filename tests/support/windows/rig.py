@@ -4,6 +4,7 @@ Each stage is built once, into a folder that is named for its code and its input
 """
 
 import asyncio
+import ctypes
 import hashlib
 import inspect
 import os
@@ -91,6 +92,7 @@ def environment():
     """Build what is missing, and return the variables with which `wine` runs a command."""
     start.install_system_packages([start.Need(probe, name, name) for probe, name in PROGRAMS.items()], helpful=[])
     start.link_source()
+    _stop_randomizing_addresses()
     pyproject = tomllib.loads((start.ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     extras = pyproject["project"]["optional-dependencies"]
     needed = pyproject["build-system"]["requires"] + pyproject["project"]["dependencies"] + extras["test"]
@@ -117,6 +119,15 @@ def environment():
 
 def windows_path(path):
     return "Z:" + str(Path(path).absolute()).replace("/", "\\")
+
+
+def _stop_randomizing_addresses():
+    """Linux may put a new process's heap where Wine needs a page, and that process then fails to start.
+
+    Every descendant of this process inherits the setting. A container may refuse it.
+    """
+    no_randomizing = 0x40000
+    ctypes.CDLL(None).personality(no_randomizing)
 
 
 def _copy(source, target):
