@@ -50,13 +50,15 @@ class GuardedFolder:
         name = self.path.name  # it holds nothing that a shell would read
         if sys.platform == "win32":
             remove = f"rmdir /s /q {name}"
-            script = f"set /p _= & {remove} & if exist {name} (ping -n 3 127.0.0.1 & {remove})"  # cmd cannot sleep
+            script = f"set /p _= & {remove} & if exist {name} (ping -n 3 127.0.0.1 & {remove})"  # cmd cannot sleep.
+            # Without /d, cmd first runs the user's AutoRun command, which may move it to another folder.
+            command = f'"{os.environ.get("COMSPEC", "cmd.exe")}" /d /s /c "{script}"'
             apart = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         else:
-            script, apart = f"trap '' HUP INT TERM; read _; rm -rf {name} || (sleep 1; rm -rf {name})", 0
+            script = f"trap '' HUP INT TERM; read _; rm -rf {name} || (sleep 1; rm -rf {name})"
+            command, apart = ["/bin/sh", "-c", script], 0
         self._guard = subprocess.Popen(
-            script,
-            shell=True,
+            command,
             cwd=parent,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
