@@ -79,7 +79,7 @@ def code_pages(folder: Path) -> None:
 def pdf(folder: Path) -> None:
     """Read a PDF that is protected against editing, which needs the helper process and cryptography."""
     from pypdf import PdfWriter
-    from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+    from pypdf.generic import ContentStream, DecodedStreamObject, DictionaryObject, NameObject
 
     from elbowroom.app.chat.documents import read_document
 
@@ -89,7 +89,7 @@ def pdf(folder: Path) -> None:
     font = DictionaryObject({NameObject("/Subtype"): NameObject("/Type1")})
     fonts = DictionaryObject({NameObject("/F1"): font})
     page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
-    page.replace_contents(words)
+    page.replace_contents(ContentStream(words, writer))
     writer.encrypt("", "owner", algorithm="AES-256")
     writer.write(file := folder / "protected.pdf")
     assert "Paris" in read_document(file, Job()).text
