@@ -1,6 +1,7 @@
 """The generator, on a few lines in the form of llama.cpp's source. The weekly workflow runs it on the real one."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -30,6 +31,8 @@ SOURCE = {
 
 @pytest.fixture
 def clone(tmp_path):
+    if not shutil.which("git"):
+        pytest.skip("this system has no git")
     (tmp_path / "src" / "models").mkdir(parents=True)
     (tmp_path / "common").mkdir()
     for name, text in SOURCE.items():
