@@ -74,7 +74,7 @@ analysis = Analysis(
 files = contents.select(Entry(*row) for row in analysis.binaries + analysis.datas)
 if sys.platform == "linux":
     files = contents.without_unneeded_libraries(files, lambda binary: elf.needs_of(binary).libraries)
-files = contents.without_dead_links(files)
+files = contents.without_dead_links(engine_files.without_copies(files, engine))
 files += [entry for entry in engine if entry.kind == "SYMLINK"] + engine_files.spare_loader(engine)
 files += engine_files.programs(ENGINE)
 

@@ -55,6 +55,12 @@ def programs(files: Collection[Path]) -> list[Entry]:
     return [*(Entry(f"{FOLDER}/{file.name}", str(file), "BINARY") for file in found.values()), *own]
 
 
+def without_copies(entries: Iterable[Entry], engine: Iterable[Entry]) -> list[Entry]:
+    """PyInstaller also puts each library that another one needs into the top folder, where nothing loads it."""
+    names = {entry.path.name for entry in engine}
+    return [entry for entry in entries if entry.name not in names]
+
+
 def self_contained(entries: Sequence[Entry], work: Path) -> list[Entry]:
     """Let the programs find their libraries unaided. A child gets no library path, which would break GPU drivers."""
     engine = [entry for entry in entries if str(entry.path.parent) == FOLDER and entry.kind == "BINARY"]

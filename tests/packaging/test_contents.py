@@ -84,6 +84,12 @@ def test_the_programs_are_shipped_beside_the_libraries_that_they_share(tmp_path)
         engine_files.programs([tmp_path / name for name in engine_files.PROGRAMS[1:]])
 
 
+def test_the_top_folder_gets_no_second_copy_of_the_engine():
+    engine = binaries("llama_cpp/lib/libggml-vulkan.so.1")
+    found = [*engine, *binaries("libggml-vulkan.so.1", "libgomp.so.1")]
+    assert names(engine_files.without_copies(found, engine)) == [*names(engine), "libgomp.so.1"]
+
+
 def test_on_windows_the_visual_cpp_runtime_goes_beside_the_programs(tmp_path, monkeypatch):
     monkeypatch.setattr(engine_files.sys, "platform", "win32")
     entries = binaries("llama_cpp/lib/llama-server.exe", "VCRUNTIME140.dll", "PySide6/MSVCP140.dll", "python311.dll")
