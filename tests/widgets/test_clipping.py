@@ -6,8 +6,10 @@ from PySide6.QtWidgets import QAbstractButton, QAbstractScrollArea, QApplication
 from elbowroom.widgets.common.controls import Choice
 from elbowroom.widgets.common.text import Line
 from elbowroom.widgets.sidebar import PageId
+from tests.support.systems import IS_WINDOWS, allowed_name
 
-LONG_NAME = "A_fine_tune_of_a_merge_<b>of_several_&_more_" * 4
+# On Windows, the whole path must stay under 260 characters.
+LONG_NAME = allowed_name("A_fine_tune_of_a_merge_<b>of_several_&_more_") * (3 if IS_WINDOWS else 4)
 
 
 def is_clipped(widget):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
@@ -35,7 +37,7 @@ def test_a_dropped_log_is_explained_and_offers_a_switch(owner, tmp_path, monkeyp
     assert opened == [card.finding.remedy.model.reference] and owner.wizard.isVisible()
     (model := tmp_path / "broken.gguf").write_text("a pointer, not the model")
     drop(owner.window, model)
-    assert opened[-1] == str(model)
+    assert Path(opened[-1]) == model
 
 
 def test_a_long_paste_is_read_whole_and_copied_without_secrets(owner):

@@ -10,6 +10,9 @@ from tests.library.test_library import remember
 from tests.support.commands import elbowroom
 from tests.support.machines import reference_desktop
 from tests.support.shelves import hub_model, ollama_model
+from tests.support.systems import IS_WINDOWS
+
+MARKUP = "&lt;gamma" if IS_WINDOWS else "<b>gamma"  # Windows allows no < in a name.
 
 
 def open_page(user):
@@ -26,19 +29,19 @@ def names(page):
 def test_rows_come_before_their_headers_and_can_be_filtered_and_sorted(user, tmp_path, monkeypatch):
     page = open_page(user)
     assert page.empty.isVisible()
-    for name, quant in (("alpha", "Q4_0"), ("beta", "Q8_0"), ("<b>gamma", "Q6_K")):
+    for name, quant in (("alpha", "Q4_0"), ("beta", "Q8_0"), (MARKUP, "Q6_K")):
         hub_model(tmp_path / "hub", f"{name}.gguf", quant=quant)
     slow_disk, read = threading.Event(), HeaderCache.read
     monkeypatch.setattr(HeaderCache, "read", lambda *given: slow_disk.wait(60) and read(*given))
     page.refresh()
-    user.wait(lambda: names(page) == ["<b>gamma", "alpha", "beta"])
+    user.wait(lambda: names(page) == [MARKUP, "alpha", "beta"])
     assert page.table.item(0, 3).text() == ""
     page.table.selectRow(1)
     slow_disk.set()
     user.wait(lambda: not page.library.scan_worker.busy)
     assert all(page.table.item(row, 3).text() for row in range(3))
     page.table.sort_by(5)
-    assert (names(page), page.details.name.text()) == (["beta", "<b>gamma", "alpha"], "alpha Q4_0")
+    assert (names(page), page.details.name.text()) == (["beta", MARKUP, "alpha"], "alpha Q4_0")
     user.qtbot.keyClicks(page.search, "q8")
     assert (names(page), page.details.name.text()) == (["beta"], "beta Q8_0")
     user.qtbot.keyClicks(page.search, "zz")

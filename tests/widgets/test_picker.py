@@ -73,7 +73,7 @@ def test_a_new_model_is_listed_as_unrated_and_leads_to_its_plan(user, step, hub,
     step.tabs.show_page(step.new)
     user.wait(step.new.left_out.isVisible)
     (row,) = step.new.models.rows
-    assert row.unrated.isVisible()
+    user.wait(row.unrated.isVisible)
     assert "maker/gone-GGUF was not found" in step.new.reasons.text()
     user.click(row)
     user.click(user.wizard.next)
