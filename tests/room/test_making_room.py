@@ -15,6 +15,7 @@ from elbowroom.app.session.status import State
 from tests.support.commands import elbowroom, eventually, has_ended, started
 from tests.support.hollow import cut_down, write_hollow
 from tests.support.served_app import ENDLESS, events_in, serving
+from tests.support.systems import IS_WINDOWS
 
 LONG = "word " * 150
 
@@ -183,7 +184,7 @@ def test_yield_pauses_while_a_command_runs_and_passes_its_status_on(with_engine,
         done = elbowroom("yield", *python(code), "--json", "--", "a b")
         assert (done.returncode, done.stdout) == (7, "False ['--json', '--', 'a b']\n")
         eventually(lambda: app.status()["state"] == "ready")
-        assert elbowroom("yield", *python("import os; os.kill(os.getpid(), 9)")).returncode == 137
+        assert elbowroom("yield", *python("import os; os.kill(os.getpid(), 9)")).returncode == (9 if IS_WINDOWS else 137)
         missing = elbowroom("yield", "--", "no-such-game")
         assert (missing.returncode, "no-such-game could not be started" in missing.stderr) == (127, True)
         eventually(lambda: app.status()["state"] == "ready")

@@ -160,7 +160,7 @@ def test_a_taken_port_is_said_and_the_model_still_gets_one(bench, hollow):
 @pytest.mark.parametrize(("network", "host"), [(False, "127.0.0.1"), (True, "0.0.0.0")])
 def test_only_an_explicit_choice_asks_for_the_network(monkeypatch, network, host):
     asked, create = [], socket.create_server
-    monkeypatch.setattr(socket, "create_server", lambda at: asked.append(at[0]) or create(("127.0.0.1", 0)))
+    monkeypatch.setattr(socket, "create_server", lambda at, **_: asked.append(at[0]) or create(("127.0.0.1", 0)))
     Gateway(Serving(network=network), None, None).close()
     assert asked == [host]
 
