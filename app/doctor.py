@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB, size_text
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.listing import unusable_gpu
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.engine.remotes.registry import Remote
 from elbowroom.app.hardware import summary
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.jobs import Job
-from elbowroom.app.loading.planner import Planner
-from elbowroom.app.remotes.registry import Remote
+from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.store.settings import SettingsStore
-from elbowroom.app.units import GIB, size_text
 
 _ROOM_FOR_A_MODEL = 5 * GIB
 _INSTALL = "Install or update it in Settings, or with `elbowroom engines --install`."

@@ -16,19 +16,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from elbowroom.app.errors import Missing, Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Missing, Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.tables import resource_path
+from elbowroom.app.common.text import printable
 from elbowroom.app.models.derive_shape import derive_shape
 from elbowroom.app.models.file_names import head_names, model_file_sets, quant_in_name
-from elbowroom.app.models.header import Header
+from elbowroom.app.models.gguf_reader import Header
 from elbowroom.app.models.hub.client import list_files
 from elbowroom.app.models.hub.refusals import Unreachable
 from elbowroom.app.models.hub.remote_header import remote_header
 from elbowroom.app.models.model import HubFile
 from elbowroom.app.models.outline import is_expert
 from elbowroom.app.store.home import Home
-from elbowroom.app.tables import resource_path
-from elbowroom.app.text import printable
 
 Json = dict[str, Any]
 _BLOCK_TENSOR = re.compile(r"blk\.(\d+)\.(.+)")

@@ -21,10 +21,10 @@ from typing import Any
 
 from embedded_wheel import requirement
 
-from elbowroom.app.engine.install.archive import unpack
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
-from elbowroom.app.tables import resource_path
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.tables import resource_path
+from elbowroom.app.engine.install.installer import unpack
 
 Json = dict[str, Any]
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)

@@ -46,7 +46,7 @@ def home(tmp_path, monkeypatch, measured_home):
     """No test sees or touches the user's own settings."""
     root = shutil.copytree(measured_home.root, tmp_path / "home")
     monkeypatch.setenv("ELBOWROOM_HOME", str(root))
-    monkeypatch.setattr("elbowroom.app.gateway.address._USUAL_PORT", free_port())  # tests run side by side
+    monkeypatch.setattr("elbowroom.app.session.address._USUAL_PORT", free_port())  # tests run side by side
     before = {each: signal.getsignal(each) for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")}
     yield Home(root)
     for number, handler in before.items():  # `main` sets its own

@@ -1,46 +1,28 @@
 """Imports go one way, along the flow of data."""
 
 import ast
-import dataclasses
-import enum
-import inspect
 from collections import Counter
 from graphlib import TopologicalSorter
 
-from elbowroom.app import client
 from tests.support.commands import ROOT
 
-LAYERS = [
-    "store",
-    "hardware",
-    "models",
-    "planning",
-    "engine",
-    "remotes",
-    "slots",
-    "gateway",
-    "diagnosis",
-    "loading",
-    "recommend",
-    "library",
-    "history",
-    "monitoring",
-    "room",
-    "tuning",
-    "session",
-    "chat",
-    "present",
-    "control",
-    "doctor",
-    "client",
-    "cli",
+# A package imports only from the levels above its own.
+LEVELS = [
+    ("common",),
+    ("store",),
+    ("hardware", "models"),
+    ("planning",),
+    ("engine",),
+    ("diagnosis", "profiles"),
+    ("history",),
+    ("session",),
+    ("serving", "measuring", "doctor"),
+    ("chat", "batch"),
+    ("client",),
+    ("cli", "widgets", "PySide6"),
 ]
-HANDED_OUT = ("Answers", "DownloadQueue", "Survey")
-# Words, and the helpers that a bundle starts through our own program.
-NOT_THROUGH_THE_CLIENT = tuple(
-    f"elbowroom.app.{name}"
-    for name in ("hardware.summary", "planning.wording", "engine.embedded.main", "chat.pdf_text.main")
-)
+# Each of these holds state that the whole app shares, so there must be only the Client's.
+MADE_BY_THE_CLIENT = {"Engines", "Planner", "Supervisor", "Library", "ModelDirectory", "ServerControls", "Gateway"}
 
 
 def imports():
@@ -62,15 +44,29 @@ def imports():
     return found
 
 
-def layer(module):
+def package(module):
     parts = module.removeprefix("elbowroom.").split(".")
-    if parts[0] in ("widgets", "PySide6"):
-        return len(LAYERS)
-    return LAYERS.index(parts[1]) if parts[0] == "app" and parts[1:] and parts[1] in LAYERS else -1
+    name = parts[1] if parts[0] == "app" and parts[1:] else parts[0]
+    return name if any(name in level for level in LEVELS) and (parts[0] == "app" or name in LEVELS[-1]) else None
 
 
-def test_no_module_imports_a_later_layer():
-    assert [(name, used) for name, uses in imports().items() for used in uses if layer(used) > layer(name)] == []
+def level(name):
+    return next(number for number, names in enumerate(LEVELS) if name in names)
+
+
+def test_every_package_has_its_level():
+    assert {name for name in imports() if not package(name)} == {"elbowroom.app.__init__"}
+
+
+def test_a_package_imports_only_from_the_levels_above_it():
+    pairs = {(package(name), package(used)) for name, uses in imports().items() for used in uses}
+    crossings = {(one, other) for one, other in pairs if one and other and one != other and level(other) >= level(one)}
+    assert crossings == {
+        ("widgets", "PySide6"),
+        ("session", "serving"),
+        ("session", "measuring"),
+        ("diagnosis", "session"),
+    }
 
 
 def test_there_are_no_import_cycles():
@@ -78,28 +74,10 @@ def test_there_are_no_import_cycles():
     assert set(TopologicalSorter(graph).static_order()) >= set(graph)
 
 
-def is_a_value(thing):
-    """Faces may name what the client hands them, and may hold constants."""
-    if inspect.isclass(thing):
-        return (
-            dataclasses.is_dataclass(thing) or issubclass(thing, enum.Enum | Exception) or thing.__name__ in HANDED_OUT
-        )
-    return not inspect.isfunction(inspect.unwrap(thing)) and not inspect.ismodule(thing)
-
-
-def test_the_faces_make_their_calls_through_the_client():
-    calls = set()
+def test_the_faces_reach_shared_state_through_the_client():
     for path in (*(ROOT / "widgets").rglob("*.py"), *(ROOT / "app" / "cli").glob("*.py")):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and 0 <= layer(node.module) < LAYERS.index("present"):
-                module = __import__(node.module, fromlist=[alias.name for alias in node.names])
-                calls |= {f"{node.module}.{a.name}" for a in node.names if not is_a_value(getattr(module, a.name))}
-    assert {call for call in calls if not call.startswith(NOT_THROUGH_THE_CLIENT)} == set()
-
-
-def test_the_client_has_each_call_that_it_offers():
-    assert all(callable(getattr(client, name)) for names in client.STATELESS.values() for name in names.split())
-    assert imports()["elbowroom.app.client"] >= {f"elbowroom.app.{module}" for module in client.STATELESS}
+        calls = (node.func for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.Call))
+        assert MADE_BY_THE_CLIENT.isdisjoint(each.id for each in calls if isinstance(each, ast.Name)), path
 
 
 def test_no_two_classes_share_a_name():

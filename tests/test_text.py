@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from elbowroom.app.text import SavedText, UnreadableText, read_saved
+from elbowroom.app.common.text import SavedText, UnreadableText, read_saved
 from tests.support.saved_texts import SENTENCES
 
 TEXT = "Café crème à 3 €, “naïve”\r\n"
@@ -63,5 +63,5 @@ def test_the_computers_own_code_page_decides_a_close_case(monkeypatch):
 
 
 def test_the_detector_is_not_loaded_for_unicode():
-    code = "import sys; from elbowroom.app.text import read_saved; read_saved(b'a'); print('chardet' in sys.modules)"
+    code = "import sys; from elbowroom.app.common.text import read_saved; read_saved(b'a'); print('chardet' in sys.modules)"  # noqa: E501
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -5,8 +5,8 @@ import signal
 import sys
 
 from elbowroom.app import VERSION
-from elbowroom.app.bundle import restore_library_path
-from elbowroom.app.long_paths import allow_long_paths
+from elbowroom.app.common.bundle import restore_library_path
+from elbowroom.app.common.long_paths import allow_long_paths
 from elbowroom.app.store.home import Home
 
 

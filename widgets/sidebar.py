@@ -5,7 +5,7 @@ from enum import Enum
 from PySide6.QtCore import QSignalBlocker, QSize, Signal
 from PySide6.QtWidgets import QButtonGroup, QFrame, QLabel
 
-from elbowroom.app.units import count_text
+from elbowroom.app.common.units import count_text
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.layouts import column, row
 from elbowroom.widgets.common.text import Badge, Label, Line, restyle

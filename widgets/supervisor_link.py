@@ -4,7 +4,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from elbowroom.app.client import Client
 from elbowroom.app.diagnosis.live.rules import Findings
-from elbowroom.app.gateway.reading import Reading
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Event
 from elbowroom.widgets.common.worker import on_ui_thread

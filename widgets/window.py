@@ -4,12 +4,12 @@ from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QHideEvent, QPaintEvent, QShowEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QScrollArea, QStackedWidget, QWidget
 
-from elbowroom.app.store.window_state import WindowState
 from elbowroom.widgets.common.folds import OPEN_FOLDS
 from elbowroom.widgets.common.layouts import boxed, row
 from elbowroom.widgets.common.text import Placeholder
 from elbowroom.widgets.common.theme import apply_theme, icon
 from elbowroom.widgets.sidebar import Sidebar
+from elbowroom.widgets.window_state import WindowState
 
 _PREFERRED_SIZE = QSize(1280, 720)
 

@@ -12,15 +12,16 @@ from PySide6.QtCore import QObject, QTimer
 from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.app.client import Client, is_log, load_window_state, save_window_state
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import rate_text
 from elbowroom.app.diagnosis.finding import Severity
 from elbowroom.app.diagnosis.live.rules import Findings
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.reading import Reading
+from elbowroom.app.diagnosis.logs.source import is_log
+from elbowroom.app.engine.reading import Reading
+from elbowroom.app.models.downloads.queue import QueuedDownload
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.store.queue import QueuedDownload
-from elbowroom.app.units import rate_text
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.desktop.dialogs import Dialog
@@ -30,6 +31,7 @@ from elbowroom.widgets.setup.state import WizardState
 from elbowroom.widgets.sidebar import PageId
 from elbowroom.widgets.supervisor_link import SupervisorLink, state_label
 from elbowroom.widgets.window import Window
+from elbowroom.widgets.window_state import load_window_state, save_window_state
 
 if TYPE_CHECKING:
     from elbowroom.widgets.chat.page import ChatPage

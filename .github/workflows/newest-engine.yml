@@ -29,7 +29,7 @@ jobs:
           server=$(.venv/bin/python -m tests.support.newest_engine)
           echo "ELBOWROOM_TEST_ENGINE=$server" >>"$GITHUB_ENV"
       - name: Engine tests
-        run: python3 start.py --test tests/engine tests/planning tests/loading tests/session tests/gateway tests/monitoring tests/remotes tests/tuning tests/cli tests/diagnosis tests/room tests/slots tests/control
+        run: python3 start.py --test tests/{engine,planning,session,serving,measuring,cli,diagnosis}
       - name: Memory against real loads
         if: ${{ !cancelled() && steps.engine.outcome == 'success' }}
         run: .venv/bin/python -m tests.benchmarks.memory --check | tee -a "$GITHUB_STEP_SUMMARY"

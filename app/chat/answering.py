@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from elbowroom.app.chat.asking import RESTART, Answer, ContextFull, Message, Piece, ask_through_restarts, is_swapped_out
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.served import ServedModel
-from elbowroom.app.jobs import Job
+from elbowroom.app.chat.store import Options, Turn
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session.supervisor import Supervisor
-from elbowroom.app.store.chats import Options, Turn
+from elbowroom.app.session.tickets import ServedModel
 
 _THINKING_SECONDS = 30
 _SMALLEST_BUDGET, _LARGEST_BUDGET = 64, 8192  # tokens

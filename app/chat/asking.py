@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.http_client import (
     EngineGone,
     ask_engine,
@@ -15,14 +18,10 @@ from elbowroom.app.engine.http_client import (
     parse_event,
 )
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.dispatch import INTERRUPTED
-from elbowroom.app.gateway.reading import Phase, Reading
-from elbowroom.app.gateway.served import ServedModel
-from elbowroom.app.jobs import Job
+from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Supervisor
-from elbowroom.app.text import one_line
+from elbowroom.app.session.tickets import INTERRUPTED, ServedModel
 
 
 @dataclass(frozen=True)

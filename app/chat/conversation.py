@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from elbowroom.app.chat.answering import ContextOverflow, content_of
 from elbowroom.app.chat.asking import RESTART, Answer, Piece
-from elbowroom.app.store.chats import Chat, ChatModel, ChatStore, Options, Turn
-from elbowroom.app.text import one_line
-from elbowroom.app.units import count_text, rate_text
+from elbowroom.app.chat.store import Chat, ChatModel, ChatStore, Options, Turn
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import count_text, rate_text
 
 _TITLE_LENGTH = 60
 _KEPT_SHARE = 0.6  # of the context, so that there is room for more than one further answer

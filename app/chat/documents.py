@@ -10,15 +10,15 @@ from stat import S_ISDIR, S_ISREG
 
 import psutil
 
-from elbowroom.app.bundle import bundle_folder, outside_environment
 from elbowroom.app.chat.pdf_text import LONGEST_SECONDS, MOST_CHARACTERS, PDF_ARGUMENT
+from elbowroom.app.chat.store import Attachment
+from elbowroom.app.common.bundle import bundle_folder, outside_environment
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job, in_background
+from elbowroom.app.common.text import UnreadableText, one_line, printable, read_saved
+from elbowroom.app.common.units import GIB, MIB, duration_text, size_text
 from elbowroom.app.engine.executable import built_in_program
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job, in_background
-from elbowroom.app.store.chats import Attachment
 from elbowroom.app.store.schema import json_object
-from elbowroom.app.text import UnreadableText, one_line, printable, read_saved
-from elbowroom.app.units import GIB, MIB, duration_text, size_text
 
 LARGEST_TEXT, LARGEST_PDF = 16 * MIB, 200 * MIB
 MOST_FILES = 50  # in one message

@@ -1,19 +1,22 @@
-"""What a message with documents will cost: its tokens, the time to read them, and whether they fit."""
+"""Predicts how long attached documents take to read, and describes them and that cost."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from elbowroom.app.chat.answering import content_of
+from elbowroom.app.chat.store import Attachment, Turn
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import count_text, duration_text
 from elbowroom.app.engine.http_client import EngineGone, ask_json
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.replanning import context_sizes
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.store.chats import Turn
+from elbowroom.app.planning.wording.changes import describe_gain
 
 _BYTES_PER_TOKEN = 3.6  # between English prose and source code
 _TEMPLATE_TOKENS = 12  # around each message
@@ -82,3 +85,42 @@ def _longer(plan: Plan, needed: int, wanted: int, situation: Callable[[Plan], Si
         if (longer := plan_variant(plan.model, plan.variant, pinned)).fits:
             return longer
     return None
+
+
+def attachment_label(attachment: Attachment) -> str:
+    pages, blank = attachment.pages, attachment.blank_pages
+    length = count_text(pages, "page") if pages else count_text(attachment.text.count("\n") + 1, "line")
+    label = f"{one_line(attachment.name, 60)} · {length}" + (f", {blank:,} without text" if blank else "")
+    return f"{label} · read as {attachment.encoding}" if attachment.encoding else label
+
+
+def encoding_advice(attachment: Attachment) -> str:
+    """Show a line of a text whose encoding was guessed, so that the user can see whether the guess was right."""
+    if not attachment.encoding:
+        return ""
+    line = next((line for line in attachment.text.split("\n") if not line.isascii()), "")
+    return (
+        f"This file is not Unicode, so it was read as {attachment.encoding}: “{one_line(line, 80)}” "
+        "If that looks wrong, save the file as UTF-8 and attach it again."
+    )
+
+
+def forecast_text(forecast: ReadingForecast) -> str:
+    plan, longer = forecast.plan, forecast.longer
+    if forecast.counted:
+        size = f"{count_text(forecast.tokens, 'token')} (counted)."
+    else:
+        size = f"About {float(f'{forecast.tokens:.2g}'):,.0f} tokens (estimated)."
+    time = f"about {duration_text(max(forecast.seconds, 1))} (predicted)" if forecast.seconds else ""
+    if not plan or forecast.fits:
+        return f"{size} Reading takes {time}." if time else size
+    size += f" Too long for this chat's context of {plan.context_per_request:,} tokens."
+    if longer:
+        return f"{size}\nWith a longer context, reading takes {time}. {describe_gain(plan, longer)}"
+    trained = plan.variant.shape.trained_context
+    cause = (
+        f"This model reads at most {trained:,} tokens"
+        if forecast.needed > trained
+        else "A longer one does not fit in memory"
+    )
+    return f"{size}\n{cause}. Attach less, or choose another model."

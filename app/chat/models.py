@@ -5,15 +5,15 @@ from collections import Counter
 from dataclasses import dataclass
 
 from elbowroom.app.chat.asking import ON_THE_WAY, ModelStopped, is_swapped_out
-from elbowroom.app.errors import Missing
-from elbowroom.app.jobs import Job
-from elbowroom.app.library.directory import ModelDirectory
+from elbowroom.app.chat.store import ChatModel
+from elbowroom.app.common.errors import Missing
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.serving.directory import ModelDirectory
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Supervisor
-from elbowroom.app.store.chats import ChatModel
-from elbowroom.app.text import one_line
 
 
 @dataclass(frozen=True)

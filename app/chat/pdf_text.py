@@ -8,7 +8,7 @@ import threading
 from collections.abc import Sequence
 from logging.handlers import BufferingHandler
 
-from elbowroom.app.long_paths import allow_long_paths
+from elbowroom.app.common.long_paths import allow_long_paths
 
 PDF_ARGUMENT = "_pdf"  # first on a bundle's command line, it makes `elbowroom` this program
 MOST_CHARACTERS = 16 << 20

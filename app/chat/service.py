@@ -8,19 +8,19 @@ from elbowroom.app.chat.answering import ChatResult, reply
 from elbowroom.app.chat.asking import Piece
 from elbowroom.app.chat.forecast import ReadingForecast, forecast_reading
 from elbowroom.app.chat.models import ChatModelList, is_running, list_models, load_for_chat, wait_to_load
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.served import ServedModel
-from elbowroom.app.jobs import Job
-from elbowroom.app.library.directory import ModelDirectory
+from elbowroom.app.chat.store import ChatModel, Options, Turn
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.local import read_projector
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.variant_plan import plan_variant
+from elbowroom.app.serving.directory import ModelDirectory
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Supervisor
-from elbowroom.app.store.chats import ChatModel, Options, Turn
+from elbowroom.app.session.tickets import ServedModel
 from elbowroom.app.store.home import Home
 
 

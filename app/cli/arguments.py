@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from elbowroom.app import VERSION
-from elbowroom.app.client import checked_key, with_flags
+from elbowroom.app.common.text import printable
+from elbowroom.app.common.units import MIB, with_units_joined
 from elbowroom.app.engine.setting_types import MemorySize, Tokens, Whole
 from elbowroom.app.engine.settings import PINNABLE
+from elbowroom.app.engine.typed_flags import with_flags
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Preference, Purpose
 from elbowroom.app.planning.inputs.situation import STANDARD_PROMPT
+from elbowroom.app.session.address import checked_key
 from elbowroom.app.store.schema import BadValue
-from elbowroom.app.text import printable
-from elbowroom.app.units import MIB, with_units_joined
 
 _TAKE_FLAGS = ("plan", "run", "export", "batch", "tune")
 _ENGINE_HELP = "your own llama-server, or the built-in engine (default: $ELBOWROOM_ENGINE)"

@@ -7,27 +7,27 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from elbowroom.app.chat.batch import SameJob
+from elbowroom.app.batch.answers import Answers
+from elbowroom.app.batch.prompts import Prompt, Record
+from elbowroom.app.batch.running import SameJob, answer_all, open_batch
 from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.live import LiveView
-from elbowroom.app.cli.plan_command import model_of
+from elbowroom.app.cli.plan_commands import model_of
 from elbowroom.app.cli.run_command import load_request, require_ready
 from elbowroom.app.cli.terminal import ProgressLine, print_json, say
-from elbowroom.app.client import Client, answer_all, open_batch
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job, Progress
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job, Progress
+from elbowroom.app.common.text import one_line, printable
+from elbowroom.app.common.units import count_text
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.traits import Feature
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.store.batch_files import Answers
-from elbowroom.app.store.batch_prompts import Prompt, Record
-from elbowroom.app.text import one_line, printable
-from elbowroom.app.units import count_text
 
 _USUAL_SLOTS = 4
 
 
-def execute(options: argparse.Namespace) -> None:
+def batch_command(options: argparse.Namespace) -> None:
     output = options.output or options.prompts.with_name(f"{options.prompts.stem}.answers.jsonl")
     client, asked = Client(engine=options.engine), (goal_of(options), options.n_predict, options.mmproj)
     with ProgressLine() as line, open_batch(options.prompts, output, *asked, Job(line.show)) as (prompts, answers, job):

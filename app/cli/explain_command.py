@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from elbowroom.app.cli.terminal import print_json
-from elbowroom.app.client import diagnose, markdown_report, read_log, read_log_file, read_machine_file
-from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import printable
+from elbowroom.app.common.units import mib
+from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
 from elbowroom.app.diagnosis.logs.fixes import HARMLESS, NOTHING_TO_FIX
-from elbowroom.app.errors import Problem
-from elbowroom.app.present.plan_json import finding_to_json
-from elbowroom.app.present.verdicts import log_verdict
-from elbowroom.app.text import printable
-from elbowroom.app.units import mib
+from elbowroom.app.diagnosis.logs.report import markdown_report
+from elbowroom.app.diagnosis.logs.source import read_log, read_log_file
+from elbowroom.app.diagnosis.plan_json import finding_to_json
+from elbowroom.app.diagnosis.verdicts import log_verdict
+from elbowroom.app.hardware.machine_file import read_machine_file
 
 _WIDEST = 100
 
 
-def execute(options: argparse.Namespace) -> None:
+def explain_command(options: argparse.Namespace) -> None:
     machine = read_machine_file(options.machine) if options.machine else None
     diagnosis = diagnose(_read(options.log), machine)
     if options.json:

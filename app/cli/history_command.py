@@ -5,14 +5,14 @@ import sys
 
 from elbowroom.app.cli.terminal import print_json
 from elbowroom.app.client import Client
-from elbowroom.app.jobs import Job
-from elbowroom.app.present.history import HistoryReader
-from elbowroom.app.present.history_export import history_text, write_csv, write_json
-from elbowroom.app.text import printable
-from elbowroom.app.units import count_text
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import printable
+from elbowroom.app.common.units import count_text
+from elbowroom.app.history.export import history_text, write_csv, write_json
+from elbowroom.app.history.wording import HistoryReader
 
 
-def execute(options: argparse.Namespace) -> None:
+def history_command(options: argparse.Namespace) -> None:
     home = Client().home
     if options.clear:
         count = HistoryReader(home).clear()

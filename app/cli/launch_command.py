@@ -8,25 +8,25 @@ import sys
 from contextlib import closing
 from dataclasses import replace
 
-from elbowroom.app.cli.control_command import as_seen_from_anywhere
+from elbowroom.app.cli.control_commands import as_seen_from_anywhere
 from elbowroom.app.cli.terminal import ProgressLine, print_json, say
 from elbowroom.app.client import Client
-from elbowroom.app.control.agents import AGENTS, ClientSetup, Invocation
-from elbowroom.app.control.connection import Displaced, ServerConnection, connections, no_model_called
-from elbowroom.app.control.foreground import run_in_foreground
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import duration_text
+from elbowroom.app.engine.export import OWN_SHELL, shell_line_with
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
-from elbowroom.app.present.plan_export import OWN_SHELL, shell_line_with
-from elbowroom.app.store.serving import Serving
-from elbowroom.app.text import one_line
-from elbowroom.app.units import duration_text
+from elbowroom.app.serving.agents import AGENTS, ClientSetup, Invocation
+from elbowroom.app.serving.connection import Displaced, ServerConnection, connections, no_model_called
+from elbowroom.app.serving.foreground import run_in_foreground
+from elbowroom.app.session.address import Serving
 
 _CLOUD_SWITCHES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 
 
-def execute(options: argparse.Namespace) -> int:
+def launch_command(options: argparse.Namespace) -> int:
     agent, client, prints = AGENTS[options.agent], Client(engine=options.engine), options.print or options.json
     if not prints and not shutil.which(options.agent):
         raise Problem(f"{agent.title} is not installed, or is not on the PATH.", f"Install it with: {agent.install}")

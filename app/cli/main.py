@@ -8,13 +8,20 @@ from importlib import import_module
 
 from elbowroom.app.cli.arguments import parse_arguments
 from elbowroom.app.cli.terminal import prepare_streams
+from elbowroom.app.common.errors import Cancelled, as_problem
+from elbowroom.app.common.long_paths import allow_long_paths
+from elbowroom.app.common.signals import on_request_to_end
+from elbowroom.app.common.text import printable
 from elbowroom.app.engine.executable import ENGINE_ARGUMENT
-from elbowroom.app.errors import Cancelled, as_problem
-from elbowroom.app.long_paths import allow_long_paths
-from elbowroom.app.signals import on_request_to_end
-from elbowroom.app.text import printable
 
 _ORDERS = ("status", "load", "unload", "pause", "resume")
+# The function NAME_command is in the module of that name, unless it is listed here.
+_SHARED_MODULES = {
+    **dict.fromkeys(("login", "search", "pull"), "hub_commands"),
+    **dict.fromkeys(("hardware", "doctor", "engines", "remotes"), "machine_commands"),
+    **dict.fromkeys(("plan", "export", "forget"), "plan_commands"),
+    **dict.fromkeys(("control", "yield"), "control_commands"),
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -33,8 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     on_request_to_end(signal.default_int_handler)
     try:
         # Imported by name, so that each command pays only for what it uses.
-        module = "control" if options.command in _ORDERS else options.command
-        status: int | None = import_module(f"elbowroom.app.cli.{module}_command").execute(options)
+        name = "control" if options.command in _ORDERS else options.command
+        module = import_module(f"elbowroom.app.cli.{_SHARED_MODULES.get(name, f'{name}_command')}")
+        status: int | None = getattr(module, f"{name}_command")(options)
         sys.stdout.flush()
         return status or 0
     except (KeyboardInterrupt, Cancelled):

@@ -7,22 +7,22 @@ from datetime import UTC, datetime
 from typing import Any
 
 from elbowroom.app.cli.arguments import goal_of
-from elbowroom.app.cli.plan_command import described_situation
+from elbowroom.app.cli.plan_commands import described_situation
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
-from elbowroom.app.client import Client, named, total_text
-from elbowroom.app.errors import Missing, Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.library.local_model import HEADINGS, LocalModel
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Missing, Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line, printable
+from elbowroom.app.common.units import mib, size_text
 from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.text import one_line, printable
-from elbowroom.app.units import mib, size_text
+from elbowroom.app.profiles.local_model import HEADINGS, LocalModel, named, total_text
 
 _FIGURES = ("Tokens/s", "Size")
 _UNFINISHED = ":unfinished"  # after a repository, it sets what is unfinished apart from the whole models
 
 
-def execute(options: argparse.Namespace) -> None:
+def models_command(options: argparse.Namespace) -> None:
     client = Client(engine=options.engine)
     if options.remove_folder:
         client.library.remove_folder(options.remove_folder.expanduser())

@@ -6,13 +6,13 @@ from rich.table import Table
 from rich.text import Text
 
 from elbowroom.app.cli.terminal import console
+from elbowroom.app.common.text import printable
+from elbowroom.app.common.units import duration_text, mib, rate_text, size_text
+from elbowroom.app.engine.export import OWN_SHELL, export
 from elbowroom.app.planning.plan import Estimate, Plan, Recommendation
 from elbowroom.app.planning.speed.times import PART_NAMES
 from elbowroom.app.planning.wording.feel import reading_feel
 from elbowroom.app.planning.wording.verdict import Verdict, verdict_on
-from elbowroom.app.present.plan_export import OWN_SHELL, export
-from elbowroom.app.text import printable
-from elbowroom.app.units import duration_text, mib, rate_text, size_text
 
 
 def plan_headline(plan: Plan) -> str:

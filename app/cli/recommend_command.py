@@ -3,25 +3,25 @@
 import argparse
 import shlex
 
-from elbowroom.app.cli.plan_command import situation_of
+from elbowroom.app.cli.plan_commands import situation_of
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
-from elbowroom.app.client import available_picks, mixtures_to_try, new_models, picks, quick_try
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import printable
+from elbowroom.app.common.units import mib
+from elbowroom.app.diagnosis.plan_json import Json, plan_to_json
 from elbowroom.app.planning.inputs.goal import Goal
-from elbowroom.app.present.plan_json import Json, plan_to_json
-from elbowroom.app.recommend.available_picks import AvailablePicks
-from elbowroom.app.recommend.new_models import NewModel, NewModels
-from elbowroom.app.recommend.picks import Pick
-from elbowroom.app.recommend.shortlist import Entry
+from elbowroom.app.planning.picks.from_hub import AvailablePicks, available_picks
+from elbowroom.app.planning.picks.mixtures import mixtures_to_try
+from elbowroom.app.planning.picks.new_models import NewModel, NewModels, new_models
+from elbowroom.app.planning.picks.picks import Pick, picks
+from elbowroom.app.planning.picks.shortlist import Entry, quick_try
 from elbowroom.app.store.home import Home
-from elbowroom.app.text import printable
-from elbowroom.app.units import mib
 
 _APPROXIMATE = "Figures are approximate. `elbowroom plan MODEL` reads a model's real header."
 _UNRATED = "Popular and recent, and planned from their headers. Elbowroom has no scores for them."
 
 
-def execute(options: argparse.Namespace) -> None:
+def recommend_command(options: argparse.Namespace) -> None:
     with ProgressLine() as line:
         job = Job(line.show)
         situation = situation_of(options, job)

@@ -7,25 +7,26 @@ from dataclasses import replace
 
 from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.live import LiveView
-from elbowroom.app.cli.plan_command import model_of, say_first_prompt, say_notes
+from elbowroom.app.cli.plan_commands import model_of, say_first_prompt, say_notes
 from elbowroom.app.cli.serve_command import announce, room_rules_of, serving_of, show_serving
 from elbowroom.app.cli.terminal import ProgressLine, never_wait_for_stderr, print_json, say
-from elbowroom.app.client import Client, read_machine_file
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.mailbox import Mailbox
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.mailbox import Mailbox
+from elbowroom.app.diagnosis.plan_json import finding_to_json, plan_to_json, verdict_to_json
+from elbowroom.app.diagnosis.verdicts import live_verdict
+from elbowroom.app.hardware.machine_file import read_machine_file
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.wording.verdict import verdict_on
-from elbowroom.app.present.plan_json import finding_to_json, plan_to_json, verdict_to_json
-from elbowroom.app.present.verdicts import live_verdict
+from elbowroom.app.session.address import Serving
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Event
-from elbowroom.app.store.serving import Serving
 
 
-def execute(options: argparse.Namespace) -> None:
+def run_command(options: argparse.Namespace) -> None:
     if options.prompt is not None and not options.prompt.strip():
         raise Problem("The prompt is empty.", "Put a question after --prompt, or leave it out to serve the model.")
     client, serving = Client(engine=options.engine), options.prompt is None

@@ -7,17 +7,16 @@ from contextlib import closing, suppress
 from elbowroom.app.cli.live import LiveView
 from elbowroom.app.cli.terminal import ProgressLine, never_wait_for_stderr, print_json, say
 from elbowroom.app.client import Client
-from elbowroom.app.errors import Cancelled
-from elbowroom.app.gateway.address import NETWORK_WARNING
-from elbowroom.app.jobs import Job
-from elbowroom.app.present.plan_json import plan_to_json
-from elbowroom.app.present.snippets import curl_snippet, network_addresses
-from elbowroom.app.room.made_room import RoomRules
+from elbowroom.app.common.errors import Cancelled
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.diagnosis.plan_json import plan_to_json
+from elbowroom.app.serving.recipes import curl_snippet, network_addresses
+from elbowroom.app.session.address import NETWORK_WARNING, Serving
+from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.status import Status
-from elbowroom.app.store.serving import Serving
 
 
-def execute(options: argparse.Namespace) -> None:
+def serve_command(options: argparse.Namespace) -> None:
     client = Client(engine=options.engine)
     never_wait_for_stderr()
     with ProgressLine() as line, LiveView(line, serving=True) as view, closing(client):

@@ -11,9 +11,9 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from elbowroom.app.jobs import Progress
-from elbowroom.app.mailbox import Mailbox
-from elbowroom.app.text import printable
+from elbowroom.app.common.jobs import Progress
+from elbowroom.app.common.mailbox import Mailbox
+from elbowroom.app.common.text import printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from elbowroom.app.cli.arguments import goal_of
-from elbowroom.app.cli.plan_command import model_of, say_notes
+from elbowroom.app.cli.plan_commands import model_of, say_notes
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json
 from elbowroom.app.client import Client
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import printable
+from elbowroom.app.diagnosis.plan_json import Json, plan_to_json
+from elbowroom.app.measuring.judging import Timing
+from elbowroom.app.measuring.result import SPEED_HEADINGS, TRIAL_HEADINGS, TuningResult
 from elbowroom.app.planning.request import LoadRequest
-from elbowroom.app.present.plan_json import Json, plan_to_json
-from elbowroom.app.text import printable
-from elbowroom.app.tuning.judging import Timing
-from elbowroom.app.tuning.result import SPEED_HEADINGS, TRIAL_HEADINGS, TuningResult
 
 
-def execute(options: argparse.Namespace) -> None:
+def tune_command(options: argparse.Namespace) -> None:
     if options.machine:
         raise Problem("Tuning measures this computer, not a described one.", "Leave out --machine.")
     client = Client(engine=options.engine)

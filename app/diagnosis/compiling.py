@@ -9,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from elbowroom.app.diagnosis.speeds import compare_decode, compare_prefill
-from elbowroom.app.gateway.reading import Reading
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.planning.inputs.calibration import Work, device_key
 from elbowroom.app.planning.inputs.oom_limits import shape_key
 from elbowroom.app.planning.plan import Plan

@@ -5,12 +5,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from elbowroom.app.common.errors import EngineTooOld, Problem
+from elbowroom.app.common.text import one_line
 from elbowroom.app.diagnosis.finding import Cause, Severity
 from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
 from elbowroom.app.engine.child import BLOCKED, KILLED, BlockedBySystem
-from elbowroom.app.errors import EngineTooOld, Problem
-from elbowroom.app.text import one_line
 
 _REMOTE_FAILED = re.compile(
     r"(?:Remote RPC server crashed|RPC server version mismatch|RPC hello|Failed to connect to).*"

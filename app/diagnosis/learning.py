@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from elbowroom.app.diagnosis.guessing import expected_token_time, is_by_head_alone
-from elbowroom.app.gateway.reading import Reading
+from elbowroom.app.diagnosis.speeds import expected_token_time, is_by_head_alone
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.planning.inputs.calibration import Work, device_key, factor_keys
 from elbowroom.app.planning.inputs.extra_flags import distorts_speed
 from elbowroom.app.planning.plan import Plan

@@ -1,12 +1,68 @@
-"""A request's speeds beside the plan's predictions."""
+"""A request's speeds and guesses, beside the plan's predictions."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 
-from elbowroom.app.diagnosis.guessing import expected_token_time
-from elbowroom.app.gateway.reading import Reading
+from elbowroom.app.common.units import rate_text
+from elbowroom.app.engine.reading import Reading
+from elbowroom.app.planning.inputs.calibration import Guessing
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.speed.times import TokenTime
 from elbowroom.app.planning.wording.changes import describe_change
-from elbowroom.app.units import rate_text
+
+_PRIOR_STEPS = 30  # the published rate counts for so many steps
+_MOST_REMEMBERED = 2000  # steps, so that the rate follows what the model is used for now
+_SCALE_PULL = 0.3
+
+
+def is_by_head_alone(plan: Plan, reading: Reading) -> bool:
+    """A guess from earlier text is far longer than the head's, so it shows in the count."""
+    return 0 < reading.guessed <= plan.settings.context.guesses * (reading.steps + 1)
+
+
+def expected_token_time(plan: Plan, reading: Reading) -> TokenTime:
+    """For this request's depth, and for as many right guesses as it had."""
+    depth = _mean_depth(reading)
+    if is_by_head_alone(plan, reading):
+        return plan.step_time_at(depth).times(1 / reading.tokens_per_step)
+    return plan.token_time_at(depth) if reading.guessed or plan.settings.context.guesses else plan.step_time_at(depth)
+
+
+def gain_of(plan: Plan, reading: Reading) -> float | None:
+    """Its writing speed over that without guesses. The right guesses are counted, and what a step costs is modelled."""
+    if not is_by_head_alone(plan, reading):
+        return None
+    plain = plan.step_time_at(_mean_depth(reading), guessing=False)
+    return plain.total / expected_token_time(plan, reading).total
+
+
+def guessing_text(plan: Plan, reading: Reading | None) -> str:
+    """Empty where nothing is guessed."""
+    if not reading or not reading.guessed:
+        return ""
+    counts = (
+        f"{reading.accepted:,} of {reading.guessed:,} guesses were right ({reading.accepted / reading.guessed:.0%})"
+    )
+    if (gain := gain_of(plan, reading)) is None:
+        return f"{counts}, so each pass wrote {reading.tokens_per_step:.1f} tokens."
+    effect = f"{gain:.1f} times as fast" if gain >= 1.05 else f"{1 - gain:.0%} slower" if gain < 0.98 else "no faster"
+    return f"{counts}. That makes writing {effect} (modelled)."
+
+
+def learn_guessing(known: Guessing, plan: Plan, reading: Reading, times_the_step: bool) -> Guessing:
+    """`times_the_step` where the machine's own speed is known, so that what is left over is the cost of guessing."""
+    guesses, weight = plan.settings.context.guesses, min(known.steps, _MOST_REMEMBERED) + _PRIOR_STEPS
+    seen = bisect_left(range(1000), reading.tokens_per_step, key=lambda n: Guessing(n / 1000).tokens_per_step(guesses))
+    acceptance = (known.acceptance * weight + seen / 1000 * reading.steps) / (weight + reading.steps)
+    scale = known.step_scale
+    if times_the_step and reading.decode_tps:
+        measured = plan.speed.model.guessing.step_scale / reading.decode_tps / expected_token_time(plan, reading).total
+        scale *= (min(max(measured, 0.2), 5) / scale) ** (_SCALE_PULL * min(reading.steps / _PRIOR_STEPS, 1))
+    return Guessing(acceptance, scale, known.steps + reading.steps)
+
+
+def _mean_depth(reading: Reading) -> float:
+    return reading.prompt_tokens + reading.written_tokens / 2
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.planning.memory.allocation import Buffers
-from elbowroom.app.units import MIB
 
 HOST = "Host"
 # Anchored at the start of a line, since a model's name and metadata are quoted further along others.

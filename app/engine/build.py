@@ -4,16 +4,16 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.behaviour import load_probe_model, with_behaviour
 from elbowroom.app.engine.child import Outcome, run_to_end
 from elbowroom.app.engine.executable import Executable, built_in_program
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.hardware.devices import Device
+from elbowroom.app.hardware.inventory import Device
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.traits import EngineTraits
-from elbowroom.app.text import one_line
-from elbowroom.app.units import MIB
 
 # Features come from --help because versions cannot be trusted: conda-forge's build 9222 calls itself 1.
 _REQUIRED_FLAGS = frozenset({"--fit", "--cache-ram", "--ctx-checkpoints", "--api-key-file", "--override-tensor"})

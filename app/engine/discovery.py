@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from elbowroom.app.bundle import bundle_folder
+from elbowroom.app.common.bundle import bundle_folder
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.build import Engine, probe
 from elbowroom.app.engine.child import BlockedBySystem
 from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
-from elbowroom.app.errors import Problem
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.jobs import Job
 from elbowroom.app.models.families import source_date
 from elbowroom.app.store.document import Document
 from elbowroom.app.store.home import Home

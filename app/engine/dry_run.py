@@ -9,15 +9,15 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.behaviour import TRACE
 from elbowroom.app.engine.buffers import HOST, Breakdown, projections
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import Outcome, run_to_end, servers_in_use
-from elbowroom.app.engine.device_flags import device_names, servers_of
 from elbowroom.app.engine.flags import llama_args, memory_args
-from elbowroom.app.engine.model_text import without_model_text
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.engine.server_output import without_model_text
+from elbowroom.app.engine.setting_values import device_names, servers_of
 from elbowroom.app.models.families import family_of
 from elbowroom.app.planning.memory.allocation import Allocation, Buffers
 from elbowroom.app.planning.memory.compute_buffer.tensors import PIPELINE_COPIES

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.build import Engine, list_devices
 from elbowroom.app.engine.discovery import (
     BUILT_IN,
@@ -18,9 +20,7 @@ from elbowroom.app.engine.discovery import (
 from elbowroom.app.engine.install.assets import Target
 from elbowroom.app.engine.install.setback import Setbacks
 from elbowroom.app.engine.listing import ListedEngine
-from elbowroom.app.errors import Problem, using_file
 from elbowroom.app.hardware.reader import MachineReader
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.traits import FasterBuild
 from elbowroom.app.store.files import delete_file, delete_folder, locked
 from elbowroom.app.store.home import Home

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from elbowroom.app.bundle import bundle_folder, outside_environment
+from elbowroom.app.common.bundle import bundle_folder, outside_environment
 
 ENGINE_ARGUMENT = "_engine"  # first on a bundle's command line, it makes `elbowroom` the built-in engine
 

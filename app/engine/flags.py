@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from elbowroom.app.common.units import mib
 from elbowroom.app.engine.settings import MEMORY_SETTINGS, MODEL_SETTINGS, PINNABLE, SERVER_SETTINGS, Setting
 from elbowroom.app.planning.inputs.extra_flags import extra_flags
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.units import mib
 
 
 def llama_args(plan: Plan) -> list[str]:

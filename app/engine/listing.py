@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from datetime import date
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import age_text
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.discovery import EngineLocation
-from elbowroom.app.errors import Problem
 from elbowroom.app.hardware.host import has_display_adapter
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.units import age_text
 
 _FEATURES_SHOWN = ("AVX512", "AVX2", "AVX", "SSE3", "NEON", "SVE", "DOTPROD")
 _OLD_AFTER_DAYS = 90

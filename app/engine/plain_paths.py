@@ -14,7 +14,7 @@ from itertools import count
 from pathlib import Path
 from urllib.parse import quote
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.file_names import shards_of
 from elbowroom.app.store.scratch import scratch_folder
 

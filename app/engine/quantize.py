@@ -4,13 +4,13 @@ import re
 import shutil
 from pathlib import Path
 
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import Child, unless_blocked
 from elbowroom.app.engine.plain_paths import parent_for_scratch
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
-from elbowroom.app.text import one_line
-from elbowroom.app.units import MIB
 
 _STEP = re.compile(r"\[\s*(\d+)/\s*(\d+)\]")
 

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.behaviour import TRACE
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import KILLED, Child, Outcome
@@ -12,11 +14,8 @@ from elbowroom.app.engine.environment import engine_environment
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import Endpoint, free_port, new_key
-from elbowroom.app.engine.model_text import as_alias, without_model_text
 from elbowroom.app.engine.plain_paths import parent_for_scratch, plain_alias
-from elbowroom.app.engine.server_output import ServerOutput
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.engine.server_output import ServerOutput, as_alias, without_model_text
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.store.files import write_atomically
 from elbowroom.app.store.scratch import scratch_folder

@@ -14,11 +14,29 @@ from dataclasses import dataclass
 
 from elbowroom.app.engine.http_client import parse_event
 
+_QUOTED = (
+    re.compile(r"(llama_model_loader: - kv +\d+:).*"),  # one line each
+    # The name, the special tokens and a sample of the template are printed raw, line breaks included.
+    re.compile(r"(print_info: general\.name).*?(?=print_info: max token length)", re.DOTALL),
+    re.compile(r"(chat template, example_format:).*?(?=chat template, thinking)", re.DOTALL),
+)
+
 _LINES_KEPT = 500
 LOG_DELAY = 0.3  # seconds: another thread writes the log, so a line can follow the reply that it is about
 _PHRASE_END = re.compile(r'["\r\n]|\\.')
 _OF_THE_LOG = re.compile(r"\d+\.\d\d\.\d{3}\.\d{3} I ")
 _SHORTEST_PHRASE = 12  # characters. A shorter one may stand in the engine's own lines by chance
+
+
+def without_model_text(log: str) -> str:
+    for pattern in _QUOTED:
+        log = pattern.sub(r"\1 ", log)
+    return log
+
+
+def as_alias(name: str) -> str:
+    """--alias takes a list, and llama.cpp would read a leading dash as another flag."""
+    return name.replace(",", " ").lstrip("- ").rstrip() or "model"
 
 
 @dataclass

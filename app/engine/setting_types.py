@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.planning.inputs.goal import ALL_LAYERS
-from elbowroom.app.units import MIB
 
 # By ggml's number for each.
 CACHE_TYPES = {"f32": 0, "f16": 1, "bf16": 30, "q8_0": 8, "q5_1": 7, "q5_0": 6, "q4_1": 3, "q4_0": 2, "iq4_nl": 20}

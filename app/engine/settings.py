@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from elbowroom.app.common.units import mib
 from elbowroom.app.engine import setting_values as planned
-from elbowroom.app.engine.device_flags import device_list, servers_of
 from elbowroom.app.engine.setting_types import (
     CacheType,
     LayerCount,
@@ -18,10 +18,10 @@ from elbowroom.app.engine.setting_types import (
     ValueType,
     Whole,
 )
+from elbowroom.app.engine.setting_values import device_list, servers_of
 from elbowroom.app.planning.inputs.goal import ALL_LAYERS
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.settings import HEAD_TYPE, NGRAM_TYPE
-from elbowroom.app.units import mib
 
 
 @dataclass(frozen=True)

@@ -12,15 +12,15 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import with_units_joined
 from elbowroom.app.engine.setting_types import MemorySize, Tokens, ValueType
 from elbowroom.app.engine.settings import PINNABLE
-from elbowroom.app.errors import Problem
 from elbowroom.app.planning.inputs.extra_flags import check_extra_flags, is_flag
 from elbowroom.app.planning.inputs.goal import ALL_LAYERS, Pins
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.settings import NGRAM_TYPE
-from elbowroom.app.text import one_line
-from elbowroom.app.units import with_units_joined
 
 _MOST_CHARACTERS = 16_000  # half of what Windows allows a whole command
 _SHORTHANDS = {

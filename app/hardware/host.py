@@ -1,21 +1,62 @@
-"""The processor and the system's memory."""
+"""The processor and the system's memory, within a container's limits."""
 
 import os
 import platform
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 import psutil
 
-from elbowroom.app.hardware import container, mac_memory, performance_cores
+from elbowroom.app.hardware import mac_memory, performance_cores
 from elbowroom.app.hardware.machine import Cpu
-from elbowroom.app.hardware.readers.base import file_text, tool_output
+from elbowroom.app.hardware.readers.base import file_number, file_text, tool_output
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_UNLIMITED = 1 << 60  # version 1 spells "no limit" as a huge number
 
 _SYSCTL = ("/usr/sbin/sysctl", "-n")
+
+
+def cpu_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
+    """How many cores' worth of time this process may use."""
+    quotas = [file_text(group / "cpu.max").split() for group in _groups(root, membership, "")]
+    quotas += [
+        file_text(group / "cpu.cfs_quota_us").split() + file_text(group / "cpu.cfs_period_us").split()
+        for group in _groups(root, membership, "cpu")
+    ]
+    return min((int(q[0]) / int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()), default=None)
+
+
+def memory_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple[int, int] | None:
+    """The tightest (limit, available) in bytes. Cached files count as available: the system drops them."""
+    limits = []
+    for controller, limit_file, usage_file, prefix in (
+        ("", "memory.max", "memory.current", ""),
+        ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    ):
+        for group in _groups(root, membership, controller):
+            limit, used = file_number(group / limit_file) or 0, file_number(group / usage_file) or 0
+            if 0 < limit < _UNLIMITED:
+                words = file_text(group / "memory.stat").split()
+                stat = dict(zip(words[::2], words[1::2], strict=False))
+                cached = sum(int(stat.get(f"{prefix}{key}", 0)) for key in ("active_file", "inactive_file"))
+                limits.append((limit, max(limit - max(used - cached, 0), 0)))
+    return (min(limit for limit, _ in limits), min(free for _, free in limits)) if limits else None
+
+
+def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:
+    """This process's group and all above it. Version 2 has no controller name."""
+    for line in file_text(membership).split():
+        fields = line.split(":", 2)
+        if len(fields) == 3 and controller in fields[1].split(","):
+            group = Path(fields[2].lstrip("/"))
+            yield from (root / controller / folder for folder in (group, *group.parents))
 
 
 def read_cpu() -> Cpu:
@@ -24,7 +65,7 @@ def read_cpu() -> Cpu:
     allowed = logical
     if sys.platform == "linux":
         allowed = len(os.sched_getaffinity(0))
-    name, cores = _cpu_name(), max(int(min(physical, allowed, container.cpu_limit() or physical)), 1)
+    name, cores = _cpu_name(), max(int(min(physical, allowed, cpu_limit() or physical)), 1)
     fast = None if "AMD" in name else _performance_cores()  # AMD's compact cores are the same design, clocked lower
     return Cpu(name, cores, _has_avx2(), fast if fast and fast < cores else None)
 
@@ -46,7 +87,7 @@ def read_memory() -> tuple[int, int]:
     if sys.platform == "darwin":
         with suppress(OSError, KeyError, subprocess.TimeoutExpired):
             available = mac_memory.available(_mac_tool("/usr/bin/vm_stat"))
-    limit, room = container.memory_limit() or (memory.total, available)
+    limit, room = memory_limit() or (memory.total, available)
     return min(memory.total, limit), min(available, room, _process_limit() or room)
 
 

@@ -1,12 +1,127 @@
-"""Makes one list of GPUs from what the readers found."""
+"""Makes one list of GPUs from what the readers found and the devices that the engine lists."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
-from elbowroom.app.hardware.gpu_table import maker_of, name_words
-from elbowroom.app.hardware.machine import Accelerator, Gpu, Ram
+from elbowroom.app.common.units import MIB
+from elbowroom.app.hardware.gpu_table import describe_gpu, look_up, maker_of, name_words
+from elbowroom.app.hardware.machine import Accelerator, Backend, Gpu, Ram, Source
 from elbowroom.app.hardware.programs import fitted
 from elbowroom.app.hardware.readers.base import Readout
+
+_PREFERRED = (Backend.CUDA, Backend.METAL, Backend.ROCM, Backend.SYCL, Backend.VULKAN)
+_CLOSE = 32 * MIB
+
+
+@dataclass(frozen=True)
+class Device:
+    """A line of `llama-server --list-devices`."""
+
+    name: str
+    backend: Backend
+    description: str
+    total: int
+    free: int
+
+
+def match_devices(cards: Sequence[Gpu], devices: Sequence[Device]) -> dict[int, Device]:
+    """Each card's device, by the card's index.
+
+    The list has no PCI address. Cards of one name and size are told apart by their free memory, so
+    both lists must have been read at the same moment. Where that ties too, order decides: CUDA is
+    started in the driver's order, and cards that are equally free can take the same plan.
+    """
+    return _pair(cards, devices)
+
+
+def join_devices(cards: Sequence[Gpu], devices: Sequence[Device], matched: dict[int, Device]) -> tuple[Gpu, ...]:
+    """The cards under the engine's names, then the devices that only the engine knows."""
+    known = [_joined(card, matched[index]) if index in matched else card for index, card in enumerate(cards)]
+    return (*known, *(_as_card(device) for device in devices if device not in matched.values()))
+
+
+def without_repeats(devices: Sequence[Device]) -> list[Device]:
+    """A build with two back ends lists a card twice: keep the faster back end's entry."""
+    kept: list[Device] = []
+    for backend in _PREFERRED:
+        listed = [device for device in devices if device.backend is backend]
+        repeats = _pair([_as_card(device) for device in kept], listed).values()
+        kept += [device for device in listed if device not in repeats]
+    return [device for device in devices if device in kept]
+
+
+def _pair(cards: Sequence[Gpu], devices: Sequence[Device]) -> dict[int, Device]:
+    pairs = [
+        (_distance(card, _as_card(device)), abs(index - position), index, position)
+        for index, card in enumerate(cards)
+        for position, device in enumerate(devices)
+        if _may_be_same(card, _as_card(device))
+    ]
+    matched: dict[int, Device] = {}
+    for *_, index, position in sorted(pairs):
+        if index not in matched and devices[position] not in matched.values():
+            matched[index] = devices[position]
+    return matched
+
+
+@lru_cache(maxsize=64)
+def _as_card(device: Device) -> Gpu:
+    return replace(describe_gpu(device.description, device.backend, device.total, device.free), device=device.name)
+
+
+def _joined(card: Gpu, device: Device) -> Gpu:
+    listed = _as_card(device)
+    if card.bandwidth.source is Source.ASSUMED and card.backend is not Backend.CUDA:
+        # The system's lists of PCI ids are often older than the card, or name a whole family.
+        card = replace(card, name=listed.name)
+        if listed.bandwidth.source is Source.PUBLISHED or not card.total or _is_integrated(card):
+            figures = describe_gpu(listed.name, listed.backend, listed.total, listed.free, unified=_is_integrated(card))
+            card = replace(card, bandwidth=figures.bandwidth, flops=figures.flops, architecture=figures.architecture)
+    if card.unified and card.backend is Backend.CUDA:  # its figures are the whole system's, of which it may use a part
+        card = replace(card, total=device.total, free=min(card.free, device.total))
+    elif card.unified or not card.total:  # how much of the system's memory it may address depends on the back end
+        used = max(card.used, sum(program.memory or 0 for program in card.programs))
+        card = replace(card, total=device.total, free=max(device.total - used, 0))
+    if not card.uuid:
+        card = replace(card, free=min(card.free, device.free))
+    return replace(card, backend=device.backend, device=device.name)
+
+
+def _may_be_same(card: Gpu, listed: Gpu) -> bool:
+    makers = {maker_of(card.name, card.backend), maker_of(listed.name, listed.backend)}
+    if len(makers - {None}) > 1:
+        return False
+    if name_words(card.name) == name_words(listed.name):
+        return _similar_size(card, listed) or _is_integrated(card) or not card.total
+    if None in makers:
+        return False
+    if _is_integrated(card) and listed.unified:
+        return True
+    # ROCm calls any card that it has no name for "AMD Radeon Graphics", as an APU is called.
+    if _is_integrated(card) != listed.unified and Backend.ROCM not in (card.backend, listed.backend):
+        return False
+    rows = look_up(card.name, card.total), look_up(listed.name, listed.total)
+    named_apart = all(rows) and rows[0] != rows[1] and listed.backend is not Backend.CUDA
+    return not named_apart and (_similar_size(card, listed) or not card.total)
+
+
+def _is_integrated(card: Gpu) -> bool:
+    return card.unified or card.carved_out
+
+
+def _similar_size(card: Gpu, listed: Gpu) -> bool:
+    # Back ends count the driver's own share, and the host-visible heap, differently.
+    return abs(card.total - listed.total) <= 0.15 * card.total
+
+
+def _distance(card: Gpu, listed: Gpu) -> tuple[bool, bool, bool, int]:
+    return (
+        not (_similar_size(card, listed) or (_is_integrated(card) and listed.unified)),
+        name_words(card.name) != name_words(listed.name),
+        _is_integrated(card) != listed.unified,
+        0 if listed.backend is Backend.CUDA else abs(card.free - listed.free) // _CLOSE,
+    )
 
 
 def merge_cards(readouts: Sequence[Readout]) -> list[Gpu]:

@@ -1,4 +1,4 @@
-"""Reads the description of a machine that `--machine` takes. Each dataclass here is one of its JSON objects."""
+"""A machine as JSON: what `hardware --json` prints, and `--machine` reads."""
 
 import json
 from collections import Counter
@@ -6,7 +6,9 @@ from dataclasses import MISSING, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.text import UnreadableText, one_line, read_saved
+from elbowroom.app.common.units import GB, MIB, mib, size_text
 from elbowroom.app.hardware.gpu_table import describe_gpu
 from elbowroom.app.hardware.machine import (
     Accelerator,
@@ -21,11 +23,10 @@ from elbowroom.app.hardware.machine import (
     Ram,
     Source,
 )
-from elbowroom.app.hardware.machine_json import FORMAT
 from elbowroom.app.hardware.remote import ASSUMED_NETWORK, parse_address, remote_gpu
 from elbowroom.app.store.schema import BadValue, Range, load, refuse_unknown_keys
-from elbowroom.app.text import UnreadableText, one_line, read_saved
-from elbowroom.app.units import GB, MIB, size_text
+
+FORMAT = 1
 
 _LARGEST_FILE = 4 * MIB
 _ASSUMED_RAM_BANDWIDTH = Figure(25 * GB, Source.ASSUMED)
@@ -34,6 +35,75 @@ _Text = Annotated[str, one_line]
 _Total = Annotated[float, Range(1, 1 << 26)]
 _Mib = Annotated[float, Range(0, 1 << 26)]
 _Rate = Annotated[float, Range(0.01, 100_000)]
+
+
+def machine_to_json(machine: Machine) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "cpu": {
+            "name": machine.cpu.name,
+            "cores": machine.cpu.cores,
+            "performance_cores": machine.cpu.performance_cores,
+        },
+        "ram": {
+            "total_mib": mib(machine.ram.total),
+            "available_mib": mib(machine.ram.available),
+            "bandwidth_gbs": round(machine.ram.bandwidth.value / GB, 1),
+            "bandwidth_source": machine.ram.bandwidth.source,
+            "pinnable_mib": _mib(machine.ram.pinnable),
+        },
+        "gpus": [gpu_to_json(gpu) for gpu in machine.gpus],
+        "accelerators": [
+            {"name": each.name, "total_mib": _mib(each.total), "free_mib": _mib(each.free), "note": each.note}
+            for each in machine.accelerators
+        ],
+        "notes": list(machine.notes),
+    }
+
+
+def gpu_to_json(gpu: Gpu) -> dict[str, Any]:
+    return {
+        "name": gpu.name,
+        "backend": gpu.backend,
+        "device": gpu.device,
+        "uuid": gpu.uuid,
+        "total_mib": mib(gpu.total),
+        "free_mib": mib(gpu.free),
+        "driver_reserved_mib": mib(gpu.driver_reserved),
+        "unattributed_mib": mib(gpu.unattributed),
+        "processes": [
+            {
+                "pid": program.pid,
+                "name": program.name,
+                "mib": _mib(program.memory),
+                "spilled_mib": _mib(program.spilled),
+            }
+            for program in gpu.programs
+        ],
+        "bandwidth_gbs": round(gpu.bandwidth.value / GB, 1),
+        "bandwidth_source": gpu.bandwidth.source,
+        "fp32_tflops": round(gpu.flops.value / 1e12, 3),
+        "fp32_source": gpu.flops.source,
+        "architecture": gpu.architecture,
+        "pcie": {"generation": gpu.pcie.generation, "width": gpu.pcie.width} if gpu.pcie else None,
+        "unified": gpu.unified,
+        **({"network": _link_to_json(gpu.link)} if gpu.link else {}),
+    }
+
+
+def _link_to_json(link: Link) -> dict[str, Any]:
+    return {
+        "address": link.address,
+        "index": link.index,
+        "devices": link.devices,
+        "round_trip_ms": round(link.round_trip * 1000, 3),
+        "bandwidth_mbs": round(link.bandwidth.value / 1e6, 2),
+        "bandwidth_source": link.bandwidth.source,
+    }
+
+
+def _mib(size: int | None) -> int | None:
+    return None if size is None else mib(size)
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import psutil
 
+from elbowroom.app.common.text import one_line
 from elbowroom.app.hardware.machine import GpuProcess
-from elbowroom.app.text import one_line
 
 # Browsers' children that are named for their job. Linux cuts names to 15 letters.
 _HELPER = re.compile(

@@ -5,17 +5,14 @@ import threading
 import time
 from collections.abc import Sequence
 
+from elbowroom.app.common.units import GIB
 from elbowroom.app.hardware import host
-from elbowroom.app.hardware.devices import Device, join_devices, match_devices, without_repeats
-from elbowroom.app.hardware.inventory import merge_cards, sort_out
+from elbowroom.app.hardware.inventory import Device, join_devices, match_devices, merge_cards, sort_out, without_repeats
 from elbowroom.app.hardware.machine import Figure, Gpu, Machine, Ram, Source, free_by_card
-from elbowroom.app.hardware.nvidia import NvidiaReader
-from elbowroom.app.hardware.ram_bandwidth import measure_ram_bandwidth
-from elbowroom.app.hardware.readers.base import Glance, GlancingReader, Reader, Readout
-from elbowroom.app.hardware.readers.time_box import TimeBox
+from elbowroom.app.hardware.measurements import measure_ram_bandwidth, measurements
+from elbowroom.app.hardware.readers.base import Glance, GlancingReader, Reader, Readout, TimeBox
+from elbowroom.app.hardware.readers.nvidia import NvidiaReader
 from elbowroom.app.store.home import Home
-from elbowroom.app.store.measurements import measurements
-from elbowroom.app.units import GIB
 
 _WITHOUT_A_QUICK_WAY = 0.75  # seconds between whole readings
 

@@ -4,10 +4,10 @@ import re
 from contextlib import suppress
 from ipaddress import IPv4Address
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import GB
 from elbowroom.app.hardware.machine import Backend, Figure, Gpu, Link, Source
-from elbowroom.app.text import one_line
-from elbowroom.app.units import GB
 
 WARNING = (
     "llama.cpp's RPC protocol has no authentication and no encryption. Anyone who can reach the server can take over "

@@ -1,7 +1,7 @@
 """A machine in sentences, for both faces."""
 
+from elbowroom.app.common.units import bandwidth_text, count_text, duration_text, size_text
 from elbowroom.app.hardware.machine import Accelerator, Figure, Gpu, Link, Machine
-from elbowroom.app.units import bandwidth_text, count_text, duration_text, size_text
 
 
 def is_use_unknown(gpu: Gpu) -> bool:

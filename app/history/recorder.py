@@ -2,11 +2,13 @@
 
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from elbowroom.app.errors import Problem, log_unexpected
+from elbowroom.app.common.errors import Problem, log_unexpected
+from elbowroom.app.diagnosis.finding import Finding
 from elbowroom.app.history.record import EngineSetup, RequestRecord
+from elbowroom.app.history.slowdown import slower_than_before
 from elbowroom.app.store.home import Home
 
 _MOST_WAITING = 5000  # while the history cannot be written
@@ -85,3 +87,21 @@ class HistoryRecorder:
             raise
         if not batch or any(each.writing or each.reading for each in batch):
             self._recent = (model_key, tuple(store.recent(model_key)))
+
+
+class EngineHistory:
+    def __init__(self, recorder: HistoryRecorder, setup: EngineSetup) -> None:
+        self.setup, self._recorder = setup, recorder
+        self._judged: tuple[Sequence[RequestRecord], float, Finding | None] = ((), 0.0, None)
+        recorder.follow(setup)
+
+    def slowdown(self, newest: Sequence[RequestRecord]) -> Finding | None:
+        """Asked twice a second, and worked out again only after a request."""
+        if not newest:
+            return None
+        stored, (judged, until, finding) = self._recorder.recent(self.setup), self._judged
+        if stored is not judged or newest[-1].time != until:
+            unwritten = [each for each in newest if not stored or each.time > stored[-1].time]
+            finding = slower_than_before([*stored, *unwritten])
+            self._judged = (stored, newest[-1].time, finding)
+        return finding

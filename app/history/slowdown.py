@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import date
 from statistics import median
 
+from elbowroom.app.common.units import age_text, rate_text
 from elbowroom.app.diagnosis.finding import Finding, warning
-from elbowroom.app.history.changes import ConditionChange, program_changes, setup_changes
+from elbowroom.app.history.days import ConditionChange, program_changes, setup_changes
 from elbowroom.app.history.record import EngineSetup, RequestRecord
-from elbowroom.app.units import age_text, rate_text
 
 _IN_A_ROW = 3  # slow requests, and also the fewest earlier ones that make a speed to compare with
 _SLOW = 0.75  # of the earlier speed

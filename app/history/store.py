@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.history.record import EngineSetup, Programs, RequestRecord
 from elbowroom.app.store.files import delete_file, locked, replace_file
 from elbowroom.app.store.home import Home

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Self
 
+from elbowroom.app.common.tables import json_table
 from elbowroom.app.models.derive_shape import derive_side_head
 from elbowroom.app.models.model import Model, SideHead, Twin
 from elbowroom.app.models.outline import Outline, Quant
-from elbowroom.app.tables import json_table
 
 
 @dataclass(frozen=True)

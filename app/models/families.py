@@ -6,7 +6,7 @@ packaging/refresh_families.py reads it out of llama.cpp's source, into resources
 from dataclasses import dataclass
 from datetime import date
 
-from elbowroom.app.tables import json_table
+from elbowroom.app.common.tables import json_table
 
 
 @dataclass(frozen=True)

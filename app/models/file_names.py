@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
-from elbowroom.app.models.header import Header
+from elbowroom.app.models.gguf_reader import Header
 from elbowroom.app.models.shape import Shape
 
 _SHARD = re.compile(r"(.*)-([0-9]{5})(-of-(0[0-9]{4})(?:\.gguf)?)", re.IGNORECASE | re.DOTALL)

@@ -2,7 +2,7 @@
 
 import re
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 LFS_POINTER = b"version https://git-lfs"
 OLD_GGML = (b"lmgg", b"fmgg", b"tjgg", b"algg")

@@ -6,14 +6,17 @@ The `gguf` package's reader needs a whole file on disk and takes seconds over a 
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from itertools import pairwise
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import MIB, size_text
 from elbowroom.app.models.foreign_files import foreign_file_problem
-from elbowroom.app.models.header import Header, Scalar, Tensor, Value
 from elbowroom.app.models.tensor_types import TYPES, TYPES_BY_ID
-from elbowroom.app.units import MIB, size_text
+
+Scalar = bool | int | float | str
+Value = Scalar | tuple[Scalar, ...]
 
 Read = Callable[[int], bytes]  # gives up to so many bytes, and none at the end
 
@@ -33,6 +36,25 @@ _KEPT_NUMBER = 32  # what Python takes for one
 _LONGEST_KEPT_STRING = 1 << 16
 _LONGEST_KEPT_ARRAY = 1024  # some settings have a value for each layer
 _FETCH_AGAIN = "Download it again."
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]  # starts with the length of a row
+    type: str
+    size: int
+
+    @property
+    def weights(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Header:
+    keys: Mapping[str, Value]  # a long array is kept as its length, under its key plus ".length"
+    tensors: tuple[Tensor, ...]
+    length: int = 0  # bytes before the weights
 
 
 class _Damaged(Exception):

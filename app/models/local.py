@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.derive_shape import derive_side_head
 from elbowroom.app.models.file_names import (
     file_sets,
@@ -18,11 +18,9 @@ from elbowroom.app.models.file_names import (
     shards_of,
 )
 from elbowroom.app.models.foreign_files import OLD_GGML, finished_name, problem_in_name, unfinished_download
-from elbowroom.app.models.gguf_reader import read_header
-from elbowroom.app.models.header import Header
+from elbowroom.app.models.gguf_reader import Header, read_header
 from elbowroom.app.models.model import Model, Projector, SideHead, Variant
-from elbowroom.app.models.projector import likest_first, projector_names, projector_of
-from elbowroom.app.models.variants import model_of, variant_of
+from elbowroom.app.models.variants import likest_first, model_of, projector_names, projector_of, variant_of
 
 _MOST_LINKS = 40
 # Endings that spare a look inside. A name such as qwen2.5-7b has no real one.

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import size_text
 from elbowroom.app.models.labels import FileChoice, meant_by
 from elbowroom.app.models.shape import UNLOADED, Head, Shape
-from elbowroom.app.units import size_text
 
 
 @dataclass(frozen=True)

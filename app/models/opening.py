@@ -1,18 +1,42 @@
 """From what a user typed to a Model, and from a Variant to a file on disk."""
 
+import hashlib
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models import local
+from elbowroom.app.models.file_names import shard_names
 from elbowroom.app.models.importing import offer
 from elbowroom.app.models.library.search import name_of
+from elbowroom.app.models.local import read_file_header
 from elbowroom.app.models.model import Download, Import, Model, Projector, SideHead, Variant
 from elbowroom.app.models.reference import HubReference, LocalReference, parse_reference
-from elbowroom.app.models.shard_links import loadable_path
 from elbowroom.app.store.home import Home
+
+
+def loadable_path(first: Path, home: Home) -> Path:
+    """`first` itself, or links to a set whose names are in upper case or lack .gguf. Nothing is copied or renamed."""
+    names = shard_names(first.name)
+    ending = f"-of-{len(names):05d}.gguf"
+    if len(names) == 1 or first.name.endswith(ending) or not read_file_header(first).keys.get("split.count"):
+        return first
+    folder = home.root / "cache" / "shards" / hashlib.sha256(os.fsencode(first.absolute())).hexdigest()[:12]
+    stem = first.name[: first.name.lower().rindex("-00001-of-")] if first.name.isascii() else "model"
+    links = [folder / f"{stem}-{number:05d}{ending}" for number in range(1, len(names) + 1)]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for link, name in zip(links, names, strict=True):
+            with suppress(FileExistsError):
+                link.symlink_to(first.with_name(name).absolute())
+    except OSError as error:  # Windows allows links only in developer mode
+        what = f"llama.cpp cannot find the other parts of {first.name} under their names."
+        raise Problem(what, f"Rename the parts so that they end in {ending}, in lower case.") from error
+    return links[0]
 
 
 def open_model(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from elbowroom.app.models.derive_shape import derive_shape
-from elbowroom.app.models.header import Header, Tensor, Value
+from elbowroom.app.models.gguf_reader import Header, Tensor, Value
 from elbowroom.app.models.model import Variant
 from elbowroom.app.models.sketch import MIXES, use_more_bits
 from elbowroom.app.models.tensor_types import TYPES

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 _NAME = r"[A-Za-z0-9_][\w.-]*"
 _LABEL = r"(?::([^\s:/]+))?"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from elbowroom.app.models.derive_shape import derive_shape
-from elbowroom.app.models.header import Header, Tensor
+from elbowroom.app.models.gguf_reader import Header, Tensor
 from elbowroom.app.models.model import Variant
 from elbowroom.app.models.tensor_types import TYPES
 

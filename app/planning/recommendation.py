@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import rate_text, size_text
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.goal import Preference
 from elbowroom.app.planning.inputs.situation import Situation
@@ -15,7 +16,6 @@ from elbowroom.app.planning.plan import Plan, Recommendation
 from elbowroom.app.planning.search.alternatives import with_advice
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.reasons import reasons_for, warnings_for
-from elbowroom.app.units import rate_text, size_text
 
 # How much longer a turn (as a logarithm) is worth each unit of loss, and the most loss that is chosen unasked.
 _TASTES = {Preference.FASTER: (3, 0.25), Preference.BALANCED: (10, 0.12), Preference.SMARTER: (40, 0.06)}

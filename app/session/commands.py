@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from elbowroom.app.diagnosis.speeds import Before
-from elbowroom.app.gateway.served import Hold
-from elbowroom.app.loading.recovery import EngineFailure
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.settings import Context
-from elbowroom.app.room.made_room import MadeRoom
-from elbowroom.app.store.serving import Serving
+from elbowroom.app.session.address import Serving
+from elbowroom.app.session.loading.recovery import EngineFailure
+from elbowroom.app.session.room.policy import MadeRoom
+from elbowroom.app.session.tickets import Hold
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from elbowroom.app.gateway.dispatch import Ticket, Unavailable
+from elbowroom.app.session.address import Serving
 from elbowroom.app.session.commands import DryRun, Task
-from elbowroom.app.store.serving import Serving
+from elbowroom.app.session.tickets import Ticket, Unavailable
 
 
 @dataclass(frozen=True)

@@ -7,40 +7,36 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.engine_exit import judge_exit, pinning_failure
 from elbowroom.app.diagnosis.finding import Cause
+from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import FindingDebouncer, Findings
-from elbowroom.app.diagnosis.live.sample import Sample
 from elbowroom.app.engine.child import Outcome
 from elbowroom.app.engine.http_client import EngineGone, ask_object
 from elbowroom.app.engine.loopback import is_free
+from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.engine.remotes.guard import guard_remotes
 from elbowroom.app.engine.server import Server
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.dispatch import Ending, Ticket
-from elbowroom.app.gateway.reading import Phase, Reading
-from elbowroom.app.gateway.served import EngineInfo
+from elbowroom.app.engine.slots.keeper import SlotKeeper, continued
+from elbowroom.app.engine.slots.store import SlotStore
 from elbowroom.app.hardware.host import processes_killed_for_memory
-from elbowroom.app.history.capture import setup_of
-from elbowroom.app.history.engine_history import EngineHistory
-from elbowroom.app.history.recorder import HistoryRecorder
-from elbowroom.app.jobs import Job
-from elbowroom.app.loading.footprint_recorder import FootprintRecorder
-from elbowroom.app.loading.planner import Planner
-from elbowroom.app.loading.preparation import prepare
-from elbowroom.app.loading.recovery import EngineFailure, PinnedTooHigh, Recovery, recover
-from elbowroom.app.monitoring.engine_monitor import EngineMonitor
-from elbowroom.app.monitoring.health_probe import HealthProbe
-from elbowroom.app.monitoring.stall import StallWatch
+from elbowroom.app.history.record import setup_of
+from elbowroom.app.history.recorder import EngineHistory, HistoryRecorder
 from elbowroom.app.planning.inputs.extra_flags import saves_own_slots, uncounted_flags
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.remotes.guard import guard_remotes
-from elbowroom.app.room.made_room import MadeRoom, goal_beside
-from elbowroom.app.room.watch import wait_for_steady_memory
 from elbowroom.app.session.commands import Load
 from elbowroom.app.session.facts import EngineReady, Fact, Planned, Stalled
-from elbowroom.app.slots.continuity import continued
-from elbowroom.app.slots.keeper import SlotKeeper
-from elbowroom.app.slots.store import SlotStore
+from elbowroom.app.session.loading.confirmation import FootprintRecorder
+from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.loading.preparation import prepare
+from elbowroom.app.session.loading.recovery import EngineFailure, PinnedTooHigh, Recovery, recover
+from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
+from elbowroom.app.session.monitoring.health import HealthProbe, StallWatch
+from elbowroom.app.session.room.policy import MadeRoom, goal_beside
+from elbowroom.app.session.room.watch import wait_for_steady_memory
+from elbowroom.app.session.tickets import Ending, EngineInfo, Ticket
 
 _SAMPLE_INTERVAL = 0.5
 _MOST_FALSE_STARTS = 2

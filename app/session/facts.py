@@ -3,17 +3,16 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.dispatch import Ticket
-from elbowroom.app.gateway.served import EngineInfo
-from elbowroom.app.jobs import Progress
-from elbowroom.app.loading.recovery import EngineFailure, Recovery
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.room.watch import Pressed, RoomReturned
+from elbowroom.app.session.loading.recovery import EngineFailure, Recovery
+from elbowroom.app.session.room.watch import Pressed, RoomReturned
+from elbowroom.app.session.tickets import EngineInfo, Ticket
 
 if TYPE_CHECKING:
-    from elbowroom.app.tuning.result import TuningResult
+    from elbowroom.app.measuring.result import TuningResult
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.dispatch import Ticket
-from elbowroom.app.gateway.served import EngineInfo
-from elbowroom.app.jobs import Progress
 from elbowroom.app.session import commands, effects
 from elbowroom.app.session.commands import Task
 from elbowroom.app.session.effects import Effect
 from elbowroom.app.session.status import State, Status
+from elbowroom.app.session.tickets import EngineInfo, Ticket
 
 _LONGEST_DRAIN = 60.0  # seconds that a restart waits for other programs' answers
 

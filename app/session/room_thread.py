@@ -3,11 +3,11 @@
 import threading
 from collections.abc import Callable
 
-from elbowroom.app.errors import log_unexpected
-from elbowroom.app.loading.planner import Planner
-from elbowroom.app.room.made_room import RoomRules
-from elbowroom.app.room.watch import LOOK_INTERVAL, PressureRising, RoomReturned, RoomWatch
+from elbowroom.app.common.errors import log_unexpected
 from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.room.policy import RoomRules
+from elbowroom.app.session.room.watch import LOOK_INTERVAL, PressureRising, RoomReturned, RoomWatch
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.tasks import TaskRunner
 

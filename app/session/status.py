@@ -4,26 +4,25 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Progress
+from elbowroom.app.common.units import duration_text
 from elbowroom.app.diagnosis.speeds import Before
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.dispatch import Unavailable
-from elbowroom.app.gateway.reading import Reading
-from elbowroom.app.gateway.served import EngineInfo, Hold
-from elbowroom.app.jobs import Progress
-from elbowroom.app.loading.recovery import PinnedTooHigh, Recovery
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.model import Model
-from elbowroom.app.monitoring.stall import STALLED
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.search.after_oom import MOST_RETRIES
-from elbowroom.app.room.made_room import MadeRoom
-from elbowroom.app.store.serving import Serving
-from elbowroom.app.units import duration_text
+from elbowroom.app.session.address import Serving
+from elbowroom.app.session.loading.recovery import PinnedTooHigh, Recovery
+from elbowroom.app.session.monitoring.health import STALLED
+from elbowroom.app.session.room.policy import MadeRoom
+from elbowroom.app.session.tickets import EngineInfo, Hold, Unavailable
 
 if TYPE_CHECKING:
-    from elbowroom.app.tuning.result import TuningResult
+    from elbowroom.app.measuring.result import TuningResult
 
 _RELOAD_SECONDS = 10
 

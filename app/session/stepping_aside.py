@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from elbowroom.app.gateway.dispatch import Unavailable
-from elbowroom.app.gateway.served import Hold
-from elbowroom.app.room.made_room import MadeRoom
-from elbowroom.app.room.watch import SECONDS_TO_LEAVE, Pressed, RoomReturned
 from elbowroom.app.session import commands, effects
 from elbowroom.app.session.next_state import NextState
+from elbowroom.app.session.room.policy import MadeRoom
+from elbowroom.app.session.room.watch import SECONDS_TO_LEAVE, Pressed, RoomReturned
 from elbowroom.app.session.status import State
+from elbowroom.app.session.tickets import Hold, Unavailable
 
 _SHARE_FOR_ANSWERS = 0.35  # of the time to leave. Saving the slots gets the rest
 

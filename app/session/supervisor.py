@@ -9,34 +9,33 @@ from dataclasses import replace
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from elbowroom.app.common.errors import Problem, as_problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.mailbox import Mailbox
+from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import Findings
-from elbowroom.app.diagnosis.live.sample import Sample
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem, as_problem
-from elbowroom.app.gateway.dispatch import Ending, Ticket, Unavailable
-from elbowroom.app.gateway.reading import Reading
-from elbowroom.app.gateway.served import USER_PAUSE, Hold
-from elbowroom.app.jobs import Job
-from elbowroom.app.loading.planner import Planner
-from elbowroom.app.mailbox import Mailbox
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.model import Model
-from elbowroom.app.monitoring.engine_monitor import EngineMonitor
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadRequest
-from elbowroom.app.room.made_room import RoomRules
 from elbowroom.app.session import commands, effects, facts
+from elbowroom.app.session.address import Serving
 from elbowroom.app.session.commands import Command
 from elbowroom.app.session.effects import Effect
 from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from elbowroom.app.session.next_state import SupervisorState
+from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.room_thread import RoomThread
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.tasks import TaskRunner
+from elbowroom.app.session.tickets import USER_PAUSE, Ending, Hold, Ticket, Unavailable
 from elbowroom.app.session.transitions import transition
-from elbowroom.app.store.serving import Serving
 
 if TYPE_CHECKING:
-    from elbowroom.app.gateway.gateway import Gateway
+    from elbowroom.app.serving.gateway import Gateway
 
 Event = Status | Reading | Sample | Findings
 _LONGEST_CLOSE = 10.0  # seconds. A stalled download may outlast it, but no engine can

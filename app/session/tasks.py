@@ -5,16 +5,16 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from elbowroom.app.common.errors import as_problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import FindingDebouncer, Findings
-from elbowroom.app.diagnosis.live.sample import Sample
-from elbowroom.app.errors import as_problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.loading.planner import Planner
-from elbowroom.app.loading.preparation import prepare
+from elbowroom.app.engine.slots.store import SlotStore
 from elbowroom.app.session import commands, facts
 from elbowroom.app.session.commands import Task
 from elbowroom.app.session.facts import Fact
-from elbowroom.app.slots.store import SlotStore
+from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.loading.preparation import prepare
 
 if TYPE_CHECKING:
     from elbowroom.app.history.recorder import HistoryRecorder
@@ -62,7 +62,7 @@ class TaskRunner:
         if isinstance(task, commands.DryRun):
             return facts.TaskEnded(self._planner.confirm(task.plan, task.rivals, job))
         if isinstance(task, commands.Tune):
-            from elbowroom.app.tuning.tuner import tune
+            from elbowroom.app.measuring.tuner import tune
 
             plan = prepare(task.request, task.opened, self._planner, job)
             return facts.TaskEnded(tune(plan, self._planner, job, task.seconds, task.draft))

@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Progress
-from elbowroom.app.loading.recovery import EngineFailure
 from elbowroom.app.planning.request import LoadRequest
-from elbowroom.app.room.watch import SECONDS_TO_LEAVE, Pressed, RoomReturned
 from elbowroom.app.session import commands, effects, facts, stepping_aside, turn_taking
+from elbowroom.app.session.address import Serving
 from elbowroom.app.session.commands import Command
 from elbowroom.app.session.effects import Effect
 from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.loading.recovery import EngineFailure
 from elbowroom.app.session.next_state import NextState, SupervisorState
+from elbowroom.app.session.room.watch import SECONDS_TO_LEAVE, Pressed, RoomReturned
 from elbowroom.app.session.status import State
-from elbowroom.app.store.serving import Serving
 
 
 def transition(state: SupervisorState, message: Command | Fact) -> tuple[SupervisorState, list[Effect]]:

@@ -1,10 +1,9 @@
 """The supervisor's rules for requests: which go to the engine, which wait, and which model is loaded next."""
 
-from elbowroom.app.gateway.dispatch import Ticket
-from elbowroom.app.gateway.served import ServedModel
 from elbowroom.app.session import commands, effects
 from elbowroom.app.session.next_state import NextState
 from elbowroom.app.session.status import State
+from elbowroom.app.session.tickets import ServedModel, Ticket
 
 _ON_THE_WAY = (State.PREPARING, State.LOADING, State.READY, State.STOPPING)
 

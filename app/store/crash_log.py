@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import TextIO
 
 from elbowroom.app import VERSION
+from elbowroom.app.common.units import MIB
 from elbowroom.app.store.home import Home
-from elbowroom.app.units import MIB
 
 
 class CrashLog(logging.Handler):

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
-from elbowroom.app.units import MIB, size_text
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import MIB, size_text
 
 _SPARE_SPACE = 32 * MIB
 _DRAFT = ".elbowroom-draft"

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin, get_type_hints
 
-from elbowroom.app.text import one_line
+from elbowroom.app.common.text import one_line
 
 Value = TypeVar("Value")
 _Reader = Callable[[Any], Any]

@@ -9,7 +9,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
 
 _PREFIX = "elbowroom-scratch-"
 _CLOCK_SLIP = 2.0  # seconds by which a process's start may seem to move

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.store.document import Document
 from elbowroom.app.store.home import Home
 

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from elbowroom.app.units import MIB
+from elbowroom.app.common.units import MIB
 
 _TRIAL_SIZE = 16 * MIB
 

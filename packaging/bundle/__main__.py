@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bundle import engine_files, icons, licences, linux, macos, tiny_model, windows
 from bundle.places import DIST, FOLDER, PACKAGING, WORK, run
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 
 def main() -> None:

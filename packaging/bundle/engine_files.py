@@ -12,8 +12,8 @@ from pathlib import Path
 
 from bundle.contents import Entry
 from bundle.places import run
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.discovery import BUNDLED_FOLDER
-from elbowroom.app.errors import Problem
 
 FOLDER = BUNDLED_FOLDER
 NEEDED = ("llama-server", "llama-quantize")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 # All offered under LGPL-3.0.
 QT_MODULES = frozenset(

@@ -12,7 +12,7 @@ from bundle.contents import OPTIONAL_PLUGIN, host_package
 from bundle.notices import FILE_NAME
 from bundle.places import DIST, FOLDER, ICONS, PACKAGING, WORK, run
 from elbowroom.app import VERSION
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 LARGEST_DOWNLOAD = 120_000_000
 _FILES = PACKAGING / "linux"

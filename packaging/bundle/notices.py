@@ -14,7 +14,7 @@ from pathlib import Path
 
 from bundle import licences
 from bundle.places import PACKAGING, ROOT, WORK
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 FILE_NAME = "THIRD-PARTY-NOTICES.txt"
 _TEXTS = PACKAGING / "licences"

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 PACKAGING = Path(__file__).resolve().parents[1]
 ROOT = PACKAGING.parent

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bundle.places import DIST, FOLDER, ICONS, PACKAGING, run
 from elbowroom.app import VERSION
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 _TIMESTAMPS = "http://timestamp.digicert.com"
 _FILES_AT_ONCE = 50  # a command line holds 32,767 characters

@@ -9,8 +9,8 @@ import traceback
 from importlib import import_module
 from pathlib import Path
 
-from elbowroom.app.bundle import bundle_folder
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.bundle import bundle_folder
+from elbowroom.app.common.jobs import Job
 
 _OF_OTHER_SYSTEMS = ("fcntl", "resource") if sys.platform == "win32" else ("winreg", "msvcrt", "_winapi")
 
@@ -107,8 +107,8 @@ def conversion(folder: Path) -> None:
     from gguf import GGUFReader
     from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
+    from elbowroom.app.engine.behaviour import write_probe_model
     from elbowroom.app.engine.discovery import BUILT_IN, chosen_engine
-    from elbowroom.app.engine.probe_model import write_probe_model
     from elbowroom.app.engine.quantize import quantize
 
     ModelProto().ParseFromString(b"")

@@ -11,9 +11,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+from elbowroom.app.common.units import MIB, mib
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.memory.layout import Layout
-from elbowroom.app.units import MIB, mib
 from tests.benchmarks.report import print_table
 from tests.support import real
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom_json

@@ -17,17 +17,16 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
+from elbowroom.app.common.units import MIB, mib
 from elbowroom.app.engine.flags import llama_args, memory_args
 from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.measuring.bench import SampleSize, ask, prompt_of
 from elbowroom.app.planning.inputs.goal import TURNS, Goal, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.settings import HEAD_TYPE, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
-from elbowroom.app.tuning.bench import SampleSize, ask
-from elbowroom.app.tuning.texts import prompt_of
-from elbowroom.app.units import MIB, mib
 from tests.benchmarks.report import print_table
 from tests.support import real
 from tests.support.commands import elbowroom_json

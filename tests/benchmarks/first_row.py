@@ -16,7 +16,7 @@ from tests.support.web import Hub
 # In a process of its own, so that loading the Hub's client is counted and the server is not in its way.
 CLIENT = """
 import time
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.inputs.situation import Situation

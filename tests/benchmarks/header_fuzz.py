@@ -9,7 +9,7 @@ import time
 import traceback
 from collections import Counter
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from tests.benchmarks.report import print_table
 from tests.support.fuzzing import SHAPES, mutated, plan_of
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.store.home import Home
-from elbowroom.app.units import MIB
 from tests.benchmarks.import_reference import REAL, REAL_PROMPTS, REAL_TEXTS
 from tests.benchmarks.report import print_table
 from tests.support import fine_tunes, real

@@ -22,13 +22,13 @@ from pathlib import Path
 import httpx2
 import psutil
 
+from elbowroom.app.batch.answers import Answers
+from elbowroom.app.chat.store import Chat, ChatStore, Turn
 from elbowroom.app.engine.loopback import free_port
-from elbowroom.app.store.batch_files import Answers
-from elbowroom.app.store.chats import Chat, ChatStore, Turn
+from elbowroom.app.models.downloads.queue import QueuedDownload, QueueStore
+from elbowroom.app.serving.connection import ServerList
+from elbowroom.app.session.address import Serving, ServingStore
 from elbowroom.app.store.home import Home
-from elbowroom.app.store.queue import QueuedDownload, QueueStore
-from elbowroom.app.store.servers import ServerList
-from elbowroom.app.store.serving import Serving, ServingStore
 from elbowroom.app.store.settings import SettingsStore
 from tests.benchmarks.report import print_table
 from tests.support import real

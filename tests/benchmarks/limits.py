@@ -22,11 +22,11 @@ from pathlib import Path
 import httpx2
 import psutil
 
+from elbowroom.app.batch.prompt_file import LARGEST_PROMPT_FILE, MOST_LINES
 from elbowroom.app.chat.documents import LARGEST_PDF, LARGEST_TEXT
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.diagnosis.logs.source import LARGEST_LOG
-from elbowroom.app.gateway.proxy import LARGEST_BODY, MOST_OPEN_REQUESTS
-from elbowroom.app.store.prompt_file import LARGEST_PROMPT_FILE, MOST_LINES
-from elbowroom.app.units import GIB, MIB
+from elbowroom.app.serving.proxy import LARGEST_BODY, MOST_OPEN_REQUESTS
 from tests.benchmarks.report import print_table
 from tests.support import real
 from tests.support.commands import engine_of, read_json, started
@@ -44,8 +44,8 @@ READERS = {
 }
 READER = """
 import sys, pathlib
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.{}
 path = pathlib.Path(sys.argv[1])
 print(flush=True), input()

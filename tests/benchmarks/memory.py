@@ -15,10 +15,10 @@ import tempfile
 from pathlib import Path
 
 from elbowroom.app.cli.arguments import goal_of, parse_arguments
+from elbowroom.app.common.units import MIB
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import MIB
 from tests.benchmarks.report import print_table, spread
 from tests.benchmarks.whole_process import whole_process_errors
 from tests.support import hollow, real

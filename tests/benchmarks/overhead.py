@@ -26,7 +26,7 @@ WINDOW = """
 import json, sys
 from PySide6.QtWidgets import QApplication
 from elbowroom.app.engine.flags import llama_args, server_args
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.recommendation import recommend

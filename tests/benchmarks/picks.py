@@ -6,12 +6,12 @@ python -m tests.benchmarks.picks
 import time
 from functools import partial
 
+from elbowroom.app.common.units import rate_text
 from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.picks import picks
 from elbowroom.app.planning.search.catalog_filter import smaller_model
-from elbowroom.app.recommend.picks import picks
-from elbowroom.app.units import rate_text
 from tests.benchmarks.report import print_table
-from tests.recommend.test_picks import MACHINES
+from tests.planning.picks.test_picks import MACHINES
 from tests.support.machines import variant
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from elbowroom.app.common.units import GIB
 from elbowroom.app.planning.inputs.calibration import Work
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.settings import Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
-from elbowroom.app.units import GIB
 from tests.support.machines import machine, variant
 
 CONSUMER = re.compile(r"GeForce|TITAN|Radeon (RX|VII|8060S)|Arc [AB]|Apple")

@@ -13,7 +13,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from elbowroom.app.client import Client
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.library.places import Surroundings
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.store.home import Home
@@ -46,7 +46,7 @@ def in_window(client):
     from PySide6.QtWidgets import QApplication
 
     from elbowroom.widgets.common.theme import apply_theme
-    from elbowroom.widgets.desktop.interpreter import shorten_pauses
+    from elbowroom.widgets.desktop.start import shorten_pauses
     from elbowroom.widgets.models.page import ModelsPage
     from elbowroom.widgets.supervisor_link import SupervisorLink
 

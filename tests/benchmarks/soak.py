@@ -18,14 +18,14 @@ from urllib.parse import urlsplit
 import psutil
 from PySide6.QtWidgets import QApplication
 
+from elbowroom.app.chat.store import Options
 from elbowroom.app.client import Client
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.loopback import free_port
+from elbowroom.app.session.address import Serving, ServingStore
 from elbowroom.app.session.status import State
-from elbowroom.app.store.chats import Options
 from elbowroom.app.store.home import Home
-from elbowroom.app.store.serving import Serving, ServingStore
-from elbowroom.app.units import MIB
-from elbowroom.widgets.desktop.interpreter import shorten_pauses
+from elbowroom.widgets.desktop.start import shorten_pauses
 from elbowroom.widgets.window import Window
 from elbowroom.widgets.workspace import Workspace
 from tests.benchmarks.report import print_table

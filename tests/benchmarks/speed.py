@@ -12,9 +12,9 @@ from collections import Counter
 import numpy
 from scipy.optimize import least_squares
 
+from elbowroom.app.common.tables import json_table, resource_path
 from elbowroom.app.planning.inputs.calibration import Work
 from elbowroom.app.planning.speed.rates import GPU_TERMS, Rates, gpu_groups
-from elbowroom.app.tables import json_table, resource_path
 from tests.benchmarks import published
 from tests.benchmarks.report import print_table, spread
 

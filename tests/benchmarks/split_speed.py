@@ -13,7 +13,7 @@ from collections import Counter
 import numpy
 from scipy.optimize import least_squares
 
-from elbowroom.app.tables import json_table, resource_path
+from elbowroom.app.common.tables import json_table, resource_path
 from tests.benchmarks.records import measurements
 from tests.benchmarks.report import print_table, spread
 

@@ -13,18 +13,17 @@ from pathlib import Path
 from unittest.mock import patch
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine import server
 from elbowroom.app.engine.flags import llama_args, server_args
-from elbowroom.app.jobs import Job
+from elbowroom.app.measuring.bench import SampleSize, ask, prompt_of
+from elbowroom.app.measuring.judging import Timing
+from elbowroom.app.measuring.result import TRIAL_HEADINGS
+from elbowroom.app.measuring.tuner import tune
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.recommendation import choose_quant
 from elbowroom.app.store.home import Home
-from elbowroom.app.tuning.bench import SampleSize, ask
-from elbowroom.app.tuning.judging import Timing
-from elbowroom.app.tuning.result import TRIAL_HEADINGS
-from elbowroom.app.tuning.texts import prompt_of
-from elbowroom.app.tuning.tuner import tune
 from tests.benchmarks.report import print_table
 from tests.support import real
 

@@ -4,11 +4,11 @@ import csv
 from pathlib import Path
 
 from elbowroom.app.cli.arguments import goal_of, parse_arguments
+from elbowroom.app.common.units import MIB
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory.budget import usual_overhead
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import MIB
 from tests.support import hollow
 from tests.support.machines import machine, variant_from
 

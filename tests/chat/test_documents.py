@@ -6,12 +6,11 @@ import pytest
 
 from elbowroom.app.chat import documents
 from elbowroom.app.chat.documents import read_document, read_documents
-from elbowroom.app.chat.forecast import forecast_reading
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.present.attachments import attachment_label, forecast_text
-from elbowroom.app.present.chat_export import as_markdown, export_chat
-from elbowroom.app.store.chats import Attachment, Chat, Turn
+from elbowroom.app.chat.export import as_markdown, export_chat
+from elbowroom.app.chat.forecast import attachment_label, forecast_reading, forecast_text
+from elbowroom.app.chat.store import Attachment, Chat, Turn
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
 from tests.support.machines import machine, plan
 from tests.support.pdfs import write_pdf
 

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from elbowroom.app.present.chat_export import as_markdown, export_chat
-from elbowroom.app.present.markdown import GrowingMarkdown
-from elbowroom.app.store.chats import Chat, Turn
+from elbowroom.app.chat.export import as_markdown, export_chat
+from elbowroom.app.chat.markdown import GrowingMarkdown
+from elbowroom.app.chat.store import Chat, Turn
 from elbowroom.app.store.schema import load
 from tests.support.chatting import ANSWER, long_chat
 

@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from elbowroom.app.chat.batch import SameJob
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.batch.answers import Answers
+from elbowroom.app.batch.maker import EarlierAnswers, fingerprint
+from elbowroom.app.batch.prompt_file import read_prompts
+from elbowroom.app.batch.running import SameJob
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.model import Variant
-from elbowroom.app.store.batch_files import Answers
-from elbowroom.app.store.batch_maker import EarlierAnswers, fingerprint
-from elbowroom.app.store.prompt_file import read_prompts
 from tests.support.commands import ROOT, elbowroom, elbowroom_json, eventually, started
 
 ENDLESS = 'root ::= "a" root'

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.recommendation import recommend
-from elbowroom.app.units import MIB
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom, elbowroom_json, eventually, started
 from tests.support.machines import card, machine
 from tests.support.web import sha256

@@ -5,18 +5,17 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.app.client import Client
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.measuring import tuner
+from elbowroom.app.measuring.bench import Clock, EngineBenchmark
+from elbowroom.app.measuring.candidates import Change
+from elbowroom.app.measuring.contest import TrialFailed
+from elbowroom.app.measuring.drafts import given_draft
+from elbowroom.app.measuring.judging import Timing
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.tuning import Tuning
 from elbowroom.app.planning.recommendation import recommend
-from elbowroom.app.tuning import tuner
-from elbowroom.app.tuning.bench import EngineBenchmark
-from elbowroom.app.tuning.candidates import Change
-from elbowroom.app.tuning.clock import Clock
-from elbowroom.app.tuning.contest import TrialFailed
-from elbowroom.app.tuning.drafts import given_draft
-from elbowroom.app.tuning.judging import Timing
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom, elbowroom_json
 
 pytestmark = pytest.mark.usefixtures("with_engine")
@@ -47,7 +46,7 @@ def test_a_gain_is_remembered_used_and_forgotten(client, plan, real_model, monke
 
 
 def test_the_real_engine_runs_a_draft_and_survives_a_broken_one(client, plan, real_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("elbowroom.app.tuning.bench._LEAST_PATIENCE", 300)  # a busy computer is no hang
+    monkeypatch.setattr("elbowroom.app.measuring.bench._LEAST_PATIENCE", 300)  # a busy computer is no hang
     draft = given_draft(str(real_model), plan, client.planner, Job())
     with closing(EngineBenchmark(client.planner, plan, Clock(600, Job()))) as bench:
         broken = bench.plan_for(Tuning(draft=replace(draft, path=str(tmp_path / "gone.gguf"))), True)

@@ -6,16 +6,15 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.app.diagnosis.live.rules import FindingDebouncer
-from elbowroom.app.gateway.reading import Phase, Reading
-from elbowroom.app.history.capture import setup_of
-from elbowroom.app.history.engine_history import EngineHistory
-from elbowroom.app.history.recorder import HistoryRecorder
-from elbowroom.app.loading.calibration_store import CalibrationStore
-from elbowroom.app.monitoring.engine_monitor import EngineMonitor
+from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.history.record import setup_of
+from elbowroom.app.history.recorder import EngineHistory, HistoryRecorder
 from elbowroom.app.planning.inputs.calibration import Work, device_key, factor_keys
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.recommendation import recommend
+from elbowroom.app.session.loading.calibration_store import CalibrationStore
+from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from tests.support.machines import card, machine, model
 
 RTX_2060 = machine(card(6144, backend="CUDA", name="NVIDIA GeForce RTX 2060"))

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from elbowroom.app.diagnosis.guessing import gain_of, guessing_text
 from elbowroom.app.diagnosis.live.rules import examine
-from elbowroom.app.diagnosis.speeds import compare_decode
-from elbowroom.app.gateway.reading import Phase, Reading
-from elbowroom.app.loading.calibration_store import CalibrationStore
+from elbowroom.app.diagnosis.speeds import compare_decode, gain_of, guessing_text
+from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.planning.inputs.calibration import Work, device_key, factor_keys
 from elbowroom.app.planning.inputs.traits import EngineTraits
+from elbowroom.app.session.loading.calibration_store import CalibrationStore
 from tests.diagnosis.test_live import desktop, observe
 from tests.support.machines import card, machine, plan
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.app.diagnosis.learning import learn
-from elbowroom.app.gateway.reading import Phase, Reading
+from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.planning.inputs.calibration import Calibration
 from elbowroom.app.planning.recommendation import recommend
 from tests.support.machines import card, machine, model, plan

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import pytest
 
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.diagnosis.finding import Finding
-from elbowroom.app.diagnosis.live.observation import Observation
+from elbowroom.app.diagnosis.live.observation import GpuSample, Observation, Pool, Sample
 from elbowroom.app.diagnosis.live.rules import FindingDebouncer, examine
-from elbowroom.app.diagnosis.live.sample import GpuSample, Pool, Sample
-from elbowroom.app.gateway.reading import Phase, Reading
+from elbowroom.app.diagnosis.verdicts import live_verdict
+from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.hardware.machine import GpuProcess, Pcie
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.situation import Situation
@@ -17,8 +18,6 @@ from elbowroom.app.planning.pace import Grade
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, verdict_on
-from elbowroom.app.present.verdicts import live_verdict
-from elbowroom.app.units import GIB, MIB
 from tests.support.machines import model, reference_desktop
 
 OFFICIAL = EngineTraits(frozenset(), cpu_features=frozenset({"SSE3", "AVX2"}))

@@ -3,10 +3,10 @@
 import pytest
 
 from elbowroom.app.cli.arguments import goal_of, parse_arguments
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.setting_types import MemorySize, Tokens
 from elbowroom.app.engine.typed_flags import typed_pins
 from elbowroom.app.planning.inputs.traits import EngineTraits
-from elbowroom.app.units import MIB
 
 TOKENS, MEMORY = Tokens(0, 1 << 24), MemorySize(0, 1 << 20)
 

@@ -1,9 +1,9 @@
 import pytest
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.buffers import HOST, logged_loads, projection
-from elbowroom.app.engine.model_text import without_model_text
+from elbowroom.app.engine.server_output import without_model_text
 from elbowroom.app.planning.memory.allocation import Buffers
-from elbowroom.app.units import MIB
 from tests.support.loads import loaded_mib
 
 # A CUDA load has buffer types that the simulated card lacks.

@@ -9,13 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.engine_exit import judge_exit
 from elbowroom.app.engine.quantize import quantize
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.engine_progress import only_busy_slot
-from elbowroom.app.gateway.reading import Reading
-from elbowroom.app.jobs import Job
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.local import read_variant
+from elbowroom.app.serving.meter import only_busy_slot
 from tests.support import real
 from tests.support.commands import eventually
 from tests.support.hollow import write_hollow

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.build import Engine, listed_traits, parse_devices
 from elbowroom.app.engine.child import run_to_end
 from elbowroom.app.engine.discovery import BUNDLED_FOLDER, SERVER, chosen_engine, find_engine, working_engines
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
 from tests.support.systems import IS_WINDOWS, python_program, wrapper
 
 

@@ -13,7 +13,9 @@ from gguf import GGUFReader
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.app.bundle import outside_environment
+from elbowroom.app.common.bundle import outside_environment
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine import executable
 from elbowroom.app.engine.child import Child, run_to_end
 from elbowroom.app.engine.embedded import launch
@@ -25,8 +27,6 @@ from elbowroom.app.engine.embedded.template import ChatTemplate
 from elbowroom.app.engine.embedded.text_stream import StopStrings, Thoughts
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.loopback import free_port
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
 from elbowroom.app.models.local import read_projector
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.situation import Situation

@@ -4,15 +4,15 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.errors import EngineTooOld
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB
 from elbowroom.app.doctor import CheckStatus, check_system
 from elbowroom.app.engine.listing import unusable_gpu
-from elbowroom.app.errors import EngineTooOld
-from elbowroom.app.hardware.devices import Device
+from elbowroom.app.hardware.inventory import Device
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import GIB
 from tests.support.commands import elbowroom
 from tests.support.machines import model, reference_desktop
 
@@ -46,7 +46,7 @@ def test_a_model_that_is_too_new_goes_only_to_an_engine_that_can_check_it(engine
         for name, can_check in (("old", True), ("other", other_can_check))
     ]
     monkeypatch.setattr("elbowroom.app.engine.engines.working_engines", lambda *_: builds)
-    monkeypatch.setattr("elbowroom.app.loading.planner.confirm", confirm)
+    monkeypatch.setattr("elbowroom.app.session.loading.planner.confirm", confirm)
     client, offered = Client(home), model("llama-3.2-1b")
     client.engines.find(Job())
     with nullcontext() if other_can_check else pytest.raises(EngineTooOld):

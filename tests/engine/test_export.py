@@ -6,9 +6,9 @@ from pathlib import PurePosixPath
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.engine.export import Form, export
 from elbowroom.app.engine.flags import llama_args, server_args
-from elbowroom.app.errors import Problem
-from elbowroom.app.present.plan_export import Form, export
 from tests.support.machines import plan, reference_desktop
 
 AWKWARD = "/m/it's $(a) `b` \u2019é\x1b[2J; x.gguf"

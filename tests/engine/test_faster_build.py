@@ -7,23 +7,23 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB
 from elbowroom.app.doctor import check_system
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import BlockedBySystem
 from elbowroom.app.engine.discovery import SERVER
 from elbowroom.app.engine.engines import Engines
 from elbowroom.app.engine.install.setback import BUILD_PAGE, DRIVER_PAGE, Setback, Setbacks
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.hardware.devices import Device
+from elbowroom.app.hardware.inventory import Device
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.hardware.nvidia import CudaSupport
-from elbowroom.app.jobs import Job
+from elbowroom.app.hardware.readers.nvidia import CudaSupport
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, is_at_ceiling, verdict_on
 from elbowroom.app.store.document import Document
-from elbowroom.app.units import GIB
 from tests.engine.test_installer import NVIDIA, write_tar
 from tests.support.commands import ROOT
 from tests.support.machines import card, machine, model

@@ -13,16 +13,15 @@ from pathlib import Path
 import pytest
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.child import Outcome
 from elbowroom.app.engine.discovery import SERVER, find_engine
 from elbowroom.app.engine.install import conda_forge
-from elbowroom.app.engine.install.archive import unpack
 from elbowroom.app.engine.install.assets import Asset, Target, suitable_builds
-from elbowroom.app.engine.install.installer import install_engine, install_official
+from elbowroom.app.engine.install.installer import install_engine, install_official, unpack
 from elbowroom.app.engine.install.releases import latest_release
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.hardware.nvidia import CudaSupport
-from elbowroom.app.jobs import Job
+from elbowroom.app.hardware.readers.nvidia import CudaSupport
 from tests.support.commands import elbowroom_json
 from tests.support.real import NO_RELEASES
 from tests.support.web import Releases

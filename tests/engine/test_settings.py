@@ -5,10 +5,10 @@ from dataclasses import fields
 import pytest
 
 from elbowroom.app.cli.arguments import goal_of, parse_arguments
+from elbowroom.app.diagnosis.plan_json import plan_to_json
 from elbowroom.app.engine.flags import llama_args, pinned_flags, valid_pins
 from elbowroom.app.engine.settings import PINNABLE
 from elbowroom.app.planning.inputs.goal import Pins
-from elbowroom.app.present.plan_json import plan_to_json
 from tests.support.machines import card, machine, plan
 
 TYPED = (

@@ -5,15 +5,15 @@ import shlex
 import pytest
 
 from elbowroom.app.cli.arguments import goal_of, parse_arguments
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.engine.export import Form, export
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.typed_flags import typed_pins
-from elbowroom.app.errors import Problem
 from elbowroom.app.models.local import open_file
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.recommendation import recommend
-from elbowroom.app.present.plan_export import Form, export
 from tests.support.hollow import write_hollow
 from tests.support.machines import card, machine, plan
 from tests.support.systems import set_user_folder

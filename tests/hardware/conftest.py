@@ -1,7 +1,7 @@
 import pytest
 
+from elbowroom.app.common.units import GIB
 from elbowroom.app.hardware import host
-from elbowroom.app.units import GIB
 
 
 @pytest.fixture

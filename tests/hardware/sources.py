@@ -1,9 +1,9 @@
 """Stand-ins for what the readers read. They are written in the documented formats; none came from a real card."""
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.build import parse_devices
 from elbowroom.app.hardware.reader import MachineReader
 from elbowroom.app.hardware.readers.base import Readout
-from elbowroom.app.units import MIB
 
 
 class Fixed:

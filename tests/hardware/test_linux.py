@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from elbowroom.app.common.units import GB, GIB, MIB
 from elbowroom.app.hardware.machine import Pcie, Source
 from elbowroom.app.hardware.readers import drm
-from elbowroom.app.hardware.readers.drm import DrmReader
-from elbowroom.app.hardware.readers.fdinfo import Held, parse_fdinfo
-from elbowroom.app.units import GB, GIB, MIB
+from elbowroom.app.hardware.readers.drm import DrmReader, Held, parse_fdinfo
 from tests.hardware.sources import Linux, machine_reader, write
 
 pytestmark = [pytest.mark.skipif(sys.platform == "win32", reason="sysfs has colons"), pytest.mark.usefixtures("ram")]

@@ -4,16 +4,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.engine.install import assets, conda_forge
-from elbowroom.app.errors import Problem
 from elbowroom.app.hardware import host, mac_memory
 from elbowroom.app.hardware.host import read_memory
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.hardware.readers.apple import parse_ioreg
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.recommend.picks import picks
-from elbowroom.app.units import GIB, MIB
+from elbowroom.app.planning.picks.picks import picks
 from tests.support.machines import machine
 
 

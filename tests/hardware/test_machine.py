@@ -2,15 +2,14 @@ import json
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.engine.build import parse_devices
-from elbowroom.app.errors import Problem
-from elbowroom.app.hardware import container, reader
-from elbowroom.app.hardware.devices import join_devices, match_devices, without_repeats
+from elbowroom.app.hardware import host, reader
 from elbowroom.app.hardware.gpu_table import describe_gpu, look_up
+from elbowroom.app.hardware.inventory import join_devices, match_devices, without_repeats
 from elbowroom.app.hardware.machine import Backend, Source
-from elbowroom.app.hardware.machine_file import machine_from_json, read_machine_file
-from elbowroom.app.hardware.machine_json import machine_to_json
-from elbowroom.app.units import GIB, MIB
+from elbowroom.app.hardware.machine_file import machine_from_json, machine_to_json, read_machine_file
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom, elbowroom_json
 from tests.support.machines import reference_desktop
 from tests.support.simulated_gpu import REFERENCE_CARD
@@ -85,9 +84,9 @@ def test_container_limits_are_the_tightest_of_all_enclosing_groups(tmp_path):
     (tmp_path / "outer/inner").mkdir(parents=True)
     for name, content in files.items():
         (tmp_path / name).write_text(content)
-    assert container.cpu_limit(tmp_path, tmp_path / "membership") == 2.5
-    assert container.memory_limit(tmp_path, tmp_path / "membership") == (4 * GIB, 3 * GIB)
-    assert container.memory_limit(tmp_path, tmp_path / "missing") is None
+    assert host.cpu_limit(tmp_path, tmp_path / "membership") == 2.5
+    assert host.memory_limit(tmp_path, tmp_path / "membership") == (4 * GIB, 3 * GIB)
+    assert host.memory_limit(tmp_path, tmp_path / "missing") is None
 
 
 def test_ram_bandwidth_is_measured_once(home, monkeypatch):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.hardware.machine_file import read_machine_file
 
 CARD = {"backend": "Vulkan", "total_mib": 4096, "free_mib": 2250, "processes": [{"name": "firefox", "mib": 746}]}

@@ -7,9 +7,9 @@ import psutil
 import pynvml
 import pytest
 
+from elbowroom.app.common.units import GB, GIB, MIB
 from elbowroom.app.hardware.machine import Source
-from elbowroom.app.hardware.nvidia import NvidiaReader
-from elbowroom.app.units import GB, GIB, MIB
+from elbowroom.app.hardware.readers.nvidia import NvidiaReader
 
 
 class Driver:
@@ -132,7 +132,7 @@ def test_a_sleeping_card_has_back_what_an_ended_program_held(laptop):
 
 
 def test_a_driver_that_comes_up_later_is_found(monkeypatch):
-    monkeypatch.setattr("elbowroom.app.hardware.nvidia._RETRY_SECONDS", 0)
+    monkeypatch.setattr("elbowroom.app.hardware.readers.nvidia._RETRY_SECONDS", 0)
     reader = NvidiaReader(driver := Driver(nvmlInit=pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED)))
     assert reader.read().notes
     driver._answers["nvmlInit"] = None

@@ -4,8 +4,7 @@ import struct
 
 import pytest
 
-from elbowroom.app.hardware.machine_file import machine_from_json
-from elbowroom.app.hardware.machine_json import machine_to_json
+from elbowroom.app.hardware.machine_file import machine_from_json, machine_to_json
 from elbowroom.app.hardware.performance_cores import on_linux, on_macos, on_windows
 from tests.support.machines import plan
 

@@ -7,17 +7,16 @@ from types import SimpleNamespace as Record
 
 import pytest
 
-from elbowroom.app.gateway.reading import Phase
+from elbowroom.app.common.units import GB, GIB, MIB
+from elbowroom.app.engine.reading import Phase
 from elbowroom.app.hardware import programs, summary
 from elbowroom.app.hardware.gpu_table import describe_gpu, is_integrated
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.hardware.machine_file import machine_from_json
-from elbowroom.app.hardware.machine_json import machine_to_json
-from elbowroom.app.hardware.nvidia import NvidiaReader
-from elbowroom.app.hardware.readers import gaudi, time_box
+from elbowroom.app.hardware.machine_file import machine_from_json, machine_to_json
+from elbowroom.app.hardware.readers import base, gaudi
 from elbowroom.app.hardware.readers.apple import AppleReader
-from elbowroom.app.monitoring.sampler import Sampler
-from elbowroom.app.units import GB, GIB, MIB
+from elbowroom.app.hardware.readers.nvidia import NvidiaReader
+from elbowroom.app.session.monitoring.sampler import Sampler
 from tests.hardware.sources import Fixed, machine_reader
 from tests.hardware.test_nvidia import Driver
 from tests.support import machines
@@ -92,7 +91,7 @@ def test_a_reader_that_fails_costs_only_its_own_figures(home, monkeypatch):
 
 
 def test_a_driver_that_hangs_is_asked_once_and_its_card_returns_when_it_does(home, monkeypatch):
-    monkeypatch.setattr(time_box, "FIRST_SECONDS", 0.5)
+    monkeypatch.setattr(base, "FIRST_SECONDS", 0.5)
     released, starts = threading.Event(), []
     driver = Driver(nvmlInit=lambda: starts.append(1) or released.wait(60), nvmlDeviceGetUUID="GPU-1")
     listed = ["CUDA0: NVIDIA GeForce RTX 4090 (24080 MiB, 20000 MiB free)"]
@@ -116,7 +115,7 @@ def test_one_bad_reading_does_not_take_a_card_away_but_many_do(home, monkeypatch
     reader = machine_reader(home, source := Fixed(RADEON))
     source.read = lambda: 1 / 0
     assert reader.read().gpus == (RADEON,)
-    monkeypatch.setattr(time_box, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(base, "_GRACE_SECONDS", 0)
     assert reader.read().gpus == ()
 
 

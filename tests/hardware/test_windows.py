@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import pytest
 
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.hardware.gpu_table import describe_gpu
 from elbowroom.app.hardware.machine import Backend, GpuProcess
 from elbowroom.app.hardware.readers import windows, windows_calls
 from elbowroom.app.hardware.readers.windows import WindowsReader
 from elbowroom.app.hardware.readers.windows_calls import Adapter
-from elbowroom.app.units import GIB, MIB
 from tests.hardware.sources import Fixed, machine_reader
 from tests.support.systems import IS_WINE
 

@@ -10,7 +10,7 @@ RTX, RADEON = "NVIDIA GeForce RTX 4060", "AMD Radeon RX 7600"
 READ_AT_EACH_LINE = """
 import json, sys
 from elbowroom.app.client import Client
-from elbowroom.app.hardware.machine_json import machine_to_json
+from elbowroom.app.hardware.machine_file import machine_to_json
 from elbowroom.app.store.home import Home
 client = Client(Home.default())
 for _ in sys.stdin:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.history.record import EngineSetup, RequestRecord
-from elbowroom.app.units import MIB
 
 SETTINGS = (("ctx_size", 8192), ("n_gpu_layers", 33))
 SETUP = EngineSetup("Llama 8B", "Q4_K_M", "llama-8b-Q4_K_M.gguf", 4900 * MIB, "build 9222", "first", SETTINGS)

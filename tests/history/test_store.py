@@ -10,14 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.history import store as store_module
-from elbowroom.app.history.capture import setup_of
-from elbowroom.app.history.record import RequestRecord
+from elbowroom.app.history.record import RequestRecord, setup_of
 from elbowroom.app.history.recorder import HistoryRecorder
 from elbowroom.app.history.store import HistoryStore
-from elbowroom.app.jobs import Job
-from elbowroom.app.present.history import HistoryReader
+from elbowroom.app.history.wording import HistoryReader
 from tests.history.records import GAME, OTHER_MODEL, SETUP, requests
 from tests.support.commands import ROOT, eventually
 from tests.support.machines import machine, plan

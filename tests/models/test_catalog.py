@@ -3,6 +3,8 @@ import runpy
 
 import pytest
 
+from elbowroom.app.common.tables import json_table, resource_path
+from elbowroom.app.common.units import GIB
 from elbowroom.app.models.catalog import Listing, catalog, first_try, yardstick
 from elbowroom.app.models.families import is_known
 from elbowroom.app.models.outline import Quant
@@ -11,8 +13,6 @@ from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.search.ability import ability, rating
 from elbowroom.app.planning.search.catalog_filter import twin_model
 from elbowroom.app.planning.search.quality import quality_of
-from elbowroom.app.tables import json_table, resource_path
-from elbowroom.app.units import GIB
 from tests.support.commands import ROOT
 from tests.support.hollow import write_gguf, write_shards
 from tests.support.machines import variant

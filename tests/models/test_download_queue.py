@@ -1,9 +1,8 @@
 from contextlib import closing
 
 from elbowroom.app.client import Client
-from elbowroom.app.jobs import Job
-from elbowroom.app.models.download_queue import Stage
-from elbowroom.app.store.queue import QueuedDownload
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.models.downloads.queue import QueuedDownload, Stage
 from tests.support.commands import eventually
 
 FIRST, GONE, LAST = (QueuedDownload(name, f"maker/{name}", "Q4_K_M") for name in ("first", "gone", "last"))
@@ -32,7 +31,7 @@ def test_downloads_queue_outlast_a_restart_and_fail_alone(hub, home, hollow):
 
 def test_progress_has_the_speed_and_the_time_left(monkeypatch):
     seen, clock = [], iter(range(100, 200))
-    monkeypatch.setattr("elbowroom.app.jobs.time.monotonic", lambda: next(clock))
+    monkeypatch.setattr("elbowroom.app.common.jobs.time.monotonic", lambda: next(clock))
     job = Job(seen.append)
     for mebibytes in (500, 510, 520):  # resumed: what was there already is no speed
         job.report("Downloading", mebibytes << 20, 900 << 20)

@@ -2,15 +2,14 @@
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.install.assets import Asset
 from elbowroom.app.engine.install.releases import download_assets
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.models.downloads.resuming import Patience, fault_in_reply
 from elbowroom.app.models.hub import cache
 from elbowroom.app.models.hub.download import download
 from elbowroom.app.models.model import HubFile
-from elbowroom.app.store.download_reply import fault_in_reply
-from elbowroom.app.store.resuming import Patience
 from tests.support.web import COMMIT, sha256
 
 CONTENT, HELD = b"GGUF" + bytes(range(256)) * 40, 5000

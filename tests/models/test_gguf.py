@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.file_names import model_file_sets, quant_in_name
 from elbowroom.app.models.gguf_reader import read_header
 from elbowroom.app.models.local import read_file_header, read_variant

@@ -2,7 +2,7 @@
 
 import pytest
 
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.local import open_file
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.store.home import Home

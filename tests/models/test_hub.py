@@ -5,8 +5,8 @@ import pytest
 from huggingface_hub import constants, get_token, try_to_load_from_cache
 
 from elbowroom.app.client import Client
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.hub.account import account_name, sign_in, sign_out
 from elbowroom.app.models.hub.search import search
 from elbowroom.app.models.model import Download, NoGguf

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy
 import pytest
 
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.local import read_file_header
 from elbowroom.app.models.opening import open_model
 from tests.benchmarks.import_reference import REAL, REAL_PROMPTS, REAL_TEXTS

@@ -8,15 +8,15 @@ from unittest.mock import Mock
 import pytest
 
 from elbowroom.app.client import Client
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.library.local_model import total_text
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import size_text
+from elbowroom.app.models.downloads.queue import QueuedDownload
+from elbowroom.app.models.downloads.record import DownloadRecord
 from elbowroom.app.models.hub import cache
 from elbowroom.app.models.opening import fetch, open_model
-from elbowroom.app.store.downloads import DownloadRecord
+from elbowroom.app.profiles.local_model import total_text
 from elbowroom.app.store.files import locked
-from elbowroom.app.store.queue import QueuedDownload
-from elbowroom.app.units import size_text
 from elbowroom.widgets.common.layouts import boxed, column
 from elbowroom.widgets.models.downloads import DownloadsCard, UnfinishedRow
 from tests.support.commands import elbowroom, elbowroom_json, eventually

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.app.jobs import Job
-from elbowroom.app.models.header import Header, Tensor
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.models.gguf_reader import Header, Tensor
 from elbowroom.app.models.library import header_cache
-from elbowroom.app.models.library.header_cache import HeaderCache
+from elbowroom.app.models.library.header_cache import HeaderCache, shape_from_text, shape_to_text
 from elbowroom.app.models.library.ollama import upstream_refusal
 from elbowroom.app.models.library.places import LibrarySource, Place, known_places
 from elbowroom.app.models.library.search import find_models, name_of
-from elbowroom.app.models.library.shape_text import shape_from_text, shape_to_text
 from elbowroom.app.models.local import read_variant
 from tests.support.hollow import SHAPES, write_hollow, write_shards
 from tests.support.machines import variant

@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 from huggingface_hub import constants
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.hub.search import quantizations_of
 from elbowroom.app.models.opening import fetch, open_model
 from elbowroom.app.planning.inputs.goal import Goal

@@ -2,8 +2,8 @@
 
 import pytest
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.recommendation import recommend

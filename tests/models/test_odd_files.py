@@ -11,12 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.gguf_reader import read_header
-from elbowroom.app.models.opening import open_model
-from elbowroom.app.models.shard_links import loadable_path
-from elbowroom.app.units import GIB, MIB
+from elbowroom.app.models.opening import loadable_path, open_model
 from tests.support.fuzzing import SHAPES, mutated, plan_of
 from tests.support.hollow import Packed, pack, write_gguf, write_hollow, write_projector, write_shards
 from tests.support.imported import served

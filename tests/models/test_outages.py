@@ -11,13 +11,12 @@ import pytest
 from huggingface_hub import constants
 
 from elbowroom.app.client import Client
-from elbowroom.app.errors import Cancelled, Problem
-from elbowroom.app.jobs import Job, in_background
-from elbowroom.app.models.download_queue import Stage
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job, in_background
+from elbowroom.app.models.downloads.queue import QueuedDownload, Stage
+from elbowroom.app.models.downloads.resuming import PATIENCE, Outage, Patience
 from elbowroom.app.models.hub import client
 from elbowroom.app.models.hub.download import download
-from elbowroom.app.store.queue import QueuedDownload
-from elbowroom.app.store.resuming import PATIENCE, Outage, Patience
 from tests.support.commands import eventually
 from tests.support.web import COMMIT, Hub
 
@@ -132,7 +131,7 @@ def test_patience_ends_but_time_asleep_does_not_count():
 
 @pytest.mark.parametrize("fault", ["stall", (429, {"Retry-After": 3000})])
 def test_a_download_that_is_waiting_says_so_and_can_be_cancelled(hub, home, files, monkeypatch, fault):
-    monkeypatch.setattr("elbowroom.app.store.resuming._SILENCE", 0.1)
+    monkeypatch.setattr("elbowroom.app.models.downloads.resuming._SILENCE", 0.1)
     hub.faults["resolve"], waiting = [fault], threading.Event()
     job = Job(lambda progress: progress.stage.startswith("Waiting") and waiting.set())
     running = in_background(lambda: download(files, job, home), "test")

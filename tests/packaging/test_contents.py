@@ -6,7 +6,7 @@ import pytest
 from bundle import contents, engine_files
 from bundle.contents import Entry
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 
 def binaries(*names):

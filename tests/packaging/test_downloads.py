@@ -7,7 +7,7 @@ import pytest
 from bundle import elf, icons, linux, macos, places, tiny_model
 from PySide6.QtGui import QImageReader
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from tests.support.commands import elbowroom
 
 LISTING = """\

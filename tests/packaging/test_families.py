@@ -7,7 +7,7 @@ import subprocess
 import pytest
 import refresh_families
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.families import Family, family_of
 
 ARCHES = ("PLAIN", "WINDOWED", "HEIR", "RNN", "ENCODER", "NOISY")

@@ -7,7 +7,7 @@ import pytest
 import rattler
 from bundle import licences, notices
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 
 @pytest.mark.parametrize(

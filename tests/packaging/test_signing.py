@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from bundle import windows
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 CODE = b"MZ".ljust(60, b"\0") + (64).to_bytes(4, "little") + b"PE\0\0"
 

@@ -1,11 +1,11 @@
 """The goal for coding agents."""
 
-from elbowroom.app.client import read_machine_file
+from elbowroom.app.hardware.machine_file import read_machine_file
 from elbowroom.app.models.local import open_file
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.picks import picks
 from elbowroom.app.planning.recommendation import recommend
-from elbowroom.app.recommend.picks import picks
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom_json
 from tests.support.hollow import write_hollow
 from tests.support.machines import reference_desktop

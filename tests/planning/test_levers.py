@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.engine.flags import llama_args, server_args
-from elbowroom.app.errors import Problem
 from elbowroom.app.models.model import Model, Twin
 from elbowroom.app.planning.inputs.calibration import Calibration, Guessing
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
@@ -16,7 +17,6 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.recommendation import explain, recommend
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import GIB, MIB
 from tests.benchmarks.records import measurements
 from tests.benchmarks.report import spread
 from tests.support.machines import card, machine, model, plan, variant

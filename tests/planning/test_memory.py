@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.flags import server_args
 from elbowroom.app.models.model import Model, Projector
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import MIB
 from tests.benchmarks.memory import BUILD_9222, CURRENT, errors_of, recorded_cases
 from tests.benchmarks.report import spread
 from tests.benchmarks.whole_process import overhead_errors, whole_process_errors

@@ -2,8 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.engine.flags import llama_args
-from elbowroom.app.errors import Problem
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Preference, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
@@ -11,7 +12,6 @@ from elbowroom.app.planning.plan import Limit
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.changes import describe_change
-from elbowroom.app.units import GIB, MIB
 from tests.support.machines import card, machine, model, plan, reference_desktop
 
 QUANTS = ("F16", "Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "Q3_K_M", "Q2_K")

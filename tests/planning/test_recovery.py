@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.after_oom import MOST_RETRIES, OomFailure, Shrink, offer_after, plan_after
-from elbowroom.app.units import MIB
 from tests.support.machines import card, machine, model
 
 

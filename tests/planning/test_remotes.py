@@ -2,10 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.flags import llama_args
-from elbowroom.app.errors import Problem
-from elbowroom.app.hardware.machine_file import machine_from_json
-from elbowroom.app.hardware.machine_json import machine_to_json
+from elbowroom.app.hardware.machine_file import machine_from_json, machine_to_json
 from elbowroom.app.hardware.remote import parse_address
 from elbowroom.app.planning.speed.network import links_of, load_seconds
 from elbowroom.app.planning.wording.limits import decode_limit

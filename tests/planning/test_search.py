@@ -4,11 +4,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.flags import llama_args
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import MIB
 from tests.support.hollow import SHAPES
 from tests.support.machines import card, machine, model, plan, reference_desktop
 

@@ -3,8 +3,9 @@ from dataclasses import asdict, replace
 
 import pytest
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.flags import llama_args, server_args
-from elbowroom.app.loading.calibration_store import CalibrationStore
+from elbowroom.app.measuring.candidates import changes_for
 from elbowroom.app.planning.inputs.calibration import Calibration
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
 from elbowroom.app.planning.inputs.oom_limits import OomLimits, model_machine_key
@@ -15,8 +16,7 @@ from elbowroom.app.planning.memory.reconcile import with_measured
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.settings import DraftModel
-from elbowroom.app.tuning.candidates import changes_for
-from elbowroom.app.units import MIB
+from elbowroom.app.session.loading.calibration_store import CalibrationStore
 from tests.support.machines import card, machine, model
 
 LLAMA = model("llama-3.1-8b")

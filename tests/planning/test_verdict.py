@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import GIB
 from elbowroom.app.models.local import open_file
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
@@ -17,10 +18,8 @@ from elbowroom.app.planning.pace import Grade, Pace, felt_gain
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.alternatives import felt_alternatives
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.planning.wording.feel import writing_feel
-from elbowroom.app.planning.wording.machine_outlook import machine_outlook
+from elbowroom.app.planning.wording.feel import machine_outlook, writing_feel
 from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, verdict_on
-from elbowroom.app.units import GIB
 from tests.support import machines
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom_json
 from tests.support.machines import card, machine, reference_desktop

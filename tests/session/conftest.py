@@ -1,7 +1,7 @@
 import pytest
 
 from elbowroom.app.session import commands
-from elbowroom.app.store.serving import Serving
+from elbowroom.app.session.address import Serving
 from tests.session.world import REQUEST, World
 
 

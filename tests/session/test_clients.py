@@ -15,14 +15,13 @@ import psutil
 import pytest
 
 from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.engine.server_output import ServerOutput
-from elbowroom.app.gateway.meter import Meter
-from elbowroom.app.gateway.reading import Reading
 from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.serving.meter import Meter
+from elbowroom.app.session.address import Serving
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.store.document import Document
-from elbowroom.app.store.records import Records
-from elbowroom.app.store.serving import Serving
+from elbowroom.app.store.document import Document, Records
 from tests.support.machines import reference_desktop
 from tests.support.systems import AFTER_A_KILL, IS_WINDOWS
 

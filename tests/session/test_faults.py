@@ -10,6 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.engine_exit import cannot_go_on, judge_exit
 from elbowroom.app.doctor import check_system
 from elbowroom.app.engine.behaviour import load_probe_model
@@ -17,10 +18,9 @@ from elbowroom.app.engine.buffers import logged_loads
 from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import free_port
 from elbowroom.app.engine.server_output import ServerOutput
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.session.address import Serving, ServingStore
 from elbowroom.app.session.status import State
-from elbowroom.app.store.serving import Serving, ServingStore
 from tests.support.commands import elbowroom, eventually, read_json, started
 from tests.support.systems import changes_a_loaded_model, limiting, needs_file_limit
 

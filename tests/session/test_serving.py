@@ -12,16 +12,15 @@ import httpx2
 import openai
 import pytest
 
+from elbowroom.app.common.units import rate_text
+from elbowroom.app.engine.export import Form
 from elbowroom.app.engine.loopback import free_port
-from elbowroom.app.gateway.address import kept_serving
-from elbowroom.app.gateway.gateway import Gateway
-from elbowroom.app.gateway.reading import Phase, Reading
-from elbowroom.app.present.figures import request_row
-from elbowroom.app.present.plan_export import Form
-from elbowroom.app.present.snippets import curl_snippet, openai_snippet
+from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.serving.gateway import Gateway
+from elbowroom.app.serving.recipes import curl_snippet, openai_snippet
+from elbowroom.app.session.address import Serving, ServingStore, kept_serving
+from elbowroom.app.session.monitoring.figures import request_row
 from elbowroom.app.session.status import State
-from elbowroom.app.store.serving import Serving, ServingStore
-from elbowroom.app.units import rate_text
 from tests.support.commands import engine_of, eventually, has_ended, read_json, started
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -133,7 +132,7 @@ def test_the_address_and_key_outlast_the_app(with_engine, hollow, home):
 def test_the_usual_port_or_else_another_is_chosen_once(home, monkeypatch, is_taken):
     with socket.create_server(("127.0.0.1", 0)) as other:
         usual = other.getsockname()[1] if is_taken else free_port()
-        monkeypatch.setattr("elbowroom.app.gateway.address._USUAL_PORT", usual)
+        monkeypatch.setattr("elbowroom.app.session.address._USUAL_PORT", usual)
         first = kept_serving(home)
     assert (first.port != usual) == is_taken
     assert kept_serving(home) == first
@@ -169,7 +168,7 @@ def test_an_address_that_nobody_has_called_has_loaded_no_server():
     script = """
 import sys, urllib.request
 from elbowroom.app.client import Client
-from elbowroom.app.store.serving import Serving
+from elbowroom.app.session.address import Serving
 (client := Client()).serve(Serving(0), client.saved_room_rules(), by_name=True)
 url = client.supervisor.catch_up().address.url
 assert not {"uvicorn", "starlette"} & sys.modules.keys()

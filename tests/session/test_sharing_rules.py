@@ -2,11 +2,11 @@
 
 import pytest
 
-from elbowroom.app.gateway.served import USER_PAUSE
-from elbowroom.app.room.made_room import MadeRoom
-from elbowroom.app.room.watch import Pressed, RoomReturned
 from elbowroom.app.session import commands, facts
+from elbowroom.app.session.room.policy import MadeRoom
+from elbowroom.app.session.room.watch import Pressed, RoomReturned
 from elbowroom.app.session.status import State
+from elbowroom.app.session.tickets import USER_PAUSE
 from elbowroom.app.session.transitions import transition
 from tests.session.world import MODELS
 

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from elbowroom.app.chat.asking import Message, ask
-from elbowroom.app.diagnosis.live.sample import Sample
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.session.status import State, Status
 from tests.support.commands import engine_of, eventually, has_ended
 from tests.support.hollow import load_shape, write_hollow

@@ -5,15 +5,15 @@ from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
+from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.gateway.served import USER_PAUSE
-from elbowroom.app.jobs import Progress
 from elbowroom.app.planning.request import LoadRequest
-from elbowroom.app.room.made_room import MadeRoom
-from elbowroom.app.room.watch import Pressed, RoomReturned
 from elbowroom.app.session import commands, facts
+from elbowroom.app.session.address import Serving
+from elbowroom.app.session.room.policy import MadeRoom
+from elbowroom.app.session.room.watch import Pressed, RoomReturned
 from elbowroom.app.session.status import State
-from elbowroom.app.store.serving import Serving
+from elbowroom.app.session.tickets import USER_PAUSE
 from tests.session.world import FAULT, GAME, MODELS, PLAN, REQUEST, World
 
 

@@ -4,21 +4,20 @@ from copy import copy
 from dataclasses import replace
 from itertools import count
 
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.diagnosis.engine_exit import EngineExit
 from elbowroom.app.diagnosis.finding import Cause
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.errors import Problem
-from elbowroom.app.gateway.dispatch import Ticket
-from elbowroom.app.gateway.served import Hold, ServedModel
-from elbowroom.app.loading.recovery import EngineFailure, Recovery
 from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.shortlist import catalog_entries
 from elbowroom.app.planning.request import LoadRequest
-from elbowroom.app.recommend.shortlist import catalog_entries
 from elbowroom.app.session import effects, facts
+from elbowroom.app.session.address import Serving
+from elbowroom.app.session.loading.recovery import EngineFailure, Recovery
 from elbowroom.app.session.next_state import SupervisorState
 from elbowroom.app.session.status import State, Status
+from elbowroom.app.session.tickets import Hold, ServedModel, Ticket
 from elbowroom.app.session.transitions import transition
-from elbowroom.app.store.serving import Serving
 from tests.support.machines import reference_desktop
 
 PLAN = catalog_entries(Situation(reference_desktop()))[0].plan

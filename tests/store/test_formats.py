@@ -13,36 +13,36 @@ from pathlib import Path
 
 import pytest
 
+from elbowroom.app.batch.answers import Answers
+from elbowroom.app.batch.prompt_file import read_prompts
 from elbowroom.app.chat.asking import Piece
 from elbowroom.app.chat.conversation import Conversation
+from elbowroom.app.chat.options import ModelChatOptions
+from elbowroom.app.chat.store import Attachment, Chat, ChatModel, ChatStore, Options, Turn, has_chats
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.discovery import EngineLocation, known_engines, register
 from elbowroom.app.engine.install.installer import _installing
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.loading.calibration_store import CalibrationStore
-from elbowroom.app.loading.last_loads import LastLoad, LastLoads
-from elbowroom.app.models.header import Header, Tensor
+from elbowroom.app.engine.remotes.registry import RemoteStore
+from elbowroom.app.hardware.measurements import measurements
+from elbowroom.app.models.downloads.queue import QueuedDownload, QueueStore
+from elbowroom.app.models.downloads.record import DownloadRecord
+from elbowroom.app.models.gguf_reader import Header, Tensor
 from elbowroom.app.models.hub.remote_header import remote_header
 from elbowroom.app.models.library import header_cache
 from elbowroom.app.models.library.places import LibrarySource
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.model import HubFile
-from elbowroom.app.planning.inputs.footprint import HOST, Footprint, Scales
+from elbowroom.app.planning.inputs.calibration import HOST, Footprint, Scales
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Preference, Purpose
 from elbowroom.app.planning.inputs.oom_limits import OomLimits
 from elbowroom.app.planning.inputs.tuning import Tuning
 from elbowroom.app.planning.settings import DraftModel
-from elbowroom.app.remotes.addresses import RemoteStore
-from elbowroom.app.store.batch_files import Answers
-from elbowroom.app.store.chat_options import ModelChatOptions
-from elbowroom.app.store.chats import Attachment, Chat, ChatModel, ChatStore, Options, Turn, has_chats
+from elbowroom.app.profiles.last_loads import LastLoad, LastLoads
+from elbowroom.app.session.address import Serving, ServingStore
+from elbowroom.app.session.loading.calibration_store import CalibrationStore
 from elbowroom.app.store.document import Document
-from elbowroom.app.store.downloads import DownloadRecord
-from elbowroom.app.store.measurements import measurements
-from elbowroom.app.store.prompt_file import read_prompts
-from elbowroom.app.store.queue import QueuedDownload, QueueStore
 from elbowroom.app.store.scratch import scratch_folder
-from elbowroom.app.store.serving import Serving, ServingStore
 from elbowroom.app.store.settings import SettingsStore, UserSettings
 from tests.support.machines import machine, plan
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.loading.last_loads import LastLoad, LastLoads
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.hardware.measurements import measurements
 from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.profiles.last_loads import LastLoad, LastLoads
 from elbowroom.app.store.document import Document
 from elbowroom.app.store.files import require_space
-from elbowroom.app.store.measurements import measurements
 from elbowroom.app.store.settings import SettingsStore, UserSettings
 
 SETTINGS_FORMAT_1 = """{"format": 1, "theme": "dark", "purpose": "coding", "preference": "smarter",

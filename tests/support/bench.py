@@ -1,7 +1,7 @@
 """A supervisor on the real engine, and all that it has said."""
 
 from elbowroom.app.client import Client
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.recommendation import recommend

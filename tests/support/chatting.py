@@ -4,11 +4,11 @@ import json
 import time
 from dataclasses import replace
 
+from elbowroom.app.chat.store import Chat, Turn
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.session.next_state import SupervisorState
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.store.chats import Chat, Turn
 from tests.support.web import WebServer
 
 ANSWER = """## Reading a file

@@ -6,11 +6,11 @@ import math
 import struct
 from functools import cache
 
+from elbowroom.app.diagnosis.plan_json import recommendation_to_json
 from elbowroom.app.models.gguf_reader import read_header
 from elbowroom.app.models.variants import model_of, variant_of
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.recommendation import recommend
-from elbowroom.app.present.plan_json import recommendation_to_json
 from tests.support import hollow
 from tests.support.machines import reference_desktop
 

@@ -6,10 +6,10 @@ from functools import partial
 
 import httpx2
 
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.child import Child
 from elbowroom.app.engine.loopback import free_port
 from elbowroom.app.engine.quantize import quantize
-from elbowroom.app.jobs import Job
 from elbowroom.app.models.opening import fetch, open_model
 from tests.benchmarks.import_reference import EXPECTED
 

@@ -4,7 +4,7 @@ from functools import cache
 
 from elbowroom.app.hardware.machine_file import machine_from_json, read_machine_file
 from elbowroom.app.models.catalog import catalog
-from elbowroom.app.models.header import Header, Tensor
+from elbowroom.app.models.gguf_reader import Header, Tensor
 from elbowroom.app.models.model import Model
 from elbowroom.app.models.variants import variant_of
 from elbowroom.app.planning.inputs.goal import Goal, Pins

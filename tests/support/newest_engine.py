@@ -9,9 +9,9 @@ import os
 import sys
 from unittest.mock import patch
 
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.install.assets import Target
 from elbowroom.app.engine.install.installer import install_official
-from elbowroom.app.jobs import Job
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import OFFICIAL_RELEASES
 from tests.support.real import CACHE

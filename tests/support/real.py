@@ -6,12 +6,12 @@ from unittest.mock import patch
 
 import platformdirs
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.discovery import chosen_engine, known_engines
 from elbowroom.app.engine.install.assets import Target
 from elbowroom.app.engine.install.installer import update_engine
 from elbowroom.app.engine.quantize import quantize
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
 from elbowroom.app.models.opening import fetch, open_model
 from elbowroom.app.store.home import Home
 

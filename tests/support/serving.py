@@ -7,10 +7,10 @@ from functools import cache
 import httpx2
 import pytest
 
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.child import Child
 from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
 from elbowroom.app.engine.loopback import free_port
-from elbowroom.app.jobs import Job
 from tests.support.commands import eventually
 
 KEY = "sk-for-tests"

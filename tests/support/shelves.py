@@ -4,7 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from elbowroom.app.store.downloads import DownloadRecord
+from elbowroom.app.models.downloads.record import DownloadRecord
 from tests.support.hollow import write_hollow
 from tests.support.systems import has_symlinks
 

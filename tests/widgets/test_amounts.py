@@ -1,6 +1,6 @@
 from PySide6.QtCore import Qt
 
-from elbowroom.app.units import MIB
+from elbowroom.app.common.units import MIB
 
 
 def test_the_fields_take_what_the_command_line_does(user, hollow):

@@ -9,7 +9,7 @@ from PySide6.QtCore import QMimeData, QPoint, Qt
 from PySide6.QtGui import QDesktopServices, QImage
 from PySide6.QtWidgets import QApplication
 
-from elbowroom.app.store.chats import ChatStore, Options
+from elbowroom.app.chat.store import ChatStore, Options
 from elbowroom.widgets.chat.history import ACTIVITY
 from elbowroom.widgets.chat.state import ChatState
 from tests.support.chatting import ANSWER, ScriptedEngine, long_chat

@@ -11,11 +11,11 @@ from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QApplication
 
+from elbowroom.app.chat.store import Chat, ChatModel, ChatStore, Options, Turn
 from elbowroom.app.client import Client
+from elbowroom.app.models.downloads.queue import QueuedDownload
+from elbowroom.app.session.address import Serving
 from elbowroom.app.session.status import State
-from elbowroom.app.store.chats import Chat, ChatModel, ChatStore, Options, Turn
-from elbowroom.app.store.queue import QueuedDownload
-from elbowroom.app.store.serving import Serving
 from elbowroom.widgets.models.downloads import DownloadsCard
 from elbowroom.widgets.window import Window
 from elbowroom.widgets.workspace import Workspace

@@ -2,13 +2,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
-from elbowroom.app.client import Client, load_window_state
+from elbowroom.app.client import Client
 from elbowroom.app.session.status import State
 from elbowroom.app.store.crash_log import CrashLog
-from elbowroom.widgets.desktop.crashes import CrashReporter
 from elbowroom.widgets.desktop.instance import Instance
-from elbowroom.widgets.desktop.start import Opening
+from elbowroom.widgets.desktop.start import CrashReporter, Opening
 from elbowroom.widgets.window import Window
+from elbowroom.widgets.window_state import load_window_state
 from tests.support.commands import ROOT, elbowroom, eventually
 from tests.support.machines import reference_desktop
 from tests.support.systems import needs_signals

@@ -5,8 +5,8 @@ import tarfile
 import pytest
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.install.assets import Target
-from elbowroom.app.jobs import Job
 from tests.support.systems import wrapper
 from tests.support.web import Releases
 from tests.widgets.conftest import User

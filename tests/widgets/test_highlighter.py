@@ -1,7 +1,7 @@
 import pytest
 from PySide6.QtGui import QTextDocument
 
-from elbowroom.widgets.chat.highlighter import Highlighter
+from elbowroom.widgets.chat.blocks import Highlighter
 from elbowroom.widgets.common.theme import color
 
 

@@ -4,8 +4,8 @@ import pytest
 from PySide6.QtCore import QObject
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.history.store import HistoryStore
-from elbowroom.app.jobs import Job
 from elbowroom.widgets.monitor.history import HistoryCard
 from elbowroom.widgets.supervisor_link import SupervisorLink
 from tests.history.records import NEW_ENGINE, OTHER_MODEL, requests

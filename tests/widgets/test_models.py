@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from elbowroom.app.models.library.header_cache import HeaderCache
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
 from elbowroom.app.session.status import State
-from tests.library.test_library import remember
+from tests.profiles.test_library import remember
 from tests.support.commands import elbowroom
 from tests.support.machines import reference_desktop
 from tests.support.shelves import hub_model, ollama_model

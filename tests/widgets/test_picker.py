@@ -1,6 +1,6 @@
 import pytest
 
-from elbowroom.app.models.download_queue import Stage
+from elbowroom.app.models.downloads.queue import Stage
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.session.status import State
 from tests.support.machines import card, catalog_repositories, machine

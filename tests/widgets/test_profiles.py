@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Preference, Purpose
 from elbowroom.app.session.status import State
-from elbowroom.app.units import GIB, MIB
 from tests.support.commands import elbowroom_json
 
 

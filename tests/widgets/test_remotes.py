@@ -2,7 +2,7 @@ from PySide6.QtCore import Qt
 
 from elbowroom.app.client import Client
 from elbowroom.app.engine.engines import Engines
-from elbowroom.app.remotes.addresses import RemoteStore
+from elbowroom.app.engine.remotes.registry import RemoteStore
 from elbowroom.widgets.settings.remotes import RemotesCard
 from tests.support import rpc
 

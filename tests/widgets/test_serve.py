@@ -6,9 +6,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication
 
 from elbowroom.app.client import Client
-from elbowroom.app.room.made_room import RoomRules
+from elbowroom.app.session.address import ServingStore
+from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.status import State
-from elbowroom.app.store.serving import ServingStore
 from tests.support.commands import elbowroom_json
 from tests.support.hollow import load_shape
 

@@ -1,6 +1,6 @@
 import os
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.session.status import State
 from tests.support.commands import engine_of, has_ended
 
@@ -26,7 +26,7 @@ def test_the_model_starts_again_after_a_cancel_a_result_and_a_failure(user, real
     def fail(*_):
         raise Problem("It broke.", "Mend it.")
 
-    monkeypatch.setattr("elbowroom.app.tuning.tuner.tune", fail)
+    monkeypatch.setattr("elbowroom.app.measuring.tuner.tune", fail)
     user.click(card.begin)
     user.wait(lambda: link.status.engines == 4)
     assert "It broke." in card.problem.text()

@@ -6,13 +6,14 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLabel
 
-from elbowroom.app.client import Client, load_window_state, save_window_state
+from elbowroom.app.client import Client
 from elbowroom.app.planning.inputs.goal import Pins, Purpose
 from elbowroom.app.planning.inputs.oom_limits import OomLimits, model_machine_key
 from elbowroom.app.planning.pace import Grade
 from elbowroom.app.session.status import State
 from elbowroom.widgets.common.theme import color
 from elbowroom.widgets.sidebar import PageId
+from elbowroom.widgets.window_state import load_window_state, save_window_state
 from tests.support.commands import engine_of, has_ended
 from tests.support.hollow import write_hollow
 from tests.support.machines import reference_desktop

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from elbowroom.app.engine.http_client import ask_engine
-from elbowroom.app.gateway.gateway import Gateway
-from elbowroom.app.store.serving import Serving
+from elbowroom.app.serving.gateway import Gateway
+from elbowroom.app.session.address import Serving
 
 RESET_ON_CLOSE = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
 
@@ -18,7 +18,7 @@ RESET_ON_CLOSE = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
 @pytest.fixture
 def gateway_of(monkeypatch):
     def make(application):
-        monkeypatch.setattr("elbowroom.app.gateway.http_server.Proxy", lambda *_: application)
+        monkeypatch.setattr("elbowroom.app.serving.http_server.Proxy", lambda *_: application)
         return closing(Gateway(Serving(0, "key"), None, None))
 
     return make

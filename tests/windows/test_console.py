@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from elbowroom.app.chat.documents import read_document
-from elbowroom.app.control.connection import ServerConnection
-from elbowroom.app.errors import Cancelled
-from elbowroom.app.jobs import Job, in_background
+from elbowroom.app.common.errors import Cancelled
+from elbowroom.app.common.jobs import Job, in_background
+from elbowroom.app.serving.connection import ServerConnection
 from tests.support.commands import eventually
 from tests.support.pdfs import write_pdf
 

@@ -8,18 +8,18 @@ from types import SimpleNamespace
 
 import pytest
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB
 from elbowroom.app.diagnosis.engine_exit import judge_exit
 from elbowroom.app.engine import child, discovery
 from elbowroom.app.engine.build import probe
 from elbowroom.app.engine.child import BLOCKED, BlockedBySystem, Child, Outcome, run_to_end
 from elbowroom.app.engine.engines import Engines
 from elbowroom.app.engine.executable import Executable
-from elbowroom.app.errors import Problem
 from elbowroom.app.hardware.readers.windows import gpu_from
 from elbowroom.app.hardware.summary import gpu_headline
-from elbowroom.app.jobs import Job
-from elbowroom.app.loading.recovery import EngineFailure, recover
-from elbowroom.app.units import GIB
+from elbowroom.app.session.loading.recovery import EngineFailure, recover
 from tests.support.machines import card, machine, plan
 
 ABORTED = 0xC0000409

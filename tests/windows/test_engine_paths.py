@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.long_paths import allow_long_paths
 from elbowroom.app.engine import plain_paths
 from elbowroom.app.engine.child import Child, run_to_end
 from elbowroom.app.engine.executable import Executable
 from elbowroom.app.engine.http_client import ask_object
 from elbowroom.app.engine.plain_paths import PlainPaths
 from elbowroom.app.engine.quantize import quantize
-from elbowroom.app.jobs import Job
-from elbowroom.app.long_paths import allow_long_paths
 from elbowroom.app.models.file_names import shards_of
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.session.status import State

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.store import files
 from elbowroom.app.store.document import Document
 

@@ -8,12 +8,11 @@ from PySide6.QtCore import QMimeData, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPushButton, QWidget
 
-from elbowroom.app.chat.forecast import ReadingForecast
-from elbowroom.app.client import read_documents
-from elbowroom.app.errors import Problem
-from elbowroom.app.present.attachments import attachment_label, encoding_advice, forecast_text
+from elbowroom.app.chat.documents import read_documents
+from elbowroom.app.chat.forecast import ReadingForecast, attachment_label, encoding_advice, forecast_text
+from elbowroom.app.chat.store import Attachment
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.session.status import State
-from elbowroom.app.store.chats import Attachment
 from elbowroom.widgets.chat.images import SUFFIXES
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import Banner, ProgressView, button

@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
+from pygments.lexer import Lexer
+from pygments.lexers import get_lexer_by_name
+from pygments.token import Token, is_token_subtype
+from pygments.util import ClassNotFound
 from PySide6.QtCore import QEvent, Qt, QTimer, QUrl
-from PySide6.QtGui import QDesktopServices, QHelpEvent, QMouseEvent, QTextCursor
+from PySide6.QtGui import QDesktopServices, QHelpEvent, QMouseEvent, QSyntaxHighlighter, QTextCursor, QTextDocument
 from PySide6.QtWidgets import QApplication, QFrame, QPushButton, QTextEdit, QWidget
 
-from elbowroom.app.present.markdown import is_web_address
-from elbowroom.app.text import printable
-from elbowroom.widgets.chat.highlighter import Highlighter
+from elbowroom.app.chat.markdown import is_web_address
+from elbowroom.app.common.text import printable
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.text import Label, SelectableText, explain
 from elbowroom.widgets.common.theme import color
 from elbowroom.widgets.desktop.dialogs import Dialog
+
+_COLORS = {Token.Comment.Preproc: "accent_text", Token.Comment: "muted", Token.Keyword: "accent_text"}
 
 BAR_HEIGHT = 24
 _SHEET = """
@@ -30,6 +35,50 @@ th {{ background-color: {hover}; font-weight: 600; }}
 blockquote {{ color: {muted}; margin-left: 16px; }}
 a {{ color: {accent_text}; }}
 """
+_COLORS |= {Token.Operator.Word: "accent_text", Token.Name.Tag: "accent_text"}
+_COLORS |= {Token.String: "good", Token.Number: "warning"}
+_LONGEST_LINE = 1000
+
+
+class Highlighter(QSyntaxHighlighter):
+    def __init__(self, document: QTextDocument) -> None:
+        super().__init__(document)
+        self._lexer: Lexer | None = None
+        self._openers: list[str] = []  # lines that left a string or comment open; a block's state is an index here
+
+    def use(self, language: str) -> None:
+        self._lexer = _lexer_for(language.lower())
+
+    def highlightBlock(self, text: str) -> None:
+        self.setCurrentBlockState(state := self.previousBlockState())
+        if not self._lexer or len(text) > _LONGEST_LINE:
+            return
+        opener = self._openers[state] if state >= 0 else ""
+        position, end, stays_open = -_qt_length(opener), _qt_length(text), False
+        # Most lexers see a block comment only if it is closed.
+        for kind, token in self._lexer.get_tokens(f"{opener}{text}\n*/"):
+            start, position = max(position, 0), position + _qt_length(token)
+            name = next((name for each, name in _COLORS.items() if is_token_subtype(kind, each)), None)
+            if name and position > 0:
+                self.setFormat(start, min(position, end) - start, color(name))
+            if position > end:
+                stays_open = name == "good" or (name == "muted" and position > end + 1)
+                break
+        if stays_open and not opener:
+            self._openers.append(f"{text}\n")
+        self.setCurrentBlockState(-1 if not stays_open else state if opener else len(self._openers) - 1)
+
+
+@cache
+def _lexer_for(language: str) -> Lexer | None:
+    try:
+        return get_lexer_by_name(language, stripnl=False, startinline=True)
+    except ClassNotFound:
+        return None
+
+
+def _qt_length(text: str) -> int:
+    return len(text.encode("utf-16-le", "replace")) // 2
 
 
 def copy(text: str, source: QPushButton) -> None:

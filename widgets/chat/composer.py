@@ -8,7 +8,7 @@ from PySide6.QtCore import QMimeData, QSignalBlocker, QSize, Qt, QUrl, Signal
 from PySide6.QtGui import QImage, QKeyEvent
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QPlainTextEdit, QPushButton, QWidget
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.widgets.chat.attachments import AttachmentList, documents_in
 from elbowroom.widgets.chat.images import as_address, images_in, thumbnail
 from elbowroom.widgets.chat.model_picker import ModelPicker

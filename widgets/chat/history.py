@@ -4,8 +4,8 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSignalBlocker, Q
 from PySide6.QtGui import QPainter, QShowEvent
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
-from elbowroom.app.store.chats import Chat
-from elbowroom.app.text import one_line
+from elbowroom.app.chat.store import Chat
+from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button, line_edit
 from elbowroom.widgets.common.layouts import column

@@ -6,7 +6,7 @@ from functools import lru_cache
 from PySide6.QtCore import QBuffer, QMimeData, QSize, Qt
 from PySide6.QtGui import QImage, QImageReader, QPainter, QPixmap
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp")
 THUMBNAIL = QSize(120, 80)

@@ -3,8 +3,8 @@
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import QComboBox
 
-from elbowroom.app.store.chats import ChatModel
-from elbowroom.app.text import one_line
+from elbowroom.app.chat.store import ChatModel
+from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.text import explain
 

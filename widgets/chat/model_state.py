@@ -5,12 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 from PySide6.QtCore import QObject, Signal
 
-from elbowroom.app.chat.models import ChatModelList
-from elbowroom.app.client import is_user_starting, running_model
-from elbowroom.app.errors import Problem
-from elbowroom.app.present.markdown import parser
+from elbowroom.app.chat.markdown import parser
+from elbowroom.app.chat.models import ChatModelList, is_user_starting, running_model
+from elbowroom.app.chat.store import ChatModel, Options
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.store.chats import ChatModel, Options
 from elbowroom.widgets.common.worker import Worker, on_ui_thread
 from elbowroom.widgets.supervisor_link import SupervisorLink
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QDoubleSpinBox, QGridLayout, QPlainTextEdit, QWidget
 
-from elbowroom.app.client import settings_text, thinking_budget
-from elbowroom.app.store.chats import Options
-from elbowroom.app.text import one_line
-from elbowroom.app.units import duration_text
+from elbowroom.app.chat.answering import thinking_budget
+from elbowroom.app.chat.conversation import settings_text
+from elbowroom.app.chat.store import Options
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import duration_text
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.layouts import boxed, column, row

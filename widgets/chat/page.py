@@ -8,8 +8,8 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QResizeEvent, QShortcut, QShowEvent
 from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
 
-from elbowroom.app.present.chat_export import export_chat, file_name
-from elbowroom.app.text import one_line
+from elbowroom.app.chat.export import export_chat, file_name
+from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.history import History
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.view import ChatView

@@ -7,13 +7,13 @@ from typing import Self
 from PySide6.QtCore import QObject, Signal
 
 from elbowroom.app.chat.answering import ContextOverflow
-from elbowroom.app.chat.models import ChatModelList
-from elbowroom.app.client import Conversation, is_running, is_user_starting
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Progress
+from elbowroom.app.chat.conversation import Conversation
+from elbowroom.app.chat.models import ChatModelList, is_running, is_user_starting
+from elbowroom.app.chat.store import Attachment, Chat, ChatModel, Options, SetAside, Turn
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Progress
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session.status import State
-from elbowroom.app.store.chats import Attachment, Chat, ChatModel, Options, SetAside, Turn
 from elbowroom.widgets.chat.answers import AnswerQueue, LiveChat
 from elbowroom.widgets.chat.model_state import ChatModelState
 from elbowroom.widgets.common.worker import Worker, on_ui_thread

@@ -6,11 +6,11 @@ from typing import TypeVar
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QPushButton, QWidget
 
-from elbowroom.app.client import speeds_text
-from elbowroom.app.present.attachments import attachment_label
-from elbowroom.app.present.markdown import GrowingMarkdown
-from elbowroom.app.store.chats import Turn
-from elbowroom.app.units import count_text
+from elbowroom.app.chat.conversation import speeds_text
+from elbowroom.app.chat.forecast import attachment_label
+from elbowroom.app.chat.markdown import GrowingMarkdown
+from elbowroom.app.chat.store import Turn
+from elbowroom.app.common.units import count_text
 from elbowroom.widgets.chat.blocks import BAR_HEIGHT, Code, Prose, Text, copy
 from elbowroom.widgets.chat.images import THUMBNAIL, thumbnail
 from elbowroom.widgets.chat.state import ChatState

@@ -6,11 +6,12 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
-from elbowroom.app.client import is_user_starting, settings_text
+from elbowroom.app.chat.conversation import settings_text
+from elbowroom.app.chat.models import is_user_starting
+from elbowroom.app.chat.store import Options
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import count_text
 from elbowroom.app.planning.wording.changes import describe_gain
-from elbowroom.app.store.chats import Options
-from elbowroom.app.text import one_line
-from elbowroom.app.units import count_text
 from elbowroom.widgets.chat.composer import Composer, has_files
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.transcript import COLUMN_WIDTH, Transcript

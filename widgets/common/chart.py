@@ -9,7 +9,7 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.app.present.timeline import SPAN, Point, Span
+from elbowroom.app.session.monitoring.figures import SPAN, Point, Span
 from elbowroom.widgets.common.theme import color
 
 _AXIS_WIDTH, _AXIS_HEIGHT = 58, 18

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from PySide6.QtCore import QSize, Qt, Signal
+from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
@@ -19,8 +19,8 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Progress
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Progress
 from elbowroom.widgets.common.layouts import Item, column, row
 from elbowroom.widgets.common.text import Label, Line, TextBlock, restyle
 
@@ -177,3 +177,13 @@ class Tabs(QWidget):
             for number, page in enumerate(self._pages):
                 page.setVisible(number == index)
             self.changed.emit()
+
+
+def copy_button(text_now: Callable[[], str], what: str) -> QPushButton:
+    def copy() -> None:
+        QApplication.clipboard().setText(text_now())
+        made.setText("Copied")
+        QTimer.singleShot(1500, made, lambda: made.setText("Copy"))
+
+    made = button("Copy", copy, "link", name=f"Copy {what}")
+    return made

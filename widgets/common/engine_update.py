@@ -7,9 +7,9 @@ from PySide6.QtGui import QDesktopServices
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.errors import EngineTooOld, Problem
+from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.listing import ALREADY_NEWEST
-from elbowroom.app.errors import EngineTooOld, Problem
-from elbowroom.app.jobs import Progress
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
 from elbowroom.widgets.common.layouts import column, row
 from elbowroom.widgets.common.worker import Worker

@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QAbstractItemView, QHeaderView, QTableWidget, QTableWidgetItem
 
-from elbowroom.app.text import printable
+from elbowroom.app.common.text import printable
 
 _ROW_HEIGHT = 30
 

@@ -8,7 +8,7 @@ from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent, QTextOption
 from PySide6.QtWidgets import QLabel, QSizePolicy, QTextEdit, QWidget
 
-from elbowroom.app.text import printable
+from elbowroom.app.common.text import printable
 
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]iB|GB/s|ms|s|tokens/s)\b)")
 _LONG_RUN = re.compile(r"[^\s-]{24}(?=[^\s-])")

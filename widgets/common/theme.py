@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QIcon, QPalette
 from PySide6.QtWidgets import QApplication, QWidget
 
-from elbowroom.app.tables import resource_path
+from elbowroom.app.common.tables import resource_path
 
 THEMES = {"system": "Follow the system", "light": "Light", "dark": "Dark"}
 # name: (light, dark)

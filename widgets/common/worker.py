@@ -8,8 +8,8 @@ from typing import ParamSpec
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from elbowroom.app.errors import Cancelled, as_problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Cancelled, as_problem
+from elbowroom.app.common.jobs import Job
 
 Work = Callable[[Job], object]
 Listener = Callable[..., object] | None  # as with any Qt slot, it may leave out the argument

@@ -1,27 +1,96 @@
 """Opens the window, and runs until it is closed for good."""
 
+import gc
+import signal
+import socket
+import sys
+import threading
+from types import TracebackType
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QEvent, QObject, Qt, QTimer
-from PySide6.QtGui import QFileOpenEvent
-from PySide6.QtWidgets import QApplication, QSystemTrayIcon
+from PySide6.QtCore import QEvent, QObject, QSocketNotifier, Qt, QTimer, QUrl
+from PySide6.QtGui import QDesktopServices, QFileOpenEvent
+from PySide6.QtWidgets import QApplication, QSystemTrayIcon, QWidget
 
-from elbowroom.app.client import Client, CrashLog, load_window_state
-from elbowroom.app.control.login_item import TRAY_FLAG
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.signals import on_request_to_end
+from elbowroom.app.common.text import one_line
+from elbowroom.app.serving.login_item import TRAY_FLAG
+from elbowroom.app.store.crash_log import CrashLog
 from elbowroom.app.store.home import Home
-from elbowroom.widgets.common.worker import Worker
-from elbowroom.widgets.desktop.crashes import CrashReporter
+from elbowroom.widgets.common.worker import Worker, on_ui_thread
+from elbowroom.widgets.desktop.dialogs import Dialog
 from elbowroom.widgets.desktop.instance import Instance
-from elbowroom.widgets.desktop.interpreter import collect_everything, shorten_pauses
-from elbowroom.widgets.desktop.logout import close_when_asked_to_end
 from elbowroom.widgets.window import Window
+from elbowroom.widgets.window_state import load_window_state
 
 if TYPE_CHECKING:
     from elbowroom.widgets.workspace import Workspace
 
+_SWITCH_SECONDS = 0.0001
+_OLDEST_GENERATION = 2
+
 _UNSEEN_MS = 300  # a window that starts minimised is never painted
+
+
+def shorten_pauses() -> None:
+    # Qt gives up the interpreter's lock on many calls, and beside busy work each would wait 5 ms to get it back.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.set_threshold(*gc.get_threshold()[:2], 2)  # often, so that each has little to go through
+    gc.callbacks.append(_spare_survivors)
+
+
+def collect_everything() -> None:
+    """For a moment when nobody is looking."""
+    gc.unfreeze()
+    gc.collect()
+
+
+def _spare_survivors(phase: str, info: dict[str, int]) -> None:
+    """A full collection stops every thread, and would go through each module and model again."""
+    if phase == "stop" and info["generation"] == _OLDEST_GENERATION:
+        gc.freeze()
+
+
+def close_when_asked_to_end(window: QWidget) -> None:
+    # Python handles a signal only while it runs, so a socket wakes it from Qt's loop.
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.detach(), warn_on_full_buffer=False)
+    QSocketNotifier(reader.fileno(), QSocketNotifier.Type.Read, window).activated.connect(lambda: reader.recv(64))
+    on_request_to_end(lambda *_: QTimer.singleShot(0, window, window.close))
+
+
+class CrashReporter:
+    def __init__(self, log: CrashLog, window: QWidget) -> None:
+        self._log, self._window = log, window
+        self._said: set[str] = set()
+        self.dialog: Dialog | None = None
+        self._announce = on_ui_thread(window, self._show)
+
+    def install(self) -> None:
+        sys.excepthook = self.report
+        threading.excepthook = lambda crash: self.report(crash.exc_type, crash.exc_value, crash.exc_traceback)
+        if self._log.open():
+            self._announce("Elbowroom crashed the last time that it ran", "Your settings and models are safe.")
+
+    def report(self, kind: type[BaseException], error: BaseException | None, _: TracebackType | None) -> None:
+        """Each error once: one in a timer would otherwise come back for ever."""
+        if error and (said := one_line(f"{kind.__name__}: {error}", 200)) not in self._said:
+            self._said.add(said)
+            self._log.record(error)
+            self._announce("Something went wrong in Elbowroom", f"{said}\nIf it misbehaves now, start it again.")
+
+    def _show(self, title: str, text: str) -> None:
+        if self.dialog:
+            return
+        folder = QUrl.fromLocalFile(str(self._log.path.parent))
+        answers = {"Show the log": lambda: QDesktopServices.openUrl(folder), "Carry on": lambda: None}
+        where = f"The details for a bug report are in {self._log.path}"
+        self.dialog = Dialog(self._window, title, f"{text}\n{where}", answers)
+        self.dialog.finished.connect(lambda: setattr(self, "dialog", None))
 
 
 class Opening(QObject):

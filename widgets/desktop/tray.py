@@ -5,10 +5,10 @@ from collections.abc import Callable
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMenu, QSystemTrayIcon, QWidget
 
-from elbowroom.app.gateway.reading import Reading
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import rate_text
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.session.status import State
-from elbowroom.app.text import one_line
-from elbowroom.app.units import rate_text
 from elbowroom.widgets.common.theme import icon
 from elbowroom.widgets.supervisor_link import SupervisorLink, state_label
 

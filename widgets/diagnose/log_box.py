@@ -4,8 +4,7 @@ from PySide6.QtCore import QMimeData, QSignalBlocker, Signal
 from PySide6.QtGui import QTextCursor, QTextOption
 from PySide6.QtWidgets import QPlainTextEdit
 
-from elbowroom.app.client import preview
-from elbowroom.app.diagnosis.logs.source import PREVIEW_LENGTH
+from elbowroom.app.diagnosis.logs.source import PREVIEW_LENGTH, preview
 
 
 class LogBox(QPlainTextEdit):

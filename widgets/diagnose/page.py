@@ -9,11 +9,13 @@ from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QApplication, QCheckBox, QFileDialog, QWidget
 
-from elbowroom.app.client import Client, checked, diagnose, markdown_report, read_log_file, without_markup
-from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.present.verdicts import log_verdict
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
+from elbowroom.app.diagnosis.logs.report import markdown_report, without_markup
+from elbowroom.app.diagnosis.logs.source import checked, read_log_file
+from elbowroom.app.diagnosis.verdicts import log_verdict
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.findings import FindingList
 from elbowroom.widgets.common.folds import Fold

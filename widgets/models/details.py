@@ -1,10 +1,10 @@
 """The chosen model, and what can be done with it."""
 
-from elbowroom.app.library.local_model import LocalModel
+from elbowroom.app.chat.profile_text import profile_text
+from elbowroom.app.chat.store import Options
+from elbowroom.app.common.units import size_text
 from elbowroom.app.models.library.deleting import Deletion
-from elbowroom.app.present.profile import profile_text
-from elbowroom.app.store.chats import Options
-from elbowroom.app.units import size_text
+from elbowroom.app.profiles.local_model import LocalModel
 from elbowroom.widgets.common.controls import Card, button
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label, Line, explain

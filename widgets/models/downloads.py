@@ -7,11 +7,10 @@ from PySide6.QtCore import QEvent, QObject, Signal
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
-from elbowroom.app.jobs import Job
-from elbowroom.app.models.download_queue import DownloadQueue, Stage, Transfer
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import size_text
+from elbowroom.app.models.downloads.queue import DownloadQueue, QueuedDownload, Stage, Transfer
 from elbowroom.app.models.library.deleting import Deletion
-from elbowroom.app.store.queue import QueuedDownload
-from elbowroom.app.units import size_text
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.engine_update import EngineUpdate
 from elbowroom.widgets.common.layouts import column, refill, row

@@ -6,12 +6,12 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QHideEvent, QKeySequence, QShortcut, QShowEvent
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.app.client import Client, total_text
-from elbowroom.app.errors import Problem
-from elbowroom.app.library.library import NoLongerFits
-from elbowroom.app.library.local_model import LocalModel
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.profiles.local_model import LocalModel, total_text
+from elbowroom.app.profiles.survey import NoLongerFits
 from elbowroom.widgets.common.controls import Banner, Card, button, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, page_column, row
 from elbowroom.widgets.common.text import Label, Line, Placeholder

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from elbowroom.app.client import Client, plan_again
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.library.library import Survey
-from elbowroom.app.library.local_model import LocalModel
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.profiles.local_model import LocalModel
+from elbowroom.app.profiles.survey import Survey, plan_again
 from elbowroom.widgets.common.worker import Worker
 
 _BETWEEN_UPDATES = 0.25  # seconds

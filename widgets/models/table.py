@@ -8,8 +8,7 @@ from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QAbstractItemView
 
-from elbowroom.app.client import arranged
-from elbowroom.app.library.local_model import BY_LAST_USE, HEADINGS, LocalModel
+from elbowroom.app.profiles.local_model import BY_LAST_USE, HEADINGS, LocalModel, arranged
 from elbowroom.widgets.common.table import ReadOnlyTable
 from elbowroom.widgets.common.theme import color
 

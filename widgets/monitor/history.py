@@ -1,22 +1,118 @@
 """The monitor's answer to "Was it faster yesterday?"."""
 
+import math
 from collections.abc import Sequence
 
-from PySide6.QtCore import Qt, QTimer
-from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QComboBox
+from PySide6.QtCore import QPointF, QRectF, Qt, QTimer
+from PySide6.QtGui import QHideEvent, QMouseEvent, QPainter, QPaintEvent, QPen, QShowEvent
+from PySide6.QtWidgets import QComboBox, QWidget
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.present.history import NO_HISTORY, HistoryReader, ModelHistoryView, model_to_show
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import rate_text
+from elbowroom.app.history.wording import NO_HISTORY, DayView, HistoryReader, ModelHistoryView, model_to_show
 from elbowroom.widgets.common.controls import Banner, Card, button, drop_down
 from elbowroom.widgets.common.layouts import row
-from elbowroom.widgets.common.text import Label
+from elbowroom.widgets.common.text import Label, explain
+from elbowroom.widgets.common.theme import color
 from elbowroom.widgets.common.worker import Worker
-from elbowroom.widgets.monitor.history_chart import DayChart
 from elbowroom.widgets.supervisor_link import SupervisorLink
 
+_AXIS_WIDTH, _MARKS, _TITLE, _BARS, _DATES = 44, 18, 38, 58, 20
+_WIDEST_BAR = 44
+_CENTRE = Qt.AlignmentFlag.AlignCenter
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+
 _REFRESH_MS = 2000  # requests are written in the background, by other instances too
+
+
+class DayChart(QWidget):
+    """The two speeds have a scale each, since reading is often a hundred times faster."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setAccessibleName("Speed by day")
+        self.setStyleSheet("font-size: 11px")
+        self.setFixedHeight(2 * (_TITLE + _BARS) + _DATES + _MARKS + 4)
+        self.setMouseTracking(True)
+        self.days: Sequence[DayView] = ()
+
+    def set(self, days: Sequence[DayView]) -> None:
+        self.days = days
+        self.setAccessibleDescription(" ".join(day.summary for day in reversed(days)))
+        self.update()
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self.days:
+            index = int((event.position().x() - _AXIS_WIDTH) / self._step)
+            day = self.days[min(max(index, 0), len(self.days) - 1)]
+            explain(self, f"{day.summary} Changed: {day.changes}" if day.changes else day.summary)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if not self.days:
+            return
+        with QPainter(self) as painter:
+            self._draw_panel(painter, 0, "Writing, tokens/s", "decode", [day.writing for day in self.days])
+            self._draw_panel(painter, 1, "Reading, tokens/s", "prefill", [day.reading for day in self.days])
+            self._draw_marks(painter, 2 * (_TITLE + _BARS) + 3)
+            self._draw_dates(painter)
+
+    @property
+    def _step(self) -> float:
+        return max(self.width() - _AXIS_WIDTH - 4, 1) / len(self.days)
+
+    def _x(self, index: int) -> float:
+        return _AXIS_WIDTH + (index + 0.5) * self._step
+
+    def _draw_panel(self, painter: QPainter, place: int, title: str, kind: str, speeds: list[float | None]) -> None:
+        start = place * (_TITLE + _BARS)
+        floor, top = start + _TITLE + _BARS, _round_up(max(filter(None, speeds), default=1))
+        painter.setPen(color("muted"))
+        painter.drawText(QRectF(0, start + 8, self.width(), 16), Qt.AlignmentFlag.AlignVCenter, title)
+        widest = max((self.fontMetrics().horizontalAdvance(rate_text(each)) for each in speeds if each), default=0)
+        has_figures = widest + 6 <= self._step  # on the bars, where the scale's line would strike them through
+        for y, tick in ((floor, "0"), (floor - _BARS, f"{top:,.7g}"))[: 1 if has_figures else 2]:
+            painter.setPen(color("border"))
+            painter.drawLine(_AXIS_WIDTH, y, self.width() - 4, y)
+            painter.setPen(color("muted"))
+            painter.drawText(QRectF(0, y - 8, _AXIS_WIDTH - 6, 16), _RIGHT, tick)
+        width = round(min(self._step * 0.7, _WIDEST_BAR))
+        painter.setPen(color("text"))
+        for index, speed in enumerate(speeds):
+            if speed:
+                height, x = max(round(_BARS * speed / top), 2), self._x(index)
+                painter.fillRect(round(x - width / 2), floor - height, width, height, color(kind))
+                if has_figures:
+                    painter.drawText(QRectF(x - 40, floor - height - 14, 80, 14), _CENTRE, rate_text(speed))
+
+    def _draw_marks(self, painter: QPainter, top: float) -> None:
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        has_room = self._step >= _MARKS - 2
+        marked = [index for index, day in enumerate(self.days) if day.changes]
+        for index in marked:
+            centre = QPointF(self._x(index), top + _MARKS / 2)
+            is_crowded = not has_room and (index - 1 in marked or index + 1 in marked)
+            painter.setPen(QPen(color("warning"), 1))
+            painter.setBrush(color("warning" if is_crowded else "warning_soft"))
+            painter.drawEllipse(centre, *((3, 3) if is_crowded else (7.5, 7.5)))
+            if not is_crowded:
+                painter.drawText(QRectF(centre.x() - 8, top, 16, _MARKS), _CENTRE, str(self.days[index].mark))
+
+    def _draw_dates(self, painter: QPainter) -> None:
+        """From the newest back, leaving out those that would touch a neighbour."""
+        painter.setPen(color("muted"))
+        taken_from = math.inf
+        for index, day in reversed(list(enumerate(self.days))):
+            width = self.fontMetrics().horizontalAdvance(day.label) + 2
+            left = min(self._x(index) - width / 2, self.width() - width)
+            if left + width + 10 <= taken_from:
+                painter.drawText(QRectF(left, self.height() - _DATES, width, _DATES), _CENTRE, day.label)
+                taken_from = left
+
+
+def _round_up(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(step * power for step in (1, 1.5, 2, 3, 4, 5, 6, 8, 10, 20) if step * power >= value)
 
 
 class HistoryCard(Card):

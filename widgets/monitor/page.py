@@ -8,33 +8,37 @@ from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QBoxLayout, QWidget
 
-from elbowroom.app.client import compare_decode, compare_prefill, guessing_text
+from elbowroom.app.common.units import duration_text
 from elbowroom.app.diagnosis.finding import Finding
+from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import Findings
-from elbowroom.app.diagnosis.live.sample import Sample
-from elbowroom.app.gateway.reading import Reading
+from elbowroom.app.diagnosis.speeds import compare_decode, compare_prefill, guessing_text
+from elbowroom.app.diagnosis.verdicts import beside_a_program, live_verdict
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.limits import Explanation
 from elbowroom.app.planning.wording.verdict import Verdict, verdict_on
-from elbowroom.app.present.breakdown import token_breakdown
-from elbowroom.app.present.timeline import Timeline
-from elbowroom.app.present.verdicts import beside_a_program, live_verdict
+from elbowroom.app.session.monitoring.breakdown import token_breakdown
+from elbowroom.app.session.monitoring.figures import Timeline
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.units import duration_text
-from elbowroom.widgets.common.advice import AdviceList
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
-from elbowroom.widgets.common.findings import FindingList
+from elbowroom.widgets.common.findings import AdviceList, FindingList
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import boxed, column, page_column, row, scrolling
 from elbowroom.widgets.common.share_bar import ShareBar
 from elbowroom.widgets.common.text import Label, Line
 from elbowroom.widgets.common.verdict_card import VerdictCard
-from elbowroom.widgets.monitor.activity import ActivityCard, RequestsCard
-from elbowroom.widgets.monitor.charts import LoadChart, MemoryChart, ThroughputChart
+from elbowroom.widgets.monitor.charts import (
+    ActivityCard,
+    LoadChart,
+    MemoryChart,
+    RequestsCard,
+    SpeedCard,
+    ThroughputChart,
+)
 from elbowroom.widgets.monitor.chat_pane import ChatPane
 from elbowroom.widgets.monitor.history import HistoryCard
-from elbowroom.widgets.monitor.speed_card import SpeedCard
 from elbowroom.widgets.monitor.tune import TuneCard
 from elbowroom.widgets.supervisor_link import SupervisorLink
 

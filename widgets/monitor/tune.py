@@ -1,8 +1,8 @@
 """Make it faster: the progress of a tuning run, and its before and after."""
 
-from elbowroom.app.jobs import Progress
+from elbowroom.app.common.jobs import Progress
+from elbowroom.app.measuring.result import SPEED_HEADINGS, TRIAL_HEADINGS, TuningResult
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.tuning.result import SPEED_HEADINGS, TRIAL_HEADINGS, TuningResult
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import column, row

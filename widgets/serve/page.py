@@ -5,13 +5,11 @@ from typing import Any
 
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QWidget
 
-from elbowroom.app.client import new_key
-from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.gateway.address import NETWORK_WARNING
-from elbowroom.app.present.snippets import network_addresses
-from elbowroom.widgets.common.controls import Banner, Card, SpinBox, button, drop_down
+from elbowroom.app.engine.loopback import Endpoint, new_key
+from elbowroom.app.serving.recipes import network_addresses
+from elbowroom.app.session.address import NETWORK_WARNING
+from elbowroom.widgets.common.controls import Banner, Card, SpinBox, button, copy_button, drop_down
 from elbowroom.widgets.common.layouts import column, page_column, row, scrolling
-from elbowroom.widgets.common.snippet import copy_button
 from elbowroom.widgets.common.text import Badge, Label, Line
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.desktop.dialogs import Dialog

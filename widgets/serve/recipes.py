@@ -6,16 +6,15 @@ from dataclasses import replace
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox
 
-from elbowroom.app.control.agents import ClientSetup
-from elbowroom.app.control.recipes import Recipe, recipes
+from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.gateway.served import ServedModel
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
+from elbowroom.app.serving.agents import ClientSetup
+from elbowroom.app.serving.recipes import Recipe, recipes
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.text import one_line
-from elbowroom.widgets.common.controls import Banner, Card, button, drop_down
+from elbowroom.app.session.tickets import ServedModel
+from elbowroom.widgets.common.controls import Banner, Card, button, copy_button, drop_down
 from elbowroom.widgets.common.layouts import row
-from elbowroom.widgets.common.snippet import copy_button
 from elbowroom.widgets.common.text import Label, TextBlock
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.supervisor_link import SupervisorLink

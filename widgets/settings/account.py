@@ -5,8 +5,8 @@ from collections.abc import Callable
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLineEdit
 
-from elbowroom.app import client
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.models.hub import account
 from elbowroom.widgets.common.controls import Banner, Card, button, line_edit
 from elbowroom.widgets.common.layouts import row
 from elbowroom.widgets.common.text import Label
@@ -20,7 +20,7 @@ class AccountCard(Card):
         self.state, self.problem = Label(_SIGNED_OUT, "muted", wrap=True), Banner()
         self.token = line_edit("Access token", "Access token", self._sign_in)
         self.enter = button("Sign in", self._sign_in)
-        self.leave = button("Sign out", lambda: self._run(lambda: client.sign_out()))
+        self.leave = button("Sign out", lambda: self._run(lambda: account.sign_out()))
         super().__init__(
             Label("Hugging Face", "heading"),
             row((self.state, 1), self.leave),
@@ -32,11 +32,11 @@ class AccountCard(Card):
         self.worker = Worker(self, self._show, self._show_problem)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._run(lambda: client.account_name())
+        self._run(lambda: account.account_name())
 
     def _sign_in(self) -> None:
         token = self.token.text()
-        self._run(lambda: client.sign_in(token))
+        self._run(lambda: account.sign_in(token))
 
     def _run(self, work: Callable[[], str | None]) -> None:
         """Pass a lambda: naming one of the client's calls imports it, which is too slow for the UI thread."""

@@ -8,9 +8,9 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job, Progress
 from elbowroom.app.engine.listing import ALREADY_NEWEST, ListedEngine
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job, Progress
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.engine_update import open_remedy_page
 from elbowroom.widgets.common.layouts import boxed, column, refill, row

@@ -6,7 +6,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.store.settings import OFFICIAL_RELEASES
 from elbowroom.widgets.common.controls import Banner, Card, button, drop_down, line_edit
 from elbowroom.widgets.common.folds import Fold

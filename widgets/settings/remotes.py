@@ -7,9 +7,9 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.engine.remotes.registry import Remote
 from elbowroom.app.hardware.remote import WARNING
-from elbowroom.app.jobs import Job
-from elbowroom.app.remotes.registry import Remote
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, refill, row
 from elbowroom.widgets.common.text import Badge, Label, Line

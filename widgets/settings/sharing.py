@@ -7,10 +7,11 @@ from itertools import pairwise
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
 
-from elbowroom.app.client import Client, plain_name
-from elbowroom.app.control.login_item import start_at_login, starts_at_login
-from elbowroom.app.room.known_programs import KnownProgram, StartRule
-from elbowroom.app.room.made_room import RoomRules
+from elbowroom.app.client import Client
+from elbowroom.app.serving.login_item import start_at_login, starts_at_login
+from elbowroom.app.session.room.known_programs import KnownProgram, StartRule
+from elbowroom.app.session.room.policy import RoomRules
+from elbowroom.app.session.room.processes import plain_name
 from elbowroom.widgets.common.controls import Card, drop_down, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, refill, row
 from elbowroom.widgets.common.text import Label, Line

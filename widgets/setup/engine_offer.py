@@ -2,8 +2,8 @@
 
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.app.client import unusable_gpu
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.engine.listing import unusable_gpu
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
 from elbowroom.widgets.common.layouts import PAGE_MARGIN, column
 from elbowroom.widgets.common.worker import Worker

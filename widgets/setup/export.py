@@ -5,13 +5,12 @@ from pathlib import Path
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QFileDialog, QWidget
 
-from elbowroom.app.client import write_atomically
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.engine.export import FORMS, OWN_SHELL, Form, export, saved_form
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.present.plan_export import FORMS, OWN_SHELL, Form, export, saved_form
-from elbowroom.widgets.common.controls import Banner, button, drop_down
+from elbowroom.app.store.files import write_atomically
+from elbowroom.widgets.common.controls import Banner, button, copy_button, drop_down
 from elbowroom.widgets.common.layouts import column, row
-from elbowroom.widgets.common.snippet import copy_button
 from elbowroom.widgets.common.text import Label, TextBlock
 
 

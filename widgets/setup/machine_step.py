@@ -3,8 +3,8 @@
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.hardware import summary
 from elbowroom.app.hardware.machine import Accelerator
-from elbowroom.app.planning.wording.machine_outlook import machine_outlook
-from elbowroom.app.present.breakdown import Breakdown, gpu_breakdown, ram_breakdown
+from elbowroom.app.planning.wording.feel import machine_outlook
+from elbowroom.app.session.monitoring.breakdown import Breakdown, gpu_breakdown, ram_breakdown
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.engine_update import EngineUpdate
 from elbowroom.widgets.common.layouts import column, refill, row

@@ -6,10 +6,10 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QButtonGroup, QLayout, QWidget
 
 from elbowroom.app.planning.inputs.goal import Preference
+from elbowroom.app.planning.picks.from_hub import SearchResult
+from elbowroom.app.planning.picks.picks import Pick
+from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.wording.feel import reading_feel, writing_text
-from elbowroom.app.recommend.picks import Pick
-from elbowroom.app.recommend.previews import SearchResult
-from elbowroom.app.recommend.shortlist import Entry
 from elbowroom.widgets.common.controls import Choice
 from elbowroom.widgets.common.layouts import boxed, column, discard, row
 from elbowroom.widgets.common.text import Badge, Label, Line, explain

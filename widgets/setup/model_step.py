@@ -6,25 +6,22 @@ from functools import partial
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QAbstractButton, QButtonGroup, QFileDialog
 
-from elbowroom.app.client import (
+from elbowroom.app.common.errors import Missing, Problem
+from elbowroom.app.common.jobs import Progress
+from elbowroom.app.models.catalog import first_try
+from elbowroom.app.models.model import NoGguf
+from elbowroom.app.models.reference import is_search
+from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.from_hub import (
+    AvailablePicks,
+    SearchResult,
     available_picks,
-    catalog_entries,
-    first_try,
-    is_search,
-    mixtures_to_try,
-    picks,
-    quick_try,
     search_hub,
     with_previews,
 )
-from elbowroom.app.errors import Missing, Problem
-from elbowroom.app.jobs import Progress
-from elbowroom.app.models.model import NoGguf
-from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.recommend.available_picks import AvailablePicks
-from elbowroom.app.recommend.picks import Pick
-from elbowroom.app.recommend.previews import SearchResult
-from elbowroom.app.recommend.shortlist import Entry
+from elbowroom.app.planning.picks.mixtures import mixtures_to_try
+from elbowroom.app.planning.picks.picks import Pick, picks
+from elbowroom.app.planning.picks.shortlist import Entry, catalog_entries, quick_try
 from elbowroom.widgets.common.controls import Banner, ProgressView, Tabs, button, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label

@@ -6,10 +6,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QButtonGroup, QWidget
 
-from elbowroom.app.client import new_models, replan_new_models
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.recommend.new_models import NewModels
-from elbowroom.app.recommend.previews import SearchResult
+from elbowroom.app.planning.picks.from_hub import SearchResult
+from elbowroom.app.planning.picks.new_models import NewModels, new_models, replan_new_models
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import column

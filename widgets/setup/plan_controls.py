@@ -1,27 +1,71 @@
 """The controls that pin a plan's settings."""
 
+import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QValidator, QWheelEvent
-from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QSlider, QSpinBox, QToolTip, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLineEdit, QSlider, QSpinBox, QToolTip, QWidget
 
-from elbowroom.app.client import context_sizes
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import MIB, mib
 from elbowroom.app.engine.setting_types import MemorySize, Tokens, Whole
 from elbowroom.app.engine.settings import SETTINGS, Setting
+from elbowroom.app.engine.typed_flags import typed_pins
+from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.units import MIB, mib
-from elbowroom.widgets.common.controls import Card, SpinBox, drop_down
+from elbowroom.app.planning.search.replanning import context_sizes
+from elbowroom.widgets.common.controls import Banner, Card, SpinBox, drop_down
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import column, row
 from elbowroom.widgets.common.text import Label, explain
 from elbowroom.widgets.setup.export import ExportView
-from elbowroom.widgets.setup.flags_box import FlagsBox
 from elbowroom.widgets.setup.state import WizardState
+
+_MEANING = "Passed to llama-server as you type them. One that Elbowroom plans, such as -c, pins that setting."
 
 _CONTROLLED = [setting for setting in SETTINGS if setting.control]
 _AUTOMATIC = "Automatic"
+
+
+class FlagsBox(QWidget):
+    def __init__(self, state: WizardState) -> None:
+        super().__init__()
+        self._state = state
+        self._pinned: dict[str, Any] = {}  # by the text as it was last accepted
+        self.text, self.problem = QLineEdit(placeholderText="--temp 0.7 --top-k 20"), Banner()
+        self.text.setAccessibleName("More flags")
+        self.text.editingFinished.connect(self._apply)
+        state.model_opened.connect(self._show_pins)
+        self.setLayout(
+            column(Label("More flags"), self.text, Label(_MEANING, "small", wrap=True), self.problem, spacing=4)
+        )
+
+    def follow(self) -> None:
+        """After another control has changed what the text had set, only the flags that still hold are shown."""
+        pins = self._state.goal.pins
+        if any(getattr(pins, name) != value for name, value in ({"flags": None} | self._pinned).items()):
+            self._show_pins()
+
+    def _show_pins(self) -> None:
+        flags = self._state.goal.pins.flags
+        self._pinned = {"flags": flags} if flags else {}
+        self.text.setText(shlex.join(flags or ()))
+        self.problem.hide()
+
+    def _apply(self) -> None:
+        situation = self._state.situation
+        try:
+            typed = typed_pins(self.text.text(), situation.traits if situation else EngineTraits())
+        except Problem as problem:
+            self.problem.report(problem)
+            return
+        self.problem.hide()
+        if typed != self._pinned:
+            released, self._pinned = dict.fromkeys(self._pinned), typed
+            self._state.pin(**released | typed)
 
 
 class StopSlider(QSlider):

@@ -3,7 +3,8 @@
 from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtWidgets import QWidget
 
-from elbowroom.app.errors import EngineTooOld, Problem
+from elbowroom.app.common.errors import EngineTooOld, Problem
+from elbowroom.app.common.units import count_text, duration_text, rate_text, size_text
 from elbowroom.app.models.model import Variant
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
@@ -11,11 +12,10 @@ from elbowroom.app.planning.pace import Grade
 from elbowroom.app.planning.plan import Estimate, Plan, Recommendation
 from elbowroom.app.planning.wording.feel import reading_feel
 from elbowroom.app.planning.wording.verdict import verdict_on
-from elbowroom.app.present.breakdown import plan_breakdowns, token_breakdown
-from elbowroom.app.units import count_text, duration_text, rate_text, size_text
-from elbowroom.widgets.common.advice import AdviceList
+from elbowroom.app.session.monitoring.breakdown import plan_breakdowns, token_breakdown
 from elbowroom.widgets.common.controls import Banner, Card, button
 from elbowroom.widgets.common.engine_update import EngineUpdate
+from elbowroom.widgets.common.findings import AdviceList
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import boxed, column, refill, row
 from elbowroom.widgets.common.share_bar import ShareBar

@@ -1,7 +1,7 @@
 """Step 5: download and load, each with its progress."""
 
 from elbowroom.app.client import Client
-from elbowroom.app.jobs import Progress
+from elbowroom.app.common.jobs import Progress
 from elbowroom.app.session.status import State, Status
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.engine_update import EngineUpdate

@@ -7,16 +7,18 @@ from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from elbowroom.app.client import Client, open_model, plan_as_chosen, recommend_beside_pins, worth_replanning
-from elbowroom.app.errors import Problem
+from elbowroom.app.client import Client
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.jobs import Job
+from elbowroom.app.models.downloads.queue import QueuedDownload
 from elbowroom.app.models.model import Model, Variant
+from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan, Recommendation
 from elbowroom.app.planning.request import LoadRequest
-from elbowroom.app.store.queue import QueuedDownload
+from elbowroom.app.planning.search.replanning import plan_as_chosen, recommend_beside_pins, worth_replanning
 from elbowroom.widgets.common.worker import Worker
 
 _SETTLING_MS = 600

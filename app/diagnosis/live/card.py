@@ -4,16 +4,15 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import MIB, bandwidth_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, warning
-from elbowroom.app.diagnosis.live.observation import Observation
-from elbowroom.app.diagnosis.live.sample import GpuSample
-from elbowroom.app.errors import Problem
+from elbowroom.app.diagnosis.live.observation import GpuSample, Observation
 from elbowroom.app.hardware.machine import Pcie
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.pace import felt_gain
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording.changes import describe_gain
-from elbowroom.app.units import MIB, bandwidth_text, size_text
 
 _WORTH_SAYING = 1.1
 _BUSY, _A_PROGRAM = 0.9, 128 * MIB

@@ -2,16 +2,16 @@
 
 from statistics import fmean
 
+from elbowroom.app.common.units import bandwidth_text
 from elbowroom.app.diagnosis.finding import Finding
-from elbowroom.app.diagnosis.guessing import gain_of, guessing_text
 from elbowroom.app.diagnosis.live.observation import Observation
-from elbowroom.app.gateway.reading import Phase
+from elbowroom.app.diagnosis.speeds import gain_of, guessing_text
+from elbowroom.app.engine.reading import Phase
 from elbowroom.app.hardware.machine import Source
 from elbowroom.app.planning.plan import Limit
 from elbowroom.app.planning.search.alternatives import felt_alternatives
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.verdict import is_at_ceiling
-from elbowroom.app.units import bandwidth_text
 
 UNEXPLAINED = "It looks as if something else is holding it back, such as a busy program or a power-saving mode."
 _NEAR_THE_LIMIT = 0.5  # well-run cards reach 50 to 90% of their rated bandwidth

@@ -1,12 +1,11 @@
 """Memory that has moved since the plan was made, or that is not where the plan put it."""
 
+from elbowroom.app.common.units import MIB, bandwidth_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, warning
-from elbowroom.app.diagnosis.live.observation import Observation
-from elbowroom.app.diagnosis.live.sample import GpuSample
+from elbowroom.app.diagnosis.live.observation import GpuSample, Observation
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.oom_limits import free_vram
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.units import MIB, bandwidth_text, size_text
 
 _PAGING_RATE = 20 * MIB  # a second
 _LEAST_GROWTH = 64 * MIB

@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
+from elbowroom.app.common.units import count_text
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.live.observation import Observation
 from elbowroom.app.planning.pace import felt_gain
 from elbowroom.app.planning.wording.changes import describe_gain
-from elbowroom.app.units import count_text
 
 _A_BUSY_CORE = 0.6
 OFFICIAL_BUILD = "Use the official build of llama.cpp (`elbowroom engines --install`)."

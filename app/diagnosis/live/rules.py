@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.diagnosis.finding import Finding, Severity
-from elbowroom.app.diagnosis.live import card, client, context, limits, memory, processor, speculation
+from elbowroom.app.diagnosis.live import card, limits, memory, processor, requests
 from elbowroom.app.diagnosis.live.observation import Observation
 from elbowroom.app.diagnosis.speeds import Comparison, compare_prefill
-from elbowroom.app.errors import Problem
 from elbowroom.app.planning.pace import FELT, felt_gain
 
 _RULES: tuple[Callable[[Observation], Finding | None], ...] = (
-    context.context_room,
+    requests.context_room,
     memory.vram_spilling,
     memory.weights_paging,
     memory.desktop_growing,
@@ -24,10 +24,10 @@ _RULES: tuple[Callable[[Observation], Finding | None], ...] = (
     processor.too_many_threads,
     processor.no_avx2,
     processor.blas_prefill,
-    speculation.speculation_loses,
+    requests.speculation_loses,
     memory.room_came_free,
-    context.context_reread,
-    client.tools_dropped,
+    requests.context_reread,
+    requests.tools_dropped,
     card.narrow_link,
 )
 # A speed that was measured beside one of these says nothing about the machine.

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from elbowroom.app.common.units import GIB, bandwidth_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.logs.controls import Controls
 from elbowroom.app.diagnosis.logs.fixes import NOTHING_TO_FIX
@@ -9,7 +10,6 @@ from elbowroom.app.diagnosis.logs.loading import LoadReport, measured_text
 from elbowroom.app.diagnosis.logs.log import Hit, Log, evidence_of
 from elbowroom.app.diagnosis.logs.programs import Frontend
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.units import GIB, bandwidth_text, size_text
 
 if TYPE_CHECKING:
     from elbowroom.app.diagnosis.logs.expectation import Expectation

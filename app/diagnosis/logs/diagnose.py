@@ -3,25 +3,24 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.finding import Cause, Finding, Severity, warning
 from elbowroom.app.diagnosis.logs import performance
 from elbowroom.app.diagnosis.logs.all_clear import GAPS, placement_not_shown
 from elbowroom.app.diagnosis.logs.command import costly_options, read_command
 from elbowroom.app.diagnosis.logs.controls import Controls, controls_of
 from elbowroom.app.diagnosis.logs.fixes import HARMLESS, fix_for, memory_fix
-from elbowroom.app.diagnosis.logs.holders import vram_holders
 from elbowroom.app.diagnosis.logs.loading import LoadReport, read_load
 from elbowroom.app.diagnosis.logs.log import Hit, Log, evidence_of
-from elbowroom.app.diagnosis.logs.memory_figures import pytorch_findings, shortage_detail
+from elbowroom.app.diagnosis.logs.memory_figures import pytorch_findings, shortage_detail, vram_holders
 from elbowroom.app.diagnosis.logs.programs import Frontend, System, is_on_gaudi, program_of, system_of
+from elbowroom.app.diagnosis.logs.recommendation import advice_on_option
 from elbowroom.app.diagnosis.logs.rules.rule import Weight
 from elbowroom.app.diagnosis.logs.rules.templates import quoted_reason
 from elbowroom.app.diagnosis.logs.running import judge_run
 from elbowroom.app.diagnosis.logs.shortage import Shortage, read_shortage
-from elbowroom.app.diagnosis.logs.successors import advice_on_option
 from elbowroom.app.diagnosis.logs.verdict import RankedMatches, RuleMatch, judge
 from elbowroom.app.hardware.machine import Backend, Machine
-from elbowroom.app.jobs import Job
 
 _MEMORY = (Cause.GPU_OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY)
 _PATH_BEYOND_ASCII = (

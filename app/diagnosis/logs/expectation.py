@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, replace
 
+from elbowroom.app.common.units import GIB, rate_text, size_text
 from elbowroom.app.diagnosis.finding import Cause, Finding, warning
 from elbowroom.app.diagnosis.logs.cards import LoggedCard
 from elbowroom.app.diagnosis.logs.controls import Controls
@@ -12,7 +13,6 @@ from elbowroom.app.diagnosis.logs.programs import System
 from elbowroom.app.diagnosis.logs.recommendation import best_plan
 from elbowroom.app.hardware.gpu_table import describe_gpu, look_up
 from elbowroom.app.hardware.machine import Backend, Cpu, Figure, Gpu, Machine, Ram, Source
-from elbowroom.app.units import GIB, rate_text, size_text
 
 # Shares of the prediction. Both are well outside its usual error, which is larger for reading.
 _SLOW_WRITING, _SLOW_READING = 0.5, 0.2

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from elbowroom.app.common.units import GIB, MIB, bandwidth_text, count_text, rate_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.logs.controls import Controls
 from elbowroom.app.diagnosis.logs.loading import LAYER_ON_CPU, LoadReport, measured_text
@@ -10,7 +11,6 @@ from elbowroom.app.diagnosis.logs.log import Hit, Log, evidence_of
 from elbowroom.app.diagnosis.logs.programs import Frontend, System
 from elbowroom.app.diagnosis.logs.verdict import RankedMatches
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.units import GIB, MIB, bandwidth_text, count_text, rate_text, size_text
 
 _Q4_K_M_BITS = 4.9
 _Q8_0_BITS = 8.5

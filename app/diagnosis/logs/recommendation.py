@@ -1,14 +1,16 @@
 """What would be faster on a given machine, planned for a model that is rebuilt from the figures in its log."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import MIB, rate_text
 from elbowroom.app.diagnosis.finding import Finding
 from elbowroom.app.diagnosis.logs.controls import Controls
 from elbowroom.app.diagnosis.logs.loading import LoadReport
-from elbowroom.app.diagnosis.logs.log import evidence_of
-from elbowroom.app.errors import Problem
+from elbowroom.app.diagnosis.logs.log import Log, evidence_of
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.sketch import MIXES, Dimensions, sketch_variant
@@ -17,12 +19,60 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 from elbowroom.app.planning.search.alternatives import alternatives_for
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import MIB, rate_text
+
+_REFUSED = (
+    r"error: (?:invalid|unknown) (?:argument|parameter)(?: for argument)?: [\"']?([\w-]{1,40})",
+    r"error while handling argument \"([\w-]{1,40})",
+)
+_REPLACED = {
+    "--no-mmap": "--load-mode none",
+    "--mmap": "--load-mode mmap",
+    "--mlock": "--load-mode mmap+mlock",
+    "--direct-io -dio": "--load-mode dio",
+    "--no-direct-io -ndio": "--load-mode auto",
+    "--draft --draft-n --draft-max": "--spec-draft-n-max",
+    "--draft-min --draft-n-min": "--spec-draft-n-min",
+    "--spec-ngram-size-n": "--spec-ngram-simple-size-n",
+    "--spec-ngram-size-m": "--spec-ngram-simple-size-m",
+    "--spec-ngram-min-hits": "--spec-ngram-simple-min-hits",
+    "--memory-f32": "-ctk f32 -ctv f32",
+    "--low-vram": "--no-kv-offload",
+    "--instruct -ins": "--conversation",
+    "--chatml -cml": "--chat-template chatml",
+    "--logdir": "--log-file",
+    "--log-format": "--log-jsonl",
+}
+_DROPPED = "--defrag-thold -dt --ctx-size-draft -cd --penalize-nl --no-penalize-nl --tfs --gqa -gqa --no-mul-mat-q"
+_NEWER = (
+    "--load-mode -lm --n-cpu-moe -ncmoe --cpu-moe -cmoe --fit -fit --fit-target --cache-ram --kv-unified -hf "
+    "--override-tensor -ot --spec-type --spec-draft-n-max --spec-draft-n-min"
+)
 
 _HEAD_LENGTH = 128
 _WEIGHTS_IN_A_BLOCK = 14  # times the width squared, in a typical model
 _MOST_BLOCKS = 256
 _WORTH_CHANGING = 1.1  # times the speed
+
+
+def advice_on_option(log: Log, since: int) -> str | None:
+    if not (hit := log.last(*_REFUSED, since=since)):
+        return None
+    option = hit.groups[0].replace("_", "-")
+    if successor := next((new for old, new in _REPLACED.items() if option in old.split()), None):
+        return f"Use `{successor}`, which replaced `{option}`."
+    if named := re.search(r"has been removed\. use (?:the respective )?(--[\w*-]{1,40})", hit.after):
+        return f"Use `{named[1]}`, which replaced `{option}`."
+    if option in _DROPPED.split():
+        return f"Leave `{option}` out. It was removed, and nothing replaced it."
+    if option in _NEWER.split():
+        return f"Update llama.cpp: this version is older than `{option}`."
+    if "_" in hit.groups[0]:
+        return f"Write it with hyphens, as `{option}`. If that is refused too, `--help` lists what this version takes."
+    if option in ("-fa", "--flash-attn"):
+        return "Write `-fa on`. It now takes a value: on, off or auto."
+    if option in ("on", "off", "auto"):
+        return f"Update llama.cpp, or leave `{option}` out: older versions take `-fa` and such switches alone."
+    return None
 
 
 def recommendations(load: LoadReport, machine: Machine, controls: Controls) -> Iterator[Finding]:

@@ -3,9 +3,9 @@
 import re
 from dataclasses import replace
 
+from elbowroom.app.common.text import printable
 from elbowroom.app.diagnosis.finding import Finding
 from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
-from elbowroom.app.text import printable
 
 
 def without_markup(finding: Finding) -> Finding:

@@ -1,5 +1,6 @@
 """The cause and findings of a log that shows no failure."""
 
+from elbowroom.app.common.units import GIB
 from elbowroom.app.diagnosis.finding import Cause, Finding, warning
 from elbowroom.app.diagnosis.logs import all_clear, performance
 from elbowroom.app.diagnosis.logs.cancellation import client_gave_up
@@ -10,7 +11,6 @@ from elbowroom.app.diagnosis.logs.loading import LoadReport
 from elbowroom.app.diagnosis.logs.log import Log, evidence_of
 from elbowroom.app.diagnosis.logs.verdict import RankedMatches
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.units import GIB
 
 Found = tuple[Cause, Finding]
 _MISPLACED = (Cause.GPU_NOT_USED, Cause.PARTIAL_OFFLOAD)

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.diagnosis.logs.log import NUMBER, SIZE, Hit, Log
-from elbowroom.app.units import MIB
 
 
 class Buffer(StrEnum):

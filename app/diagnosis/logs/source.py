@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.text import printable
-from elbowroom.app.units import MIB
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.text import printable
+from elbowroom.app.common.units import MIB
 
 LARGEST_LOG = 128 * MIB
 PREVIEW_LENGTH = 60_000  # characters

@@ -11,7 +11,6 @@ from elbowroom.app.diagnosis.logs.rules import (
     hardware,
     memory,
     particular,
-    progress,
     settings,
     system,
     templates,
@@ -90,13 +89,13 @@ def judge(log: Log) -> RankedMatches:
     seen = _matches(log)
     harmless = [each for each in seen if each.rule.weight is Weight.HARMLESS]
     troubles = _unmasked(log, seen, harmless)
-    successes = log.find(*progress.SUCCESSES)
+    successes = log.find(*alarms.SUCCESSES)
     failures = [each for each in troubles if each.rule.weight >= Weight.WRAPPER]
     start = _start_of_last_run(log, failures, successes)
     # A server finds its GPUs once, and then loads many models.
     current = [each for each in troubles if each.hit.place >= start or _outlasts_its_run(log, each)]
     gave_up = [each.hit.place for each in current if each.rule.weight is Weight.WRAPPER and not each.rule.survivable]
-    went_on = [hit.place for hit in successes + log.find(*progress.RETRIES)]
+    went_on = [hit.place for hit in successes + log.find(*alarms.RETRIES)]
     standing: list[RuleMatch] = []
     survived: list[RuleMatch] = []
     for each in current:
@@ -106,7 +105,7 @@ def judge(log: Log) -> RankedMatches:
     standing += _inferred(log, standing, start, max(went_on, default=-1))
     standing = _without_vaguer_readings(standing)
     earlier = [each for each in failures if each.hit.place < start and each not in current]
-    success = log.last(*progress.SUCCESSES, *progress.SIGNS_OF_LIFE, since=start)
+    success = log.last(*alarms.SUCCESSES, *alarms.SIGNS_OF_LIFE, since=start)
     survived = [each for each in survived if each.rule.weight > Weight.HINT]
     previous_end = max((hit.place for hit in successes if hit.place < start), default=0)
     return RankedMatches(start, _ranked(standing), survived, _ranked(earlier), harmless, success, previous_end)
@@ -155,7 +154,7 @@ def _start_of_last_run(log: Log, failures: list[RuleMatch], successes: list[Hit]
     """A run that is cut off before it shows anything does not count. Nor does a bare repeat of a named failure."""
     named = [each.hit.place for each in failures if each.rule.weight > Weight.WRAPPER]
     decided = max([hit.place for hit in successes] + named, default=0)
-    return max((hit.place for hit in log.find(*progress.STARTS) if hit.place <= decided), default=0)
+    return max((hit.place for hit in log.find(*alarms.STARTS) if hit.place <= decided), default=0)
 
 
 def _outlasts_its_run(log: Log, match: RuleMatch) -> bool:

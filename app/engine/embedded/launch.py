@@ -4,14 +4,14 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from elbowroom.app import VERSION
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.build import Engine, identity_of, listed_traits, parse_devices
 from elbowroom.app.engine.child import Outcome, run_to_end
 from elbowroom.app.engine.embedded.options import flag_names
 from elbowroom.app.engine.executable import built_in_program
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
 from elbowroom.app.planning.inputs.traits import Feature
-from elbowroom.app.text import one_line
 
 _LACKS = frozenset({Feature.SLOTS, Feature.PROJECTOR, Feature.PROMPT_CACHE})
 _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)

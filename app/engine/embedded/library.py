@@ -12,8 +12,8 @@ from typing import Any
 import llama_cpp
 from llama_cpp._ctypes_extensions import load_shared_library
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.embedded.errors import EngineError
-from elbowroom.app.units import MIB
 
 llama: Any = llama_cpp
 _CPU_DEVICE = 0

@@ -13,12 +13,12 @@ from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.embedded.errors import EngineError, Refusal, unsupported
 from elbowroom.app.engine.embedded.generation import GenerationStep
 from elbowroom.app.engine.embedded.replies import ResponseFormat
 from elbowroom.app.engine.embedded.request import RequestFields
 from elbowroom.app.engine.embedded.service import Service
-from elbowroom.app.units import MIB
 
 _HEALTH = ("/health", "/v1/health")
 _LLAMA_SERVER_ONLY = ("embedding", "rerank", "infill", "responses", "messages", "metrics", "lora-adapters", "audio")

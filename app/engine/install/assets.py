@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from elbowroom.app.hardware.host import has_display_adapter, processor_kind
-from elbowroom.app.hardware.nvidia import CudaSupport
+from elbowroom.app.hardware.readers.nvidia import CudaSupport
 
 Version = tuple[int, int]
 # The CUDA archives, and all for ARM, are built on Ubuntu 24.04. The others are built on 22.04.

@@ -7,11 +7,11 @@ from pathlib import Path
 from rattler import Gateway, Subdir, VirtualPackage, install, solve
 from rattler.install import InstallerReporter
 
-from elbowroom.app.errors import Cancelled, Problem
+from elbowroom.app.common.errors import Cancelled, Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
 from elbowroom.app.hardware.host import is_under_rosetta
-from elbowroom.app.jobs import Job
 from elbowroom.app.store.files import require_space
-from elbowroom.app.text import one_line
 
 _PACKAGE = "llama.cpp >=7880"
 _UNPACKED_TO_PACKED = 6

@@ -1,28 +1,90 @@
 """Installs the best build that works here: CUDA, then Vulkan, then the processor's, then conda-forge's."""
 
+import lzma
 import shutil
+import tarfile
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.build import Engine, MissingRuntime, probe
 from elbowroom.app.engine.child import BlockedBySystem
 from elbowroom.app.engine.discovery import SERVER, find_engine, known_engines, register
 from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
-from elbowroom.app.engine.install.archive import unpack
 from elbowroom.app.engine.install.assets import Build, Target, cuda_builds, suitable_builds
 from elbowroom.app.engine.install.releases import Release, archive_path, download_assets, find_release, release_patience
 from elbowroom.app.engine.install.setback import FindsNoGpu, Setbacks
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.models.downloads.resuming import PATIENCE, Outage
 from elbowroom.app.store.document import Document
-from elbowroom.app.store.files import locked, replace_file
+from elbowroom.app.store.files import locked, replace_file, require_space
 from elbowroom.app.store.home import Home
-from elbowroom.app.store.resuming import PATIENCE, Outage
+
+_EXECUTABLE = 0o755
 
 _STAGE = "Downloading llama.cpp for"
 _PATIENCE_OF_A_RETRY = 3.0  # seconds
+
+
+class _Unsafe(Exception):
+    pass
+
+
+def unpack(archive: Path, folder: Path, job: Job) -> None:
+    try:
+        with using_file(folder):
+            if zipfile.is_zipfile(archive) and archive.suffix == ".zip":
+                _unpack_zip(archive, folder, job)
+            else:
+                _unpack_tar(archive, folder, job)
+    except _Unsafe as error:
+        raise Problem(f"{archive.name} tries to write outside its folder.", "Check the release address.") from error
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+        raise Problem(f"{archive.name} could not be unpacked.", "Check the release address, and try again.") from error
+
+
+def _destination(folder: Path, name: str) -> Path:
+    """Resolved, so that a link unpacked earlier cannot lead a later file outside."""
+    path = (folder / PurePosixPath(name.replace("\\", "/"))).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise _Unsafe
+    return path
+
+
+def _unpack_zip(archive: Path, folder: Path, job: Job) -> None:
+    with zipfile.ZipFile(archive) as bundle:
+        require_space(folder, sum(member.file_size for member in bundle.infolist()), "llama.cpp")
+        for member in bundle.infolist():
+            job.report("Unpacking llama.cpp")
+            _destination(folder, member.filename)
+            Path(bundle.extract(member, folder)).chmod(_EXECUTABLE)
+
+
+def _unpack_tar(archive: Path, folder: Path, job: Job) -> None:
+    """By hand, since tarfile's own filter is missing from the Python of Debian 12."""
+    links = []
+    with tarfile.open(archive) as bundle:
+        for member in bundle:
+            job.report("Unpacking llama.cpp")
+            path = _destination(folder, member.name)
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                links.append((path, member.linkname))
+            elif member.islnk():
+                path.hardlink_to(_destination(folder, member.linkname))
+            elif member.isfile() and (content := bundle.extractfile(member)):
+                with path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+                path.chmod(_EXECUTABLE if member.mode & 0o100 else 0o644)
+    for path, target in links:  # last, so that nothing is written through one
+        _destination(folder, str(path.parent))
+        path.symlink_to(target)
+    for path, _ in links:
+        _destination(folder, str(path))
 
 
 def install_engine(home: Home, release_url: str, target: Target, job: Job) -> Engine:

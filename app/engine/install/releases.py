@@ -13,12 +13,13 @@ from typing import Any
 
 import httpx2
 
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import duration_text
 from elbowroom.app.engine.discovery import parse_date
 from elbowroom.app.engine.install.assets import Asset
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
-from elbowroom.app.store.files import require_space
-from elbowroom.app.store.resuming import (
+from elbowroom.app.models.downloads.resuming import (
     NETWORK_ERRORS,
     Outage,
     Patience,
@@ -29,8 +30,7 @@ from elbowroom.app.store.resuming import (
     size_on_disk,
     streamed,
 )
-from elbowroom.app.text import one_line
-from elbowroom.app.units import duration_text
+from elbowroom.app.store.files import require_space
 
 _ASK = httpx2.Timeout(5, connect=3)  # short, since conda-forge is there to fall back on
 _DOWNLOAD = httpx2.Timeout(30, connect=10)

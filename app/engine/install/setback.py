@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.install.assets import GLIBC_OF_UBUNTU_24, Target, Version, best_cuda
-from elbowroom.app.errors import Problem
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.hardware.nvidia import CudaSupport
+from elbowroom.app.hardware.readers.nvidia import CudaSupport
 from elbowroom.app.planning.inputs.traits import FasterBuild
 from elbowroom.app.store.document import Document
 from elbowroom.app.store.home import Home

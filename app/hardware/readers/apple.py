@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 
+from elbowroom.app.common.text import one_line
 from elbowroom.app.hardware import host
 from elbowroom.app.hardware.gpu_table import describe_gpu, look_up
 from elbowroom.app.hardware.machine import Backend, Gpu
 from elbowroom.app.hardware.readers.base import Paced, Readout, tool_output
-from elbowroom.app.text import one_line
 
 _SECONDS = 2.0
 _IOREG = ("/usr/sbin/ioreg", "-r", "-c", "IOAccelerator", "-d", "1", "-w", "0")

@@ -1,24 +1,129 @@
-"""AMD and Intel GPUs on Linux, from sysfs and the clients' fdinfo."""
+"""AMD and Intel GPUs on Linux, from sysfs, each process's fdinfo and Intel's own query."""
 
+import ctypes
+import os
 import re
-from collections.abc import Callable
+import struct
+import sys
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.hardware import host
 from elbowroom.app.hardware.gpu_table import describe_gpu, describe_integrated, is_integrated
 from elbowroom.app.hardware.machine import Backend, Gpu, GpuProcess, Pcie
 from elbowroom.app.hardware.programs import fitted, program_name
 from elbowroom.app.hardware.readers import pci
 from elbowroom.app.hardware.readers.base import Glance, Paced, Readout, file_number, file_text
-from elbowroom.app.hardware.readers.fdinfo import DrmClient, counted_once, find_descriptors, parse_fdinfo
-from elbowroom.app.hardware.readers.intel_memory import parse_regions, query_regions
-from elbowroom.app.units import GIB
+
+_UNITS = {"": 1, "KiB": 1024, "MiB": MIB, "GiB": GIB}
+_SIZE = re.compile(r"^drm-(resident|memory|total|shared)-([a-z]+\d*):\s*(\d+) *([KMG]iB)?\s*$", re.MULTILINE)
+_ON_CARD, _IN_RAM = re.compile(r"(vram|local)\d*"), re.compile(r"(gtt|system)\d*")
+
+_I915_QUERY, _I915_REGIONS = 0xC0106479, 4
+_XE_QUERY, _XE_REGIONS = 0xC0286440, 1
+_REGION_SIZE = 88
+_DEVICE_MEMORY = 1
 
 _SCAN_SECONDS = 2.0  # going through every process's descriptors is the dear part; known ones are read each time
 _INTEL_INTEGRATED = "0000:00:02.0"
 _LENDERS = ("systemd", "systemd-logind", "elogind", "seatd")  # they open the card for the compositor
+
+
+@dataclass(frozen=True)
+class Held:
+    size: int = 0
+    shared: int = 0  # the part that another client may count too
+
+
+@dataclass(frozen=True)
+class DrmClient:
+    """One opening of a card. Any number of descriptors, in any number of processes, can refer to it."""
+
+    identity: str
+    on_card: Held
+    in_ram: Held
+    has_sizes: bool  # older kernels name the client and no more
+
+
+def parse_fdinfo(text: str) -> DrmClient | None:
+    if not (identity := re.search(r"^(?:drm-client-id|pasid):\s*(\d+)", text, re.MULTILINE)):
+        return None
+    identity = re.search(r"^drm-client-id:\s*(\d+)", text, re.MULTILINE) or identity
+    regions: dict[str, dict[str, int]] = {}
+    for kind, region, number, unit in _SIZE.findall(text):
+        regions.setdefault(region, {})[kind] = int(number) * _UNITS[unit]
+    return DrmClient(identity[1], _held(regions, _ON_CARD), _held(regions, _IN_RAM), bool(regions))
+
+
+def _held(regions: dict[str, dict[str, int]], names: re.Pattern[str]) -> Held:
+    size = shared = 0
+    for name, sizes in regions.items():
+        if names.fullmatch(name):
+            # Three views of the same buffers, best first.
+            resident = sizes.get("resident", sizes.get("memory", sizes.get("total", 0)))
+            size, shared = size + resident, shared + min(sizes.get("shared", 0), resident)
+    return Held(size, shared)
+
+
+def counted_once(holdings: Iterable[tuple[int, Held]]) -> dict[int, int]:
+    """Bytes by process. The kernel does not say who shares a buffer: it is taken to be two, program and compositor."""
+    holdings = list(holdings)
+    shared = [held.shared for _, held in holdings]
+    claimed, real = sum(shared), max([sum(shared) // 2, *shared])
+    sizes: dict[int, int] = {}
+    for pid, held in holdings:
+        sizes[pid] = sizes.get(pid, 0) + held.size - held.shared + held.shared * real // (claimed or 1)
+    return sizes
+
+
+def find_descriptors(proc: Path) -> dict[str, list[tuple[int, Path]]]:
+    """The fdinfo files of each node in /dev/dri, oldest process first. Other users' processes are closed to us."""
+    found: dict[str, list[tuple[int, Path]]] = {}
+    for pid in sorted(int(each.name) for each in proc.iterdir() if each.name.isdigit()):
+        with suppress(OSError), os.scandir(proc / str(pid) / "fd") as descriptors:
+            for descriptor in descriptors:
+                with suppress(OSError):
+                    if (target := os.readlink(descriptor)).startswith("/dev/dri/"):  # noqa: PTH115 - Path is too slow here
+                        info = proc / str(pid) / "fdinfo" / descriptor.name
+                        found.setdefault(target.rpartition("/")[2], []).append((pid, info))
+    return found
+
+
+def parse_regions(driver: str, reply: bytes) -> tuple[int, int]:
+    """(total, used) of the card's own memory. Without privileges, many kernels say that nothing is used."""
+    total = used = 0
+    first = 8 if driver == "xe" else 16
+    for index in range(struct.unpack_from("=I", reply)[0]):
+        kind, size, figure = struct.unpack_from("=H6xQQ", reply, first + index * _REGION_SIZE)
+        if kind == _DEVICE_MEMORY:
+            total, used = total + size, used + (figure if driver == "xe" else max(size - figure, 0))
+    return total, used
+
+
+def query_regions(driver: str, node: Path) -> bytes:
+    """Both drivers are asked twice: for the reply's length, then for the reply."""
+    if sys.platform != "linux":
+        raise OSError("only Linux has this call")
+    import fcntl
+
+    def ask(length: int, address: int) -> int:
+        if driver == "xe":
+            query = bytearray(struct.pack("=QIIQ16x", 0, _XE_REGIONS, length, address))
+            fcntl.ioctl(card, _XE_QUERY, query)
+            return int(struct.unpack_from("=I", query, 12)[0])
+        item = ctypes.create_string_buffer(struct.pack("=QiIQ", _I915_REGIONS, length, 0, address))
+        fcntl.ioctl(card, _I915_QUERY, bytearray(struct.pack("=IIQ", 1, 0, ctypes.addressof(item))))
+        return int(struct.unpack_from("=i", item, 8)[0])
+
+    with node.open("r+b", buffering=0) as card:
+        if (length := ask(0, 0)) <= 0:
+            raise OSError("the driver does not list its memory")
+        reply = ctypes.create_string_buffer(length)
+        ask(length, ctypes.addressof(reply))
+        return reply.raw
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import re
 import shutil
 
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Accelerator
 from elbowroom.app.hardware.readers.base import Paced, Readout, tool_output
-from elbowroom.app.text import one_line
-from elbowroom.app.units import MIB
 
 _QUERY = ("-Q", "index,name,memory.total,memory.used", "-f", "csv,noheader,nounits")
 _SECONDS = 15.0

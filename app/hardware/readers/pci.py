@@ -4,9 +4,9 @@ import re
 from functools import cache
 from pathlib import Path
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Pcie
 from elbowroom.app.hardware.readers.base import file_number, file_text
-from elbowroom.app.units import MIB
 
 AMD, INTEL = 0x1002, 0x8086
 IN_USE = 256 * MIB  # below this, a card that can sleep is left alone so that it does

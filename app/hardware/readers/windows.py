@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.gpu_table import describe_gpu, describe_integrated, is_integrated
 from elbowroom.app.hardware.inventory import is_same_card
 from elbowroom.app.hardware.machine import Backend, Gpu, GpuProcess
 from elbowroom.app.hardware.programs import fitted, program_name
 from elbowroom.app.hardware.readers.base import Glance, Paced, Readout
 from elbowroom.app.hardware.readers.windows_calls import Adapter
-from elbowroom.app.text import one_line
-from elbowroom.app.units import MIB
 
 CARD_DEDICATED = r"\GPU Adapter Memory(*)\Dedicated Usage"
 CARD_SHARED = r"\GPU Adapter Memory(*)\Shared Usage"

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from huggingface_hub import constants, errors, get_token, login
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.text import one_line
 from elbowroom.app.models.hub.client import name_of_account
 from elbowroom.app.models.hub.refusals import hub_errors, hub_name, token_variable
 from elbowroom.app.store.files import delete_file
-from elbowroom.app.text import one_line
 
 TOKENS_PAGE = "https://huggingface.co/settings/tokens"
 _MAKE_ONE = f"Make a token with read access at {TOKENS_PAGE}, and paste all of it."

@@ -16,10 +16,10 @@ from huggingface_hub import constants
 from huggingface_hub.utils._headers import build_hf_headers
 from huggingface_hub.utils._http import get_session, hf_raise_for_status
 
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.models.downloads.resuming import Patience, streamed
 from elbowroom.app.models.hub.refusals import hub_errors, hub_host
 from elbowroom.app.models.model import HubFile
-from elbowroom.app.store.resuming import Patience, streamed
 
 _MOST_PAGES = 50
 _answered: set[str] = set()  # the endpoints that have been reached since the app started

@@ -9,17 +9,17 @@ from pathlib import Path
 import httpx2
 from huggingface_hub import constants
 
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB, MIB
+from elbowroom.app.models.downloads.record import PARTIAL_SUFFIX, DownloadRecord
+from elbowroom.app.models.downloads.resuming import RemoteFile, complete, size_on_disk
 from elbowroom.app.models.hub import cache
 from elbowroom.app.models.hub.client import hub_patience, open_remote
 from elbowroom.app.models.hub.refusals import NotNow, hub_name
 from elbowroom.app.models.model import HubFile
-from elbowroom.app.store.downloads import PARTIAL_SUFFIX, DownloadRecord
 from elbowroom.app.store.files import delete_file, locked, replace_file, require_space, write_atomically
 from elbowroom.app.store.home import Home
-from elbowroom.app.store.resuming import RemoteFile, complete, size_on_disk
-from elbowroom.app.units import GIB, MIB
 
 _SHA256_DIGITS = 64
 _PIECE = GIB  # of a file that the Hub's CDN will not send in one reply

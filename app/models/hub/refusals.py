@@ -10,10 +10,10 @@ import httpx2
 from huggingface_hub import constants, errors
 from huggingface_hub.utils._headers import get_token_to_send
 
-from elbowroom.app.errors import Missing, Problem
-from elbowroom.app.store.resuming import NETWORK_ERRORS, Outage, may_pass, retry_after
-from elbowroom.app.text import one_line
-from elbowroom.app.units import duration_text
+from elbowroom.app.common.errors import Missing, Problem
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import duration_text
+from elbowroom.app.models.downloads.resuming import NETWORK_ERRORS, Outage, may_pass, retry_after
 
 _SIGN_IN = "sign in, in Settings or with `elbowroom login`"
 _BAD_TOKEN = re.compile(r"invalid (credentials|(user |access )?token)|token.*(expired|invalid|revoked)", re.IGNORECASE)

@@ -1,20 +1,24 @@
-"""Reads the header of a file on the Hub, a few megabytes instead of many gigabytes, and remembers it."""
+"""Reads the header of a file on the Hub, and makes a sparse stand-in of that file for a dry run."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import astuple
+from pathlib import Path, PurePosixPath
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.jobs import Job
-from elbowroom.app.models.gguf_reader import read_header
-from elbowroom.app.models.header import Header, Tensor
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import MIB
+from elbowroom.app.models.gguf_reader import Header, Tensor, read_header
 from elbowroom.app.models.hub.client import open_remote
 from elbowroom.app.models.model import HubFile
 from elbowroom.app.store.document import Content, Document
+from elbowroom.app.store.files import write_atomically
 from elbowroom.app.store.home import Home
-from elbowroom.app.units import MIB
+from elbowroom.app.store.sparse import write_sparse
 
 _RANGE = 16 * MIB  # holds nearly every header, and the reply is dropped where the header ends
+
+_RAW_HEADERS_KEPT = 8
 
 
 def remote_header(file: HubFile, home: Home, job: Job) -> Header:
@@ -44,3 +48,32 @@ def _from_json(content: Content) -> Header:
     keys = {key: tuple(value) if isinstance(value, list) else value for key, value in content["keys"].items()}
     tensors = tuple(Tensor(name, tuple(shape), kind, size) for name, shape, kind, size in content["tensors"])
     return Header(keys, tensors, content["length"])
+
+
+def write_stand_in(files: Sequence[HubFile], folder: Path, home: Home, job: Job) -> Path | None:
+    """The first shard's path, or None where the disk has no sparse files."""
+    paths = [folder / PurePosixPath(file.name).name for file in files]
+    try:
+        written = all(
+            write_sparse(path, _raw_header(file, home, job), file.size) for path, file in zip(paths, files, strict=True)
+        )
+    except OSError:
+        return None
+    return paths[0] if written else None
+
+
+def _raw_header(file: HubFile, home: Home, job: Job) -> bytes:
+    """Kept for a while, since every change of a setting asks for it again."""
+    length, kept = min(remote_header(file, home, job).length, file.size), home.header_cache / f"{file.blob}.header"
+    with suppress(OSError):
+        if len(raw := kept.read_bytes()) == length:
+            return raw
+    received = bytearray()
+    with closing(remote_chunks(file, job)) as chunks:
+        while len(received) < length and (chunk := next(chunks, b"")):
+            received += chunk
+    with suppress(Problem, OSError):
+        write_atomically(kept, bytes(received[:length]))
+        for old in sorted(kept.parent.glob("*.header"), key=lambda path: path.stat().st_mtime)[:-_RAW_HEADERS_KEPT]:
+            old.unlink()
+    return bytes(received[:length])

@@ -1,16 +1,20 @@
 """Opens a Hub repository as a Model, without downloading its weights."""
 
+import re
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from elbowroom.app.errors import Missing, Problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Missing, Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models import local
+from elbowroom.app.models.derive_shape import derive_shape, derive_side_head
+from elbowroom.app.models.families import family_of
 from elbowroom.app.models.file_names import (
     file_sets,
+    head_names,
     is_side_file,
     model_file_sets,
     quant_in_name,
@@ -20,20 +24,45 @@ from elbowroom.app.models.file_names import (
 from elbowroom.app.models.hub import cache
 from elbowroom.app.models.hub.client import hub_patience, list_files
 from elbowroom.app.models.hub.download import download, is_here
-from elbowroom.app.models.hub.heads import side_head, twin_of
 from elbowroom.app.models.hub.refusals import Gated, Unreachable
 from elbowroom.app.models.hub.remote_header import remote_header
 from elbowroom.app.models.hub.search import quantizations_of
 from elbowroom.app.models.importing import offer
 from elbowroom.app.models.labels import FileChoice, labels_of, may_mean
-from elbowroom.app.models.model import Download, HubFile, Model, NoGguf, Projector, Variant
-from elbowroom.app.models.projector import projector_names, projector_of
+from elbowroom.app.models.model import Download, HubFile, Model, NoGguf, Projector, SideHead, Twin, Variant
 from elbowroom.app.models.reference import HubReference
-from elbowroom.app.models.variants import model_of, variant_of
+from elbowroom.app.models.variants import model_of, projector_names, projector_of, variant_of
 from elbowroom.app.store.home import Home
+
+_MOST_HEADERS = 4
 
 _HEADERS_AT_ONCE = 6
 _ASKING = "Asking Hugging Face what is on offer"
+
+
+def side_head(model: Model, files: dict[str, HubFile], home: Home, job: Job) -> SideHead | None:
+    """One that is on this computer, or else the smallest."""
+    named = sorted((files[name] for name in head_names(files)), key=lambda file: (not is_here(file, home), file.size))
+    for file in named[:_MOST_HEADERS]:
+        with suppress(Problem):
+            if head := derive_side_head(remote_header(file, home, job), file.name, model.variants[0].shape):
+                return SideHead(head, cache.cached_path(file) if is_here(file, home) else None, file)
+    return None
+
+
+def twin_of(repo: str, model: Model, home: Home, job: Job) -> Twin | None:
+    """Publishers put the head into a second repository, named as the first with -MTP-GGUF at its end."""
+    shape, twin = model.variants[0].shape, re.sub(r"-GGUF$", "-MTP-GGUF", repo, flags=re.IGNORECASE)
+    if twin == repo or "-MTP-" in repo.upper() or not family_of(shape.architecture).guesses:
+        return None
+    with suppress(Problem):  # it is only an offer
+        files = {file.name: file for file in list_files(twin, "main")}
+        sets = [names for names in model_file_sets(files) if all(name in files for name in names)]
+        for names in sorted(sets, key=lambda names: "Q4" not in (quant_in_name(names[0]) or ""))[:1]:
+            other = derive_shape([remote_header(files[name], home, job) for name in names], names[0])
+            if other.head and (other.architecture, other.parameters) == (shape.architecture, shape.parameters):
+                return Twin(twin, other.head)
+    return None
 
 
 def open_repository(reference: HubReference, home: Home, job: Job, on_partial: Callable[[Model], None]) -> Model:

@@ -1,15 +1,28 @@
-"""Finds repositories of GGUF files on the Hub."""
+"""Finds models on the Hub, by words or by what is popular now."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from elbowroom.app.errors import Missing, Problem
-from elbowroom.app.models.hub.client import get_json
+from elbowroom.app.common.errors import Missing, Problem
+from elbowroom.app.common.text import one_line
+from elbowroom.app.models.file_names import model_file_sets, quant_in_name, title_of_repository
+from elbowroom.app.models.hub.client import get_json, list_files
 from elbowroom.app.models.hub.refusals import hub_errors, hub_name
-from elbowroom.app.text import one_line
+from elbowroom.app.models.labels import labels_of
+from elbowroom.app.models.reference import is_repository
 
 _MOST_RESULTS = 20
 _FOR_CHAT = (None, "text-generation", "image-text-to-text", "any-to-any", "question-answering", "translation")
+
+_RECENT = timedelta(days=90)
+_ROWS = 100  # many are old, or for images
+_SECONDS = 10
+_FIELDS = ("createdAt", "downloads", "gated", "gguf", "pipeline_tag", "tags")
+_CHAT_TASKS = ("text-generation", "image-text-to-text", "any-to-any")
+_USUAL_QUANTS = ("Q4_K_M", "UD-Q4_K_XL", "UD-Q4_K_M", "MXFP4", "IQ4_XS", "Q4_0")
+_SUBJECT = "the list of new models"
 
 
 @dataclass(frozen=True)
@@ -60,3 +73,54 @@ def listing_of(row: dict[str, Any]) -> HubListing:
     downloads, parameters = row.get("downloads"), (row.get("gguf") or {}).get("total")
     numbers = (each if isinstance(each, int) and 0 < each < 1e15 else None for each in (downloads, parameters))
     return HubListing(one_line(str(row["id"]), 200), next(numbers), next(numbers), bool(row.get("gated")))
+
+
+@dataclass(frozen=True)
+class Trending:
+    listing: HubListing
+    created: date
+
+
+def trending() -> list[Trending]:
+    """In the Hub's own order, which goes by the last days' likes."""
+    query: list[tuple[str, Any]] = [("filter", "gguf"), ("sort", "trendingScore"), ("limit", _ROWS)]
+    try:
+        rows = get_json("/api/models", _SUBJECT, query + [("expand", name) for name in _FIELDS], _SECONDS)
+    except Missing as error:
+        raise Problem(f"{hub_name()} does not list its models here.", "Enter a repository as owner/name.") from error
+    since = datetime.now(UTC).date() - _RECENT
+    with hub_errors(_SUBJECT):
+        dated = ((row, _created(row)) for row in rows if _is_for_chat(row) and is_repository(str(row.get("id"))))
+        return [Trending(listing_of(row), created) for row, created in dated if created and created >= since]
+
+
+def _is_for_chat(row: dict[str, Any]) -> bool:
+    if "not-for-all-audiences" in (row.get("tags") or ()):
+        return False
+    if task := row.get("pipeline_tag"):
+        return task in _CHAT_TASKS
+    return bool((row.get("gguf") or {}).get("chat_template"))  # many publishers name no task
+
+
+def _created(row: dict[str, Any]) -> date | None:
+    try:
+        return date.fromisoformat(str(row.get("createdAt"))[:10])
+    except ValueError:
+        return None
+
+
+def quant_sizes(repo: str) -> dict[str, int]:
+    """By the names of its files alone, which costs no header."""
+    files = {file.name: file.size for file in list_files(repo, "main")}
+    sets = model_file_sets(files)
+    labels = labels_of({names[0]: quant_in_name(names[0]) for names in sets}, title_of_repository(repo))
+    whole = (names for names in sets if quant_in_name(names[0]) and all(name in files for name in names))
+    return {labels[names[0]]: sum(files[name] for name in names) for names in whole}
+
+
+def likely_quants(sizes: dict[str, int], room: int) -> Sequence[str]:
+    """The usual 4-bit quant and the smaller ones, largest first, as far as they could fit in `room`."""
+    usual = next((sizes[quant] for quant in _USUAL_QUANTS if quant in sizes), None)
+    if usual is None:
+        usual = min((size for quant, size in sizes.items() if "Q4" in quant or "Q5" in quant), default=room)
+    return sorted((quant for quant, size in sizes.items() if size <= min(usual, room)), key=lambda name: -sizes[name])

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy
 from numpy.typing import NDArray
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.text import one_line
 from elbowroom.app.models.importing.config import Config, read_json
 from elbowroom.app.models.importing.files import INDEX, weight_files
 from elbowroom.app.models.importing.refusals import CONVERT_ELSEWHERE, SAVE_AGAIN, adapter_alone, already_quantized
 from elbowroom.app.models.importing.safetensors import STORAGE, StoredTensor, list_tensors
 from elbowroom.app.models.sketch import Dimensions, keeps_full_precision
-from elbowroom.app.text import one_line
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.text import UnreadableText, decode_saved, one_line
 from elbowroom.app.models.foreign_files import LFS_POINTER, foreign_file_problem
 from elbowroom.app.models.importing.refusals import CONVERT_ELSEWHERE, SAVE_AGAIN, already_quantized, not_for_chat
 from elbowroom.app.models.sketch import Dimensions
 from elbowroom.app.store.schema import json_object
-from elbowroom.app.text import UnreadableText, decode_saved, one_line
 
 # model_type: llama.cpp's architecture, and transformers' defaults where they are not Llama's.
 _FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {

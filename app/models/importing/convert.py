@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy
 from gguf import GGUFWriter, LlamaFileType
 
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.importing.architectures import Pending, list_pending, write_settings
 from elbowroom.app.models.importing.config import Config, read_config
 from elbowroom.app.models.importing.offer import Quantize

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.importing.refusals import (
     CONVERT_ELSEWHERE,
     FIND_GGUF,

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from elbowroom.app.errors import Problem, using_file
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
 from elbowroom.app.models.importing.config import read_config
 from elbowroom.app.models.importing.files import files_needed as files_needed
 from elbowroom.app.models.importing.files import tokenizer_files, weight_files
@@ -15,7 +16,6 @@ from elbowroom.app.models.local import read_variant
 from elbowroom.app.models.model import HubFile, Import, Model, Variant, no_such_quant
 from elbowroom.app.models.sketch import MIXES, USUAL_QUANTS, Dimensions, sketch_variant
 from elbowroom.app.store.home import Home
-from elbowroom.app.text import one_line
 
 Quantize = Callable[[Path, Path, str, Job], None]  # source, target, quant
 

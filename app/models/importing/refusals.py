@@ -1,7 +1,7 @@
 """What cannot be converted, each with what to do instead."""
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.text import one_line
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import one_line
 
 FIND_GGUF = "Search Hugging Face for the model's name with “GGUF” added, and use that repository."
 CONVERT_ELSEWHERE = f"{FIND_GGUF} If the model is your own, try llama.cpp's convert_hf_to_gguf.py."

@@ -10,9 +10,9 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.units import MIB
 from elbowroom.app.models.foreign_files import foreign_file_problem, is_safetensors
-from elbowroom.app.units import MIB
 
 STORAGE = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 _LONGEST_HEADER = 16 * MIB

@@ -1,14 +1,18 @@
-"""Writes GGUF's tokenizer keys: the tokens, the special ones among them, and the chat template."""
+"""Turns a Hugging Face tokenizer into a GGUF vocabulary."""
 
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from gguf import GGUFWriter, TokenType
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.models.importing.config import Config, read_json, read_text
-from elbowroom.app.models.importing.refusals import SAVE_AGAIN
-from elbowroom.app.models.importing.vocabulary import ROLES, Vocabulary, read_vocabulary, token_text
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.models.importing.config import Config, read_bytes, read_json, read_text
+from elbowroom.app.models.importing.refusals import CONVERT_ELSEWHERE, SAVE_AGAIN
+
+ROLES = ("bos", "eos", "unk", "pad")
+_BYTE_TOKEN = re.compile(r"<0x[0-9A-F]{2}>")
 
 # llama.cpp's default is ChatML, whose marks a model that never saw them answers with nonsense.
 _CONTINUE_THE_TEXT = (
@@ -17,6 +21,146 @@ _CONTINUE_THE_TEXT = (
     "{% endfor %}"
 )
 _NO_MERGE = -1e9  # the score of a token that no merge makes
+
+
+@dataclass
+class Vocabulary:
+    tokens: dict[int, tuple[str, int]]  # by id: the text and the TokenType
+    adds_start: bool
+    # Byte-level BPE has these two, and SentencePiece the next two.
+    splitting: str | None = None
+    merges: list[str] = field(default_factory=list)
+    scores: dict[str, float] = field(default_factory=dict)
+    prepends_space: bool = False
+
+    def add(self, index: int, text: str, special: bool) -> None:
+        self.tokens[index] = (text, TokenType.CONTROL if special else TokenType.USER_DEFINED)
+
+
+def token_text(token: Any) -> str:
+    return str(token["content"] if isinstance(token, dict) else token or "")
+
+
+def read_vocabulary(folder: Path, config: Config, options: dict[str, Any]) -> Vocabulary:
+    """`options` are tokenizer_config.json's. A damaged file raises what indexing it raises."""
+    if (folder / "tokenizer.json").exists():
+        vocabulary = _from_tokenizer_json(read_json(folder / "tokenizer.json"))
+    elif (folder / "merges.txt").exists() and (folder / "vocab.json").exists():
+        vocabulary = _from_merges(folder, config, options)
+    else:
+        vocabulary = _from_sentencepiece(folder / "tokenizer.model", options)
+    named = [options.get(f"{role}_token") for role in ROLES]
+    named += [each for kind in ("additional", "extra") for each in options.get(f"{kind}_special_tokens") or ()]
+    special = set(map(token_text, named))
+    for text, index in read_json(folder / "added_tokens.json", required=False).items():
+        if index not in vocabulary.tokens:
+            vocabulary.add(index, text, False)
+    for index, added in (options.get("added_tokens_decoder") or {}).items():
+        if vocabulary.tokens.get(int(index), (added["content"],))[0] == added["content"]:
+            vocabulary.add(int(index), added["content"], added.get("special"))
+    for index, (text, kind) in vocabulary.tokens.items():
+        if text in special and kind in (TokenType.NORMAL, TokenType.USER_DEFINED):
+            vocabulary.add(index, text, True)
+    return vocabulary
+
+
+def _from_tokenizer_json(tokenizer: dict[str, Any]) -> Vocabulary:
+    model, normalizers = tokenizer["model"], _steps(tokenizer.get("normalizer"))
+    if model.get("type", "BPE") != "BPE" or any(s["type"] not in ("NFC", "Prepend", "Replace") for s in normalizers):
+        raise _unknown_kind()
+    merges = [merge.split(" ", 1) if isinstance(merge, str) else merge for merge in model["merges"]]
+    templates = [step for step in _steps(tokenizer.get("post_processor")) if step["type"] == "TemplateProcessing"]
+    vocabulary = Vocabulary({}, any("SpecialToken" in template["single"][0] for template in templates))
+    splitters = _steps(tokenizer.get("pre_tokenizer"))
+    by_bytes = any(step["type"] == "ByteLevel" for step in splitters)
+    if by_bytes:
+        vocabulary.splitting = _splitting_name(splitters, bool(model.get("ignore_merges")))
+        vocabulary.merges = [" ".join(merge) for merge in merges]
+    elif "<0x00>" in model["vocab"]:
+        # SentencePiece joins the pair that scores highest, so an earlier merge must score higher.
+        vocabulary.scores = {"".join(merge): float(-rank) for rank, merge in reversed(list(enumerate(merges)))}
+        vocabulary.prepends_space = any(map(_prepends_space, normalizers + splitters))
+    else:
+        raise _unknown_kind()
+    for text, index in model["vocab"].items():
+        is_byte = not by_bytes and _BYTE_TOKEN.fullmatch(text)
+        vocabulary.tokens[index] = (text, TokenType.BYTE if is_byte else TokenType.NORMAL)
+    for added in tokenizer.get("added_tokens") or ():
+        vocabulary.add(added["id"], added["content"], added.get("special"))
+    return vocabulary
+
+
+def _from_merges(folder: Path, config: Config, options: dict[str, Any]) -> Vocabulary:
+    """These two files do not say how text is split. In transformers the tokenizer's class does."""
+    ids = read_json(folder / "vocab.json")
+    lines = read_text(folder / "merges.txt").replace("\r", "").split("\n")
+    merges = [line for line in lines[lines[0].startswith("#version") :] if line]
+    if any(merge.count(" ") != 1 for merge in merges):
+        raise ValueError("merges.txt")
+    is_qwen = str(options.get("tokenizer_class") or config.dimensions.architecture).lower().startswith("qwen")
+    tokens = {index: (text, int(TokenType.NORMAL)) for text, index in ids.items()}
+    vocabulary = Vocabulary(tokens, bool(options.get("add_bos_token")), "qwen2" if is_qwen else "gpt-2", merges)
+    if "<|endoftext|>" in ids:
+        vocabulary.add(ids["<|endoftext|>"], "<|endoftext|>", True)
+    return vocabulary
+
+
+def _from_sentencepiece(path: Path, options: dict[str, Any]) -> Vocabulary:
+    from google.protobuf.message import DecodeError
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
+
+    try:
+        model = ModelProto.FromString(read_bytes(path))
+    except DecodeError as error:
+        raise ValueError("it is not a SentencePiece model") from error
+    if not model.HasField("trainer_spec"):  # it follows the pieces
+        raise ValueError("it is cut short")
+    if model.trainer_spec.model_type != TrainerSpec.BPE or not any(p.type == TokenType.BYTE for p in model.pieces):
+        raise _unknown_kind()
+    return Vocabulary(
+        {index: (each.piece, each.type) for index, each in enumerate(model.pieces)},  # GGUF numbers the types alike
+        bool(options.get("add_bos_token", True)),
+        scores={each.piece: each.score for each in model.pieces},
+        prepends_space=model.normalizer_spec.add_dummy_prefix and options.get("add_prefix_space") is not False,
+    )
+
+
+def _steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """A stage of the tokenizer as a flat list, whether or not it is a Sequence."""
+    if not stage:
+        return []
+    if stage["type"] != "Sequence":
+        return [stage]
+    inner = stage.get("pretokenizers") or stage.get("normalizers") or stage.get("processors") or ()
+    return [step for each in inner for step in _steps(each)]
+
+
+def _splitting_name(steps: list[dict[str, Any]], takes_whole_words: bool) -> str:
+    """llama.cpp knows the ways of splitting text by name. A wrong one would quietly spoil answers."""
+    kinds = [step["type"] for step in steps]
+    if kinds == ["ByteLevel"] and steps[0].get("use_regex", True):
+        return "gpt-2"
+    if kinds == ["Digits", "ByteLevel"] and steps[0].get("individual_digits"):
+        return "smollm"
+    pattern = str(steps[0]["pattern"].get("Regex", "")) if kinds == ["Split", "ByteLevel"] else ""
+    groups_digits = r"\p{N}{1,3}" in pattern
+    if pattern.startswith("(?i:'s|'t|'re"):
+        if groups_digits:
+            return "llama-bpe" if takes_whole_words else "smaug-bpe"
+        return "qwen35" if r"\p{M}" in pattern else "qwen2"
+    if r"\p{Lu}" in pattern:
+        return "gpt-4o" if groups_digits else "tekken"
+    raise Problem("This model's tokenizer splits text in a way that cannot be converted here.", CONVERT_ELSEWHERE)
+
+
+def _prepends_space(step: dict[str, Any]) -> bool:
+    if step["type"] == "Metaspace":
+        return step.get("prepend_scheme") != "never" and step.get("add_prefix_space") is not False
+    return bool(step["type"] == "Prepend")
+
+
+def _unknown_kind() -> Problem:
+    return Problem("This model's kind of tokenizer cannot be converted here.", CONVERT_ELSEWHERE)
 
 
 def write_tokenizer(writer: GGUFWriter, folder: Path, config: Config) -> None:

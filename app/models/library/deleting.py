@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from elbowroom.app.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.units import count_text, size_text
+from elbowroom.app.models.downloads.record import DownloadRecord, settled
 from elbowroom.app.models.file_names import model_file_sets
 from elbowroom.app.models.library.fetched import Fetched, partial_downloads, quants_in, repository_name, size_of
 from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource, Surroundings, known_places, settings_text
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.local import read_variant
-from elbowroom.app.store.downloads import DownloadRecord, settled
 from elbowroom.app.store.files import delete_file
 from elbowroom.app.store.home import Home
-from elbowroom.app.units import count_text, size_text
 
 _CONVERSION_FOLDER = re.compile(r".+-[0-9a-f]{12}")
 _MODEL_FLAGS = ("-m", "--model", "-md", "--model-draft", "--mmproj")

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from elbowroom.app.models.downloads.record import PARTIAL_SUFFIX, DownloadRecord, settled
 from elbowroom.app.models.importing.offer import conversion_identity
-from elbowroom.app.store.downloads import PARTIAL_SUFFIX, DownloadRecord, settled
 from elbowroom.app.store.files import delete_file
 from elbowroom.app.store.home import Home
 

@@ -1,27 +1,57 @@
 """What each file's header said, kept until the file changes: a large vocabulary takes a tenth of a second to skip."""
 
+import json
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 from elbowroom.app import VERSION
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.families import source_date
 from elbowroom.app.models.library.ollama import upstream_refusal
 from elbowroom.app.models.library.places import LibrarySource
 from elbowroom.app.models.library.search import ModelFile
-from elbowroom.app.models.library.shape_text import LAYOUT, shape_from_text, shape_to_text
 from elbowroom.app.models.local import read_file_header, read_variant
 from elbowroom.app.models.model import Variant
-from elbowroom.app.models.shape import Shape
+from elbowroom.app.models.shape import Attention, Block, Head, Part, Shape, Weights
 from elbowroom.app.store.document import Content, Document
 from elbowroom.app.store.home import Home
 
+_KINDS = {kind.__name__: kind for kind in (Attention, Block, Head, Part, Weights)}
+LAYOUT = " ".join(field.name for kind in (Shape, *_KINDS.values()) for field in fields(kind))
+
 # Another release, or another table of families, may make something else of the same header.
 _READER = f"{VERSION} {zlib.crc32(LAYOUT.encode())} {source_date()}"
+
+
+def shape_to_text(shape: Shape) -> str:
+    """Equal shapes give equal text."""
+    kinds = {block: number for number, block in enumerate(dict.fromkeys(shape.blocks))}
+    others = {field.name: _packed(getattr(shape, field.name)) for field in fields(shape) if field.name != "blocks"}
+    content = [_packed(tuple(kinds)), [kinds[block] for block in shape.blocks], others]
+    return json.dumps(content, separators=(",", ":"))
+
+
+def shape_from_text(text: str) -> Shape:
+    kinds, order, others = json.loads(text)
+    blocks = _unpacked(kinds)
+    return Shape(blocks=tuple(blocks[number] for number in order), **{k: _unpacked(v) for k, v in others.items()})
+
+
+def _packed(value: Any) -> Any:
+    if is_dataclass(value):
+        return [type(value).__name__, *(_packed(getattr(value, field.name)) for field in fields(value))]
+    return ["", *map(_packed, value)] if isinstance(value, tuple) else value
+
+
+def _unpacked(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    members = [_unpacked(each) if isinstance(each, list) else each for each in value[1:]]
+    return _KINDS[value[0]](*members) if value[0] else tuple(members)
 
 
 @dataclass(frozen=True)

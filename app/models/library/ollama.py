@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from elbowroom.app.errors import Problem
-from elbowroom.app.models.header import Header
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.models.gguf_reader import Header
 from elbowroom.app.models.library.places import settings_json
 
 _MODEL_LAYER = "application/vnd.ollama.image.model"

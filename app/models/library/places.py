@@ -9,8 +9,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Self
 
+from elbowroom.app.common.text import UnreadableText, decode_saved
 from elbowroom.app.store.schema import json_object
-from elbowroom.app.text import UnreadableText, decode_saved
 
 _LONGEST_SETTINGS = 1 << 20
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from elbowroom.app.errors import file_problem
-from elbowroom.app.jobs import Job
+from elbowroom.app.common.errors import file_problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.common.units import MIB
 from elbowroom.app.models.file_names import is_side_file, shard_names, shards_of, title_of
 from elbowroom.app.models.library.ollama import tag_of, tagged_blobs
 from elbowroom.app.models.library.places import LibrarySource, Place
 from elbowroom.app.models.local import magic_of
-from elbowroom.app.text import one_line
-from elbowroom.app.units import MIB
 
 _DEEPEST = 10
 _NEVER_MODELS = ("node_modules", "site-packages", "__pycache__", "$RECYCLE.BIN", "System Volume Information")

@@ -1,4 +1,4 @@
-"""What real runs have shown about this machine."""
+"""What real runs have shown about this machine: its speeds, and what each load really took."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,11 +7,41 @@ from typing import Annotated, Any
 
 from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.models.shape import Shape
-from elbowroom.app.planning.inputs.footprint import Footprint
 from elbowroom.app.planning.inputs.oom_limits import OomLimits
 from elbowroom.app.store.schema import Range
 
+HOST = -1  # stands for system memory among the indexes of cards
+_Scale = Annotated[float, Range(0.001, 1000)]
+_Size = Annotated[int, Range(0, 1 << 40)]
+
 _SMALL_MODEL = 5e8  # parameters: such a model half lives in the processor's cache, and says little of larger ones
+
+
+@dataclass(frozen=True)
+class Scales:
+    """True sizes over expected ones."""
+
+    weights: _Scale = 1.0
+    context: _Scale = 1.0
+    compute: Mapping[int, _Scale] = field(default_factory=dict)  # for each card, and HOST
+    head: _Scale = 1.0
+
+    def times(self, other: "Scales") -> "Scales":
+        devices = self.compute.keys() | other.compute.keys()
+        compute = {device: self.compute.get(device, 1.0) * other.compute.get(device, 1.0) for device in devices}
+        return Scales(self.weights * other.weights, self.context * other.context, compute, self.head * other.head)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    calculation: Scales = field(default_factory=Scales)
+    dry_run: Scales = field(default_factory=Scales)
+    # What the process held on each card beyond its buffers, and how much more it took once it worked.
+    overhead_at_load: Mapping[int, _Size] = field(default_factory=dict)
+    overhead_growth: Mapping[int, _Size] = field(default_factory=dict)
+
+
+NO_FOOTPRINT = Footprint()
 
 
 class Work(StrEnum):

@@ -3,12 +3,12 @@
 import re
 from difflib import get_close_matches
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.tables import json_table
+from elbowroom.app.common.text import one_line
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.traits import EngineTraits
-from elbowroom.app.tables import json_table
-from elbowroom.app.text import one_line
 
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 _REFUSED = {

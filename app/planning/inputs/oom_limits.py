@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
+from elbowroom.app.common.units import GIB, MIB, mib
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.store.schema import Range
-from elbowroom.app.units import GIB, MIB, mib
 
 # With this much more free than at the failure, what had to give is worth another try.
 _MORE_VRAM, _MORE_RAM = 512 * MIB, 4 * GIB

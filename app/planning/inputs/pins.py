@@ -1,6 +1,7 @@
 """Refuses pinned settings that llama.cpp would, before anything is downloaded or started."""
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import count_text, mib
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.extra_flags import check_extra_flags
@@ -8,7 +9,6 @@ from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.speculation import check_speculation
 from elbowroom.app.planning.inputs.traits import EngineTraits, Feature
-from elbowroom.app.units import count_text, mib
 
 _QUANTIZED_BLOCK = 32
 

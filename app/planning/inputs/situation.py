@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Gpu, Machine
 from elbowroom.app.models.shape import Shape
-from elbowroom.app.planning.inputs.calibration import Calibration, Guessing
-from elbowroom.app.planning.inputs.footprint import NO_FOOTPRINT, Footprint
+from elbowroom.app.planning.inputs.calibration import NO_FOOTPRINT, Calibration, Footprint, Guessing
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, cards_key, model_machine_key
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.memory.budget import usual_overhead
-from elbowroom.app.units import MIB
 
 STANDARD_PROMPT = 512  # tokens
 _MOST_THREADS = 32

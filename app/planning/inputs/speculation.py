@@ -1,6 +1,6 @@
 """Which ways of guessing ahead a model, an engine and the user's pins allow."""
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.extra_flags import brings_draft_file

@@ -1,9 +1,9 @@
 """How much of each memory a plan may use."""
 
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.hardware.gpu_table import multiprocessors
 from elbowroom.app.hardware.machine import Backend, Gpu, Ram
 from elbowroom.app.planning.inputs.goal import Goal
-from elbowroom.app.units import GIB, MIB
 
 # From public readings (tests/benchmarks/data/real-memory.csv). Metal counts only its buffers. No reading separates
 # Vulkan's share from the desktop's, or covers SYCL or another computer's device, so those are assumed.

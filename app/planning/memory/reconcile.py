@@ -2,13 +2,12 @@
 
 from dataclasses import replace
 
-from elbowroom.app.planning.inputs.footprint import HOST, Scales
+from elbowroom.app.common.units import MIB
+from elbowroom.app.planning.inputs.calibration import HOST, Scales
 from elbowroom.app.planning.memory import budget
-from elbowroom.app.planning.memory.allocation import Allocation, Buffers, Correction, MemoryModel
+from elbowroom.app.planning.memory.allocation import Allocation, Buffers, Correction, HeadMemory, MemoryModel
 from elbowroom.app.planning.memory.compute_buffer.sizes import ComputeBuffer
-from elbowroom.app.planning.memory.head import HeadMemory
 from elbowroom.app.planning.plan import Memory, Plan
-from elbowroom.app.units import MIB
 
 _WORTH_REPLANNING = 64 * MIB
 _ROUNDING = 2 * MIB  # the engine's table is in whole MiB

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from enum import Enum
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.oom_limits import OomLimits, free_vram
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan, Use
 from elbowroom.app.planning.recommendation import choose_quant
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import MIB
 
 MOST_RETRIES = 3
 # The share that is kept at each retry. The first may have repeated the plan, and the last must do.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from elbowroom.app.common.units import MIB, count_text, rate_text, size_text
 from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.hardware.programs import is_display
 from elbowroom.app.models.model import Model
@@ -15,7 +16,6 @@ from elbowroom.app.planning.search.catalog_filter import smaller_model
 from elbowroom.app.planning.search.headroom import costly_pins, pinned_names, quicker_with, speedup, unpinned
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.feel import writing_text
-from elbowroom.app.units import MIB, count_text, rate_text, size_text
 
 _WORTH_SAYING = 1.02  # times the speed
 _ACCEPTABLE_LOSS = 0.06

@@ -5,11 +5,11 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.memory.allocation import MemoryModel
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.settings import Placement
-from elbowroom.app.units import MIB
 
 Cut = tuple[int, int]  # the first layer on a card, and the number of parts in RAM
 

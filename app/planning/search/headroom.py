@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.sketch import requantized
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS

@@ -5,19 +5,23 @@ from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import budget
 from elbowroom.app.planning.memory.allocation import PLAINEST, Buffers, Correction, MemoryModel
 from elbowroom.app.planning.memory.compute_buffer.sizes import ComputeBuffer
 from elbowroom.app.planning.memory.layout import Layout
-from elbowroom.app.planning.search.card_sets import card_sets
-from elbowroom.app.planning.search.compromises import PER_EXTRA_CARD, Compromises
-from elbowroom.app.planning.search.contexts import contexts_to_try, pinned_context
+from elbowroom.app.planning.search.choices import (
+    PER_EXTRA_CARD,
+    Compromises,
+    card_sets,
+    contexts_to_try,
+    pinned_context,
+)
 from elbowroom.app.planning.search.filling import Filler, holding_at_most, ladders
 from elbowroom.app.planning.settings import SMALLEST_COPIED_BATCH, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
-from elbowroom.app.units import GIB, MIB
 
 _USUAL_UBATCH, _LARGER_UBATCHES, _SMALLER_UBATCHES = 512, (1024, 2048, 4096, 8192), (256, 128, 64)
 _LARGEST_UBATCH_ON_GPU = 2048  # with no weights to copy, a larger one gains nothing

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 
+from elbowroom.app.common.tables import csv_table
 from elbowroom.app.models.model import Variant
-from elbowroom.app.tables import csv_table
 
 _MEASURED_AT = 8e9  # parameters
 # Small models lose more: Qwen3.5 at IQ4_XS loses 0.075 at 0.8B, 0.037 at 4B and 0.015 at 27B.

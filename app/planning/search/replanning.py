@@ -1,11 +1,11 @@
 """Planning while a user watches, and tries things."""
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan, Recommendation
 from elbowroom.app.planning.recommendation import choose_quant, explain
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.units import MIB
 
 _VRAM_NOISE = 16 * MIB
 _RAM_NOISE = 256 * MIB

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.calibration import Work
 from elbowroom.app.planning.inputs.goal import ALL_LAYERS
@@ -20,7 +21,6 @@ from elbowroom.app.planning.search.optimizer import Candidate, ExtraMemory, is_u
 from elbowroom.app.planning.search.quality import quality_of
 from elbowroom.app.planning.settings import Settings
 from elbowroom.app.planning.speed.forecast import forecast
-from elbowroom.app.units import GIB, MIB
 
 _MOST_CHECKPOINTS = 8
 _LARGEST_PROMPT_CACHE = 4 * GIB

@@ -1,9 +1,9 @@
 """A plan's use of other computers, in figures and in words."""
 
+from elbowroom.app.common.units import count_text, duration_text, size_text
 from elbowroom.app.hardware.machine import Link, Source
 from elbowroom.app.planning.inputs.calibration import Work, device_key
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.units import count_text, duration_text, size_text
 
 
 def links_of(plan: Plan) -> dict[int, Link]:

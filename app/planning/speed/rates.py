@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from elbowroom.app.hardware.integrated import integrated_class
+from elbowroom.app.common.tables import json_table
+from elbowroom.app.hardware.gpu_table import integrated_class
 from elbowroom.app.hardware.machine import Gpu, Pcie, Source
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.calibration import Work, device_key
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.tables import json_table
 
 _PCIE_EFFICIENCY = 0.75
 # Where the link is not reported, a card has the one that it was made for.

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
+from elbowroom.app.common.tables import json_table
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.models.shape import Attention, Weights
 from elbowroom.app.planning.inputs.situation import Situation
@@ -10,7 +11,6 @@ from elbowroom.app.planning.memory import kv_cache
 from elbowroom.app.planning.memory.layout import Layout, Share
 from elbowroom.app.planning.settings import NGRAM_TYPE, SMALLEST_COPIED_BATCH, Context, Placement
 from elbowroom.app.planning.speed.rates import Rates, cpu_rates, gpu_rates
-from elbowroom.app.tables import json_table
 
 PART_NAMES = {
     "gpu_weights": "Weights on the GPU",

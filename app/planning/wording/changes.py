@@ -3,9 +3,9 @@
 import re
 from pathlib import PurePath
 
+from elbowroom.app.common.units import MIB, count_text, rate_text, size_text
 from elbowroom.app.planning.inputs.tuning import Tuning
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.units import MIB, count_text, rate_text, size_text
 
 _SINGULAR = re.compile(r"^(1 \w+)s\b")
 

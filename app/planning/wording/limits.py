@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from elbowroom.app.common.units import bandwidth_text, count_text, size_text
 from elbowroom.app.planning.plan import Limit, Plan
 from elbowroom.app.planning.speed.network import links_of, network_words
-from elbowroom.app.units import bandwidth_text, count_text, size_text
 
 _SLOW_BUILD = " This build of llama.cpp lacks AVX2, so an official one would be faster at it."
 

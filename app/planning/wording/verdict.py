@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from elbowroom.app.errors import Problem
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import duration_text, rate_text, size_text
 from elbowroom.app.hardware.gpu_table import maker_of
 from elbowroom.app.hardware.machine import Backend, Gpu
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
@@ -16,7 +17,6 @@ from elbowroom.app.planning.search.headroom import speedup
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.feel import writing_feel
-from elbowroom.app.units import duration_text, rate_text, size_text
 
 ALL_IT_CAN_DO = "This is all that your hardware can do with this model."
 _USES = {

@@ -11,10 +11,10 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from elbowroom.app.chat.store import ChatStore
+from elbowroom.app.common.units import MIB
 from elbowroom.app.history.store import HistoryStore
-from elbowroom.app.store.chats import ChatStore
 from elbowroom.app.store.home import Home
-from elbowroom.app.units import MIB
 from tests.benchmarks import scan_time
 from tests.benchmarks.overhead import start_bare
 from tests.benchmarks.report import print_table

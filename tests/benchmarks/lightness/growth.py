@@ -9,15 +9,15 @@ from unittest.mock import patch
 from PySide6.QtWidgets import QApplication
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import MIB
 from elbowroom.app.diagnosis.logs.diagnose import diagnose
 from elbowroom.app.diagnosis.logs.source import read_log_file
-from elbowroom.app.gateway.reading import Phase, Reading
-from elbowroom.app.jobs import Job
+from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.models.library.places import Surroundings
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.present.timeline import Timeline
+from elbowroom.app.session.monitoring.figures import Timeline
 from elbowroom.app.store.home import Home
-from elbowroom.app.units import MIB
 from elbowroom.widgets.chat.page import ChatPage
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.theme import apply_theme

@@ -42,7 +42,7 @@ def longest_stall(work):
 
 
 def answer(app):
-    from elbowroom.app.store.chats import Options
+    from elbowroom.app.chat.store import Options
 
     chats = app.monitor.chat.chats
     for topic in ("a lighthouse", "a fox", "a train"):
@@ -91,8 +91,7 @@ def scan(app):
 
 
 def download(app, repository):
-    from elbowroom.app.models.download_queue import Stage
-    from elbowroom.app.store.queue import QueuedDownload
+    from elbowroom.app.models.downloads.queue import QueuedDownload, Stage
 
     queue = app.downloads.queue
     queue.add(QueuedDownload("Model", repository, "Q4_K_M"))

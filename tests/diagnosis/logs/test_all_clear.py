@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from elbowroom.app.diagnosis.logs.diagnose import diagnose
 from elbowroom.app.diagnosis.logs.report import markdown_report
-from elbowroom.app.present.verdicts import log_verdict
+from elbowroom.app.diagnosis.verdicts import log_verdict
 from tests.diagnosis.logs.samples import CASES, EVICTING, FAST, NO_ROOM, READY, START, STARTED
 from tests.diagnosis.logs.test_awkward import GEFORCE, RADEON, bench
 from tests.support.machines import machine, reference_desktop

@@ -2,10 +2,10 @@
 
 import pytest
 
+from elbowroom.app.common.errors import EngineTooOld
 from elbowroom.app.diagnosis.engine_exit import cannot_go_on, refusal_of_model
 from elbowroom.app.diagnosis.logs.diagnose import diagnose
-from elbowroom.app.errors import EngineTooOld
-from elbowroom.app.present.verdicts import log_verdict
+from elbowroom.app.diagnosis.verdicts import log_verdict
 from tests.diagnosis.logs.samples import FAST, NO_ROOM_FOR_WEIGHTS, READY, START, UNKNOWN_MODEL
 from tests.support.machines import reference_desktop
 

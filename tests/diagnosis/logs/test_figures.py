@@ -1,8 +1,8 @@
 import pytest
 
+from elbowroom.app.common.units import MIB
 from elbowroom.app.diagnosis.logs.diagnose import diagnose
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
-from elbowroom.app.units import MIB
 from tests.diagnosis.logs.samples import FAST, NO_ROOM, NO_ROOM_FOR_WEIGHTS, READY, SLOW, pytorch_full
 from tests.support.machines import card, machine, reference_desktop
 

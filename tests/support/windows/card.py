@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 
-from elbowroom.app.units import MIB
+from elbowroom.app.common.units import MIB
 from tests.support.commands import eventually
 from tests.support.systems import wrapper
 

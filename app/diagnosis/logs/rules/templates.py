@@ -3,11 +3,11 @@
 import re
 from functools import partial
 
+from elbowroom.app.common.text import one_line
 from elbowroom.app.diagnosis.finding import Cause
 from elbowroom.app.diagnosis.logs.log import Hit
 from elbowroom.app.diagnosis.logs.privacy import redacted
 from elbowroom.app.diagnosis.logs.rules.rule import Rule, Weight
-from elbowroom.app.text import one_line
 
 _template = partial(Rule, cause=Cause.BAD_SETTING, weight=Weight.SYMPTOM, of_request=True)
 _unreadable = partial(

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from elbowroom.app.common.units import GIB
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.models.shape import Attention, Block, Shape
 from elbowroom.app.planning.memory import kv_cache
 from elbowroom.app.planning.settings import Context
-from elbowroom.app.units import GIB
 
 VULKAN_CHUNK = GIB  # a tensor that does not fit the rest of a chunk gets a new one, and reuses nothing
 PIPELINE_COPIES = 4

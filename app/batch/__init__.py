@@ -1,0 +1,1 @@
+"""Answers a file of prompts, and carries on after an interruption."""

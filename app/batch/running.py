@@ -1,0 +1,118 @@
+"""Runs many prompts through the model's slots."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from elbowroom.app.batch.answers import Answers
+from elbowroom.app.batch.maker import EarlierAnswers, Maker, fingerprint, flag_settings, last_change
+from elbowroom.app.batch.prompt_file import PromptFile, read_prompts
+from elbowroom.app.batch.prompts import Prompt, Record
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.engine.http_client import EngineGone, ask_json, error_message
+from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.models.model import Model, Variant
+from elbowroom.app.planning.inputs.goal import Goal, Preference, Purpose
+from elbowroom.app.store.files import locked
+
+
+@dataclass(frozen=True)
+class SameJob:
+    """Refuses to carry on with answers that another model or other settings made."""
+
+    earlier: EarlierAnswers
+    settings: dict[str, str]
+    room: dict[str, str]
+
+    @classmethod
+    def of(cls, answers: Answers, goal: Goal, limit: int | None, projector: Path | None) -> "SameJob":
+        pins = goal.pins
+        settings = flag_settings(pins.flags or ()) | _given(
+            {
+                "-n": limit,
+                "-ctk": pins.cache_type_k,
+                "-ctv": pins.cache_type_v,
+                "--prefer": None if goal.preference is Preference.BALANCED else goal.preference,
+                "--vision": "" if goal.vision and not projector else None,
+                "--mmproj": projector and f"file {fingerprint(projector)}",
+            }
+        )
+        purpose = None if goal.purpose is Purpose.CHAT else goal.purpose
+        room = _given({"-c": pins.ctx_size, "-np": pins.parallel, "--goal": purpose})
+        return cls(EarlierAnswers(answers.path, answers.records.values()), settings, room)
+
+    def narrowed(self, model: Model) -> Model:
+        """To the file that began the job: with other memory free, the planner might choose another quant."""
+        if not self.earlier.has_maker:
+            return model
+        alike = [each for each in model.variants if not each.path or self.earlier.are_from(fingerprint(each.path))]
+        same = [each for each in alike if each.path] or [each for each in alike if self.earlier.may_be_from(each.size)]
+        if not same:
+            only = model.variants[0].path if len(model.variants) == 1 else None
+            raise self.earlier.other_model(only.name if only else model.name)
+        self.earlier.require_settings(self.settings, self.room)
+        return replace(model, variants=(same[0],))
+
+    def maker(self, loaded: Variant, job: Job) -> Maker:
+        assert loaded.path
+        path, size = loaded.path, loaded.size
+        if not self.earlier.are_from(sampled := fingerprint(path)):
+            raise self.earlier.other_model(path.name)
+        digest = self.earlier.digest_of(path, size, job)
+        return Maker(path.name, size, sampled, digest, last_change(path), self.settings, self.room)
+
+
+def _given(settings: dict[str, object]) -> dict[str, str]:
+    return {flag: str(value) for flag, value in settings.items() if value is not None}
+
+
+@contextmanager
+def open_batch(
+    source: Path, output: Path, goal: Goal, limit: int | None, projector: Path | None, job: Job
+) -> Iterator[tuple[PromptFile, Answers, SameJob]]:
+    """The prompts, and the answers so far. No other batch can write to that output meanwhile."""
+    prompts = read_prompts(source)
+    with locked(output.with_name(f".{output.name}.lock"), job):
+        answers = Answers(output)
+        yield prompts, answers, SameJob.of(answers, goal, limit, projector)
+        answers.tidy(prompts)
+
+
+async def answer_all(
+    endpoint: Endpoint, prompts: Sequence[Prompt], slots: int, limit: int | None, on_record: Callable[[Record], None]
+) -> None:
+    """The gateway holds requests through a recovery, so an engine that is gone has gone for good."""
+    queue = iter(prompts)
+
+    async def work() -> None:
+        for prompt in queue:
+            request = {**({"max_tokens": limit} if limit else {}), **(prompt.request or {})}
+            status, reply = await ask_json(endpoint, prompt.route, request, agent="Batch")
+            if status in (502, 503):
+                raise EngineGone
+            on_record(_record(prompt, status, reply or {}))
+
+    try:
+        await asyncio.gather(*(work() for _ in range(slots)))
+    except EngineGone:
+        raise Problem("The engine stopped.", "Run the same command to carry on.") from None
+
+
+def _record(prompt: Prompt, status: int, content: dict[str, Any]) -> Record:
+    if status >= 400 or not content.get("choices"):
+        return prompt.record(error=f"was refused by the engine: {one_line(error_message(content) or str(status))}")
+    choice, usage = content["choices"][0], content.get("usage") or {}
+    message = choice.get("message") or {}
+    extras = {"reasoning": message.get("reasoning_content"), "tool_calls": message.get("tool_calls")}
+    return prompt.record(
+        text=message.get("content") or choice.get("text") or "",
+        **{name: value for name, value in extras.items() if value},
+        finish_reason=choice.get("finish_reason"),
+        prompt_tokens=usage.get("prompt_tokens"),
+        answer_tokens=usage.get("completion_tokens"),
+    )

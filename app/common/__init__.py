@@ -1,0 +1,1 @@
+"""What every package needs: errors, jobs, units and text."""

@@ -1,1 +1,0 @@
-"""Reaching an Elbowroom that serves: its side, the command line's side, and the programs that connect to it."""

@@ -1,1 +1,0 @@
-"""The one address that every request passes through, and the readings taken there."""

@@ -1,1 +1,0 @@
-"""The models on this computer, each with how it would run."""

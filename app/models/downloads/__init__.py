@@ -1,0 +1,1 @@
+"""Downloads that resume: the transfer, the queue, and the record of what Elbowroom fetched."""

@@ -1,0 +1,54 @@
+"""Which files Elbowroom itself downloaded. The Hub's cache is shared with other tools, whose files we never delete."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.store.document import Document, Records
+from elbowroom.app.store.home import Home
+
+PARTIAL_SUFFIX = ".elbowroom.incomplete"  # of a download that is not finished, so its name shows that it is ours
+_Stamp: Any = list[int] | None  # size and mtime
+
+
+class DownloadRecord:
+    """A failed save is no error: the worst that follows is a file that we decline to delete."""
+
+    def __init__(self, home: Home) -> None:
+        self._stamps = Records(Document(home.root / "downloads.json"), "files", _Stamp, most=sys.maxsize)
+
+    def paths(self) -> set[Path]:
+        """As they are named in the cache's snapshots. A file that was fetched again by another tool is that tool's."""
+        files = self._stamps.load()
+        return {settled(Path(name)) for name, stamp in files.items() if (now := _stamp(name)) and stamp in (now, None)}
+
+    def add(self, paths: Sequence[Path]) -> None:
+        if paths:
+            self._stamps.learn(lambda _: {str(settled(path)): _stamp(path) for path in paths})
+
+    def add_link(self, link: Path) -> None:
+        """Another name for a file is ours only if the file is. Raises OSError."""
+        if any(link.samefile(path) for path in self.paths()):
+            self.add([link])
+
+    def forget(self, paths: Sequence[Path]) -> None:
+        gone = {settled(path) for path in paths}
+        with suppress(Problem):
+            self._stamps.forget(lambda name: "\0" in name or settled(Path(name)) in gone)
+
+
+def settled(path: Path) -> Path:
+    """One spelling for a file's name, however its folder was reached. The file itself may be a link."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def _stamp(path: Path | str) -> list[int] | None:
+    try:
+        stat = Path(path).stat()
+    except (OSError, ValueError):  # ValueError is for a name with a NUL in it
+        return None
+    return [stat.st_size, int(stat.st_mtime)]

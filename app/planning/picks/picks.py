@@ -1,0 +1,208 @@
+"""Three models for this machine and goal: the fastest, a balanced one, and the smartest that is still usable."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+from elbowroom.app.common.units import duration_text, rate_text
+from elbowroom.app.models.catalog import Listing, catalog
+from elbowroom.app.planning.inputs.goal import Preference, Purpose
+from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.options import CLEARLY_FASTER, Option, is_hopeful, options_for
+from elbowroom.app.planning.picks.shortlist import Entry, listed_entry
+from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.search.ability import rating
+
+_TITLES = {Preference.FASTER: "Fastest", Preference.BALANCED: "Balanced", Preference.SMARTER: "Smartest"}
+_WORK = {
+    Purpose.CHAT: "chat",
+    Purpose.CODING: "coding",
+    Purpose.DOCUMENTS: "long documents",
+    Purpose.AGENT: "coding agents",
+}
+_WORTHY = 0.5  # of the smartest one's ability: below this, speed is no excuse
+_POINTS_PER_DOUBLING = 12  # of a turn's time
+_WIDEST_STEP = 3  # times the wait, from one pick to the next: more is a hole
+_NEARLY_AS_ABLE = 0.85
+_NOISE = 3  # points of ability that the makers' scores cannot tell apart
+
+
+@dataclass(frozen=True)
+class Pick:
+    title: str
+    why: str
+    entry: Entry
+    preferred: bool  # the one for the goal's preference
+    ability: float  # at its quant, where the catalog's yardstick has 100
+    listing: Listing
+
+    @property
+    def preference(self) -> Preference:
+        return next(taste for taste, title in _TITLES.items() if title == self.title)
+
+
+def picks(situation: Situation, gone: Collection[str] = ()) -> list[Pick]:
+    """Fastest first, and never one model twice: a machine with fewer usable models gets fewer picks.
+
+    `gone` holds references to pass over. Exactly one pick is preferred, unless every model has gone.
+    """
+    purpose = situation.goal.purpose
+    listings = [each for each in catalog() if each.reference not in gone and rating(each, purpose)]
+    if not listings:
+        return []
+    hopeful = [each for each in listings if is_hopeful(each, situation)]
+    by_model = _planned(hopeful or listings[:1], situation, gone)
+    if not (usable := [options[0] for options in by_model if options[0].is_usable]):
+        return [_last_resort([option for options in by_model for option in options])]
+    smartest = max(usable, key=lambda option: option.ability)
+    every_quant = [option for options in by_model for option in options if option.is_usable]
+    chosen = max(_choose(smartest, usable), _choose(smartest, every_quant), key=len)
+    chosen, preferred = _without_a_bad_trade(chosen, every_quant), situation.goal.preference
+    if preferred not in chosen:
+        fair = [taste for taste, option in chosen.items() if _is_fair_trade(option, smartest)]
+        preferred = max(fair, key=lambda taste: _bargain(chosen[taste]))
+    return [_as_pick(option, taste, _why(taste, chosen), taste is preferred) for taste, option in chosen.items()]
+
+
+def _planned(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> list[list[Option]]:
+    """Planning takes time, so models that were not made for the goal get it only if one could be the smartest."""
+    purpose = situation.goal.purpose
+    suited = [options_for(each, situation, gone) for each in listings if purpose in each.purposes]
+    others = [each for each in listings if purpose not in each.purposes]
+    best = max((options[0].ability for options in suited if options[0].is_usable), default=0)
+    if all(rating(each, purpose) < best for each in others):
+        return suited
+    return suited + [options_for(each, situation, gone) for each in others]
+
+
+def _is_fair_trade(option: Option, abler: Option) -> bool:
+    return not abler.is_quick_enough or option.ability >= _NEARLY_AS_ABLE * abler.ability
+
+
+def _without_a_bad_trade(chosen: dict[Preference, Option], usable: Sequence[Option]) -> dict[Preference, Option]:
+    """Balanced must not give up much to outrun a model that already writes faster than anyone reads."""
+    balanced, smartest = chosen.get(Preference.BALANCED), chosen[Preference.SMARTER]
+    if not balanced or _is_fair_trade(balanced, smartest):
+        return chosen
+    quicker = (each for each in _faster_than(smartest, usable) if each.is_suited and _is_fair_trade(each, smartest))
+    fair = [each for each in quicker if _faster_than(each, [chosen[Preference.FASTER]])]
+    middle = {Preference.BALANCED: max(fair, key=_bargain)} if fair else {}
+    return {Preference.FASTER: chosen[Preference.FASTER], **middle, Preference.SMARTER: smartest}
+
+
+def _as_pick(option: Option, taste: Preference, why: str, preferred: bool) -> Pick:
+    if seconds := option.plan.first_prompt_seconds:
+        why = f"{why} An agent's first prompt takes it about {duration_text(seconds)}."
+    return Pick(
+        _TITLES[taste], why, listed_entry(option.listing, option.plan), preferred, option.ability, option.listing
+    )
+
+
+def _bargain(option: Option) -> float:
+    return option.ability - _POINTS_PER_DOUBLING * math.log2(option.wait)
+
+
+def _trouble(option: Option) -> tuple[int, bool, float]:
+    return option.plan.memory.ram_shortfall, not option.holds_the_work, option.seconds
+
+
+def _choose(smartest: Option, usable: Sequence[Option]) -> dict[Preference, Option]:
+    """Each is clearly faster than the next, and less able."""
+    faster = _faster_than(smartest, [option for option in usable if option.is_suited or not smartest.is_suited])
+    chosen = _by_bargain(smartest, faster)
+    if _widest_step(chosen) <= _WIDEST_STEP:
+        return chosen
+    return min(chosen, _bridged(chosen, faster), key=_widest_step)
+
+
+def _by_bargain(smartest: Option, faster: Sequence[Option]) -> dict[Preference, Option]:
+    # Nobody wants a model that another beats on both counts.
+    faster = [each for each in faster if not any(o.ability > each.ability and o.seconds < each.seconds for o in faster)]
+    if not faster:
+        return {Preference.SMARTER: smartest}
+    worthy = [option for option in faster if option.ability >= _WORTHY * smartest.ability]
+    middle = [option for option in worthy if _faster_than(option, faster)]
+    if not middle:
+        return {Preference.FASTER: _fastest(worthy or faster), Preference.SMARTER: smartest}
+    balanced = max(middle, key=_bargain)
+    fastest = _fastest(_faster_than(balanced, worthy) or _faster_than(balanced, faster))
+    return {Preference.FASTER: fastest, Preference.BALANCED: balanced, Preference.SMARTER: smartest}
+
+
+def _widest_step(chosen: dict[Preference, Option]) -> float:
+    return max((slower.wait / faster.wait for faster, slower in pairwise(chosen.values())), default=1)
+
+
+def _bridged(chosen: dict[Preference, Option], faster: Sequence[Option]) -> dict[Preference, Option]:
+    """Make the balanced pick the ablest that closes the hole, or else the one that narrows it most."""
+    smartest = chosen[Preference.SMARTER]
+    edge, _ = max(pairwise(chosen.values()), key=lambda pair: pair[1].wait / pair[0].wait)  # the hole's fast side
+
+    def step(option: Option) -> float:
+        return max(option.wait / edge.wait, smartest.wait / option.wait)
+
+    sound = [option for option in faster if not any(_outclasses(other, option) for other in faster)]
+    middle = [each for each in sound if each.ability >= _WORTHY * smartest.ability and _faster_than(each, sound)]
+    if not middle:
+        return chosen
+    bridges = [option for option in middle if step(option) <= _WIDEST_STEP] or [min(middle, key=step)]
+    ablest = max(option.ability for option in bridges)
+    balanced = max((each for each in bridges if each.ability >= ablest - _NOISE), key=lambda each: each.parameters)
+    fastest = max(_faster_than(balanced, [edge]) or _faster_than(balanced, sound), key=_bargain)
+    return {Preference.FASTER: fastest, Preference.BALANCED: balanced, Preference.SMARTER: smartest}
+
+
+def _outclasses(one: Option, other: Option) -> bool:
+    """Faster and abler. A lead that the scores cannot show counts for nothing against a larger model."""
+    margin = _NOISE if other.parameters > one.parameters else 0
+    return one.seconds < other.seconds and one.ability > other.ability + margin
+
+
+def _faster_than(slower: Option, options: Sequence[Option]) -> list[Option]:
+    others = (option for option in options if option.listing.original != slower.listing.original)
+    return [each for each in others if each.ability < slower.ability and each.outpaces(slower)]
+
+
+def _fastest(options: Sequence[Option]) -> Option:
+    """The ablest of those whose speeds nobody would tell apart."""
+    least = min(option.wait for option in options)
+    alike = [option for option in options if option.wait < least * CLEARLY_FASTER]
+    return max(alike, key=lambda option: option.ability)
+
+
+def _why(taste: Preference, chosen: dict[Preference, Option]) -> str:
+    option, smartest = chosen[taste], chosen[Preference.SMARTER]
+    work, where = _WORK[option.goal.purpose], _where(option.plan)
+    if not option.is_suited:
+        return f"It {where} and was not made for {work}, but the models that were are too large or too slow here."
+    if taste is Preference.SMARTER:
+        return f"It scores best for {work} of all that keep a readable pace here, and {where}."
+    gain = f"answers {smartest.seconds / option.seconds:.1f} times as fast as {smartest.listing.name}"
+    return f"It {where} and {gain}, with {option.ability / smartest.ability:.0%} of its score for {work}."
+
+
+def _where(plan: Plan) -> str:
+    shape = plan.variant.shape
+    if plan.all_on_gpu:
+        cards = len(plan.settings.placement.gpus)
+        return f"fits across {cards} GPUs" if cards > 1 else "fits on the GPU"
+    if shape.experts:
+        active, total = (f"{count / 1e9:.0f}" for count in (shape.active_parameters, shape.parameters))
+        return f"runs well from RAM (each token uses {active} of its {total} billion weights)"
+    return "runs partly on the GPU" if plan.gpu_layers else "runs from RAM"
+
+
+def _last_resort(options: Sequence[Option]) -> Pick:
+    """Says what is wrong with the least bad."""
+    option = min(options, key=_trouble)
+    plan, work = option.plan, _WORK[option.goal.purpose]
+    if not plan.fits:
+        why = "Not even this, the smallest, fits in the memory that is free: close other programs, and look again."
+    elif not option.holds_the_work:
+        why = f"No model has room for {work} here: this one holds {plan.context_per_request:,} tokens at once."
+    else:
+        wait, rate = duration_text(option.pace.reading), rate_text(option.pace.writing)
+        pace = f"reads a prompt in {wait}, then writes {rate} tokens/s"
+        why = f"Every model is slow for {work} here: this one, the quickest, {pace}."
+    return _as_pick(option, Preference.FASTER, why, preferred=True)

@@ -1,1 +1,0 @@
-"""Values as rows, figures and sentences, for the window and the command line alike."""

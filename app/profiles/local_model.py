@@ -1,0 +1,200 @@
+"""A model on this computer, in the words and figures that the window and the command line both show."""
+
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from elbowroom.app.common.errors import Missing, Problem
+from elbowroom.app.common.units import count_text, rate_text, size_text
+from elbowroom.app.models.downloads.record import settled
+from elbowroom.app.models.file_names import quant_in_name, stem_of, title_of_repository
+from elbowroom.app.models.labels import FileChoice, labels_of, meant_by
+from elbowroom.app.models.library.header_cache import Contents
+from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource
+from elbowroom.app.models.library.search import ModelFile
+from elbowroom.app.planning.picks.shortlist import Entry
+from elbowroom.app.planning.plan import Plan
+from elbowroom.app.profiles.last_loads import LastLoad
+
+HEADINGS = ("Model", "Quant", "From", "Fit", "Tokens/s", "Size", "Last used")
+_UNKNOWN = "—"
+
+
+@dataclass(frozen=True)
+class LocalModel:
+    found: ModelFile
+    ours: bool  # downloaded or converted by Elbowroom
+    start: LastLoad | None
+    contents: Contents | None = None  # None until its header is read
+    plan: Plan | None = None
+    refusal: Problem | None = None  # of its remembered settings
+    mark: str = ""  # what sets it apart from another file of the same name and quant
+    sources: int = 0  # its share of the bytes that were fetched to convert it
+
+    @property
+    def size_on_disk(self) -> int:
+        return self.found.size + self.sources
+
+    @property
+    def problem(self) -> Problem | None:
+        return (self.contents.problem if self.contents else None) or self.refusal
+
+    @property
+    def can_chat(self) -> bool:
+        return bool(self.contents and self.contents.variant)
+
+    @property
+    def quant(self) -> str | None:
+        variant = self.contents and self.contents.variant
+        return variant.quant if variant else quant_in_name(self.found.path.name)
+
+    @property
+    def label(self) -> str:
+        """With its name before a colon, this means no other file."""
+        return "@".join(filter(None, (self.quant, self.mark)))
+
+    @property
+    def origin(self) -> str:
+        return "Downloaded" if self.ours and self.found.source is LibrarySource.HUB else SOURCE_NAMES[self.found.source]
+
+    @property
+    def fit(self) -> tuple[str, str]:
+        """In words, with a tone. Both are empty until it is known."""
+        if self.contents and self.contents.problem:
+            return "Ollama only" if self.contents.needs_ollama else "Cannot chat", "neutral"
+        if self.refusal or (self.plan and not self.plan.fits and self.start and self.start.flags):
+            return "Check settings", "bad"
+        return Entry("", self.plan).fit if self.plan else ("", "")
+
+    @property
+    def speed(self) -> float | None:
+        return self.plan.speed.decode.value if self.plan and self.plan.fits else None
+
+    @property
+    def outlook(self) -> str:
+        """What starting it would do."""
+        if self.problem or not self.plan:
+            return str(self.problem or "Working out how it would run…")
+        summary = self.plan.summary.partition(" · ")[2] if self.plan.fits else "too large for the memory that is free"
+        return f"As last time: {summary}" if self.start else summary[0].upper() + summary[1:]
+
+    def is_file_of(self, plan: Plan | None) -> bool:
+        return bool(plan and plan.variant.path in self.found.paths)
+
+    def cells(self) -> tuple[str, ...]:
+        """Under HEADINGS."""
+        speed = rate_text(self.speed) if self.speed else _UNKNOWN
+        used = _when(self.start.time) if self.start else _UNKNOWN
+        quant, size = self.label or _UNKNOWN, size_text(self.size_on_disk)
+        return self.found.name, quant, self.origin, self.fit[0], speed, size, used
+
+
+_ORDERS: tuple[Callable[[LocalModel], Any], ...] = (
+    lambda each: each.found.name.casefold(),
+    lambda each: (not each.quant, each.quant or ""),
+    lambda each: each.origin.casefold(),
+    lambda each: (not each.speed, not (each.plan and each.plan.all_on_gpu), not each.can_chat, each.fit[0]),
+    lambda each: -(each.speed or 0),
+    lambda each: -each.size_on_disk,
+    lambda each: -each.start.time if each.start else 0,
+)
+BY_LAST_USE = HEADINGS.index("Last used")
+
+
+def arranged(
+    local_models: Iterable[LocalModel], words: str = "", column: int = BY_LAST_USE, backwards: bool = False
+) -> list[LocalModel]:
+    """Those that have all the words, with the best, largest or latest first, and then by name."""
+    wanted = words.casefold().split()
+
+    def matches(each: LocalModel) -> bool:
+        text = f"{each.found.name} {each.label} {each.origin} {each.fit[0]}".casefold()
+        return all(word in text for word in wanted)
+
+    kept = filter(matches, local_models) if wanted else local_models
+    by_name = sorted(kept, key=lambda each: (each.found.name.casefold(), each.found.size))
+    return sorted(by_name, key=_ORDERS[column], reverse=backwards)
+
+
+def total_text(local_models: Iterable[LocalModel]) -> str:
+    sizes = [each.size_on_disk for each in local_models]
+    return f"{count_text(len(sizes), 'model')}, {size_text(sum(sizes))}"
+
+
+def _when(moment: float) -> str:
+    day = date.fromtimestamp(moment)
+    days = (date.fromtimestamp(time.time()) - day).days
+    if days < 2:
+        return "Yesterday" if days == 1 else "Today"
+    return f"{days} days ago" if days < 30 else day.isoformat()
+
+
+def named(typed: str, local_models: list[LocalModel]) -> LocalModel:
+    """Find a model by path, file name, name or repository. The last two may end in :LABEL."""
+    path = Path(os.path.abspath(os.path.expanduser(typed)))  # noqa: PTH100, PTH111 - pathlib raises on ~unknown
+    chosen = [each for each in local_models if settled(path) in map(settled, each.found.shards)]
+    chosen = chosen or [each for each in local_models if typed.strip().casefold() in names_of(each)]
+    chosen = chosen or with_label(typed, local_models)
+    if not chosen:
+        raise Missing(f"No model on this computer is called {typed!r}.", "Run `elbowroom models` to see their names.")
+    chosen = [each for each in chosen if each.ours] or chosen[:1]
+    if len(chosen) > 1:
+        files = "\n".join(f"{each.found.name}:{each.label}  {each.found.path}" for each in chosen)
+        raise Problem(f"{typed} names {len(chosen)} models.", f"Give one of these names or paths:\n{files}")
+    return chosen[0]
+
+
+def names_of(local_model: LocalModel) -> set[str]:
+    path = local_model.found.path
+    names = [local_model.found.name, *filter(None, [repository_of(path)])]
+    labelled = (f"{name}:{label}" for name in names for label in (local_model.quant, local_model.label))
+    return {name.casefold() for name in (path.name, *names, *labelled)}
+
+
+def with_label(typed: str, local_models: Sequence[LocalModel]) -> list[LocalModel]:
+    """For a repository, a folder or a title, followed by a label as a plan for that shows it."""
+    start, _, label = typed.strip().rpartition(":")
+    files = {each.found.path.as_posix(): each for each in local_models if start and _belongs_to(start, each)}
+    title = title_of_repository(start) or start
+    labels = labels_of({name: each.quant for name, each in files.items()}, title)
+    choices = [FileChoice(labels[name], each.found.path.name, each.quant) for name, each in files.items()]
+    candidates = list(files.values())
+    stems = {f"{start}{joint}{label}".casefold() for joint in "-._"}
+    spelled_out = [each for each in local_models if stem_of(each.found.path.name).casefold() in stems]
+    return spelled_out or [candidates[place] for place in meant_by(label, choices)]
+
+
+def _belongs_to(start: str, local_model: LocalModel) -> bool:
+    path = local_model.found.path
+    titles = (local_model.found.name, repository_of(path) or "")
+    return start.casefold() in map(str.casefold, titles) or Path(start) in path.parents[:2]
+
+
+def repository_of(path: Path) -> str | None:
+    folders = (part.removeprefix("models--") for part in path.parts if part.startswith("models--"))
+    return next((folder.replace("--", "/", 1) for folder in folders), None)
+
+
+def told_apart(local_models: Sequence[LocalModel]) -> list[LocalModel]:
+    """Files of one name and quant are marked with the nearest part of their paths that differs."""
+    alike: dict[object, list[Path]] = defaultdict(list)
+    for each in local_models:
+        alike[each.found.name.casefold(), each.quant].append(each.found.path)
+    marks = {path: mark for paths in alike.values() if paths[1:] for path, mark in _marks(sorted(paths)).items()}
+    return [replace(each, mark=marks.get(each.found.path, "")) for each in local_models]
+
+
+def _marks(paths: list[Path]) -> dict[Path, str]:
+    # A repository's owner says more than the hash of a commit.
+    columns = [[(repository_of(path) or "").partition("/")[0] for path in paths]]
+    columns += [[path.parts[-up] if up < len(path.parts) else "" for path in paths] for up in (2, 3, 4, 5, 1)]
+    typeable = ([re.sub(r"[^\w.+-]+", "-", stem_of(part))[:40] for part in column] for column in columns)
+    numbers = [str(number + 1) for number in range(len(paths))]
+    distinct = (marks for marks in typeable if all(marks) and len(set(map(str.casefold, marks))) == len(paths))
+    return dict(zip(paths, next(distinct, numbers), strict=True))

@@ -1,0 +1,1 @@
+"""The one address: routing by name, each API's dialect, metering, control and the recipes for clients."""

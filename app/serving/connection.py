@@ -1,0 +1,161 @@
+"""Lists the Elbowrooms that serve from this home, and lets the command line give them orders."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import PurePath
+from typing import Any
+from urllib.parse import quote
+
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.text import one_line
+from elbowroom.app.engine.http_client import EngineGone, ask_engine, ask_json, error_message, json_headers
+from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.serving.agents import ClientSetup
+from elbowroom.app.store.document import Document
+from elbowroom.app.store.files import delete_file
+from elbowroom.app.store.home import Home
+from elbowroom.app.store.scratch import is_running, start_of
+
+_PATIENCE = 30.0  # seconds
+_LONGEST_WAIT_TO_YIELD = 5.0  # a game must start even if Elbowroom hangs
+_POLL_INTERVAL = 0.1
+
+
+@dataclass(frozen=True)
+class RunningServer:
+    pid: int = 0
+    started: float = 0.0  # so that a later process with the same id is not taken for it
+    url: str = ""
+    key: str = ""
+
+
+class ServerList:
+    def __init__(self, home: Home) -> None:
+        self._folder = home.root / "servers"
+        self._own = self._folder / f"{os.getpid()}.json"
+
+    def announce(self, url: str, key: str) -> None:
+        with suppress(Problem):  # clients are served all the same
+            Document(self._own).write(asdict(RunningServer(os.getpid(), start_of(os.getpid()), url, key)))
+
+    def withdraw(self) -> None:
+        with suppress(OSError):
+            delete_file(self._own)
+
+    def running(self) -> list[RunningServer]:
+        """The newest first. What a kill left behind is removed."""
+        found = []
+        for path in self._folder.glob("*.json"):
+            server = Document(path).load(RunningServer)
+            if server.pid > 0 and is_running(server.pid, server.started):
+                found.append(server)
+            elif server.pid:
+                with suppress(OSError):
+                    path.unlink()
+        return sorted(found, key=lambda server: -server.started)
+
+
+class NotServing(Problem):
+    def __init__(self) -> None:
+        super().__init__("No Elbowroom is serving.", "Open the window, or run `elbowroom serve`.")
+
+
+class Displaced(Problem):
+    def __init__(self, wanted: str, loaded: str) -> None:
+        what = (
+            f"Another program has asked for {one_line(loaded)} meanwhile, which took the place of {one_line(wanted)}."
+        )
+        super().__init__(what, "Stop that program, or name the model in your requests so that the two take turns.")
+        self.wanted = wanted
+
+
+def no_model_called(name: str) -> Problem:
+    what = f"No model on this computer is called {one_line(name, 80)!r}." if name else "No model has been used yet."
+    return Problem(what, "Name one that `elbowroom models` lists, or get one with `elbowroom recommend`.")
+
+
+class ServerConnection:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    def order(self, name: str, **content: object) -> dict[str, Any]:
+        """Return the status after it."""
+        return self._ask(f"/control/{name}", content)
+
+    def status(self) -> dict[str, Any]:
+        return self._ask("/control/status")
+
+    def setup(self, model: str) -> ClientSetup:
+        """For a model as it runs or would load. Without a name, for the first of the list."""
+        reply = self._ask(f"/v1/models/{quote(model, '', errors='replace')}" if model else "/v1/models", missing=model)
+        if not (entry := reply if model else next(iter(reply["data"]), None)):
+            raise no_model_called(model)
+        sees = "image" in entry["architecture"]["input_modalities"]
+        return ClientSetup(self.endpoint, entry["id"], entry["meta"]["n_ctx"], sees, entry["calls_tools"])
+
+    def load(self, model: str, goal: str | None, job: Job, remember: bool = False) -> dict[str, Any]:
+        """Return the status once the model is ready."""
+        status = self.order("load", model=model, goal=goal, remember=remember)
+        wanted, named = status["model"], status["routes_by_name"]
+        while status["state"] in ("preparing", "loading", "stopping"):
+            if progress := status["progress"]:
+                job.report(progress["stage"], progress["done"], progress["total"])
+            job.sleep(_POLL_INTERVAL)
+            status = self.status()
+        if (
+            named
+            and PurePath(wanted).name == wanted  # a path or a repository gets its name only as it loads
+            and status["model"] not in (None, wanted)
+            and self.setup(wanted).model != status["model"]
+        ):
+            raise Displaced(wanted, status["model"])
+        if status["problem"]:
+            raise Problem(**status["problem"])
+        if status["state"] not in ("ready", "asleep"):
+            raise Problem(f"Elbowroom was {status['state']} before the model had loaded.", "See `elbowroom status`.")
+        return status
+
+    def _ask(self, path: str, content: object = None, missing: str = "") -> dict[str, Any]:
+        try:
+            code, reply = asyncio.run(ask_json(self.endpoint, path, content, seconds=_PATIENCE))
+        except EngineGone:
+            what = f"The Elbowroom at {self.endpoint.url} does not answer."
+            raise Problem(what, "Try again, or end it and start it anew.") from None
+        if code == 200 and isinstance(reply, dict):
+            return reply
+        if code == 404 and missing:
+            raise no_model_called(missing)
+        if code == 409:
+            raise Problem(reply["error"]["what"], reply["error"]["next_step"])
+        raise Problem(f"Elbowroom refused that: {one_line(error_message(reply) or str(code))}", "Start it anew.")
+
+
+def connections(home: Home) -> list[ServerConnection]:
+    """The newest first."""
+    return [ServerConnection(Endpoint(each.url, each.key)) for each in ServerList(home).running()]
+
+
+def require_connections(home: Home) -> list[ServerConnection]:
+    if not (found := connections(home)):
+        raise NotServing
+    return found
+
+
+@asynccontextmanager
+async def paused_for(program: str, home: Home) -> AsyncIterator[list[str]]:
+    """Every Elbowroom that serves is off the GPU meanwhile. Yields the addresses of those that did not answer."""
+    body, silent = json.dumps({"program": program}).encode(), []
+    async with AsyncExitStack() as held:
+        for endpoint in (each.endpoint for each in connections(home)):
+            silent.append(endpoint.url)
+            with suppress(EngineGone, TimeoutError):
+                async with asyncio.timeout(_LONGEST_WAIT_TO_YIELD):
+                    asked = ask_engine(endpoint, "POST", b"/control/yield", json_headers(), body)
+                    if (await held.enter_async_context(asked)).status == 200:
+                        silent.pop()
+        yield silent

@@ -1,0 +1,77 @@
+"""The routes by which the command line reaches an Elbowroom that serves. They answer only this computer."""
+
+import asyncio
+from dataclasses import dataclass
+from ipaddress import ip_address
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import one_line
+from elbowroom.app.engine.http_client import parse_event
+from elbowroom.app.planning.inputs.goal import Purpose
+from elbowroom.app.serving.client_reply import (
+    ClientReply,
+    data_event,
+    error_body,
+    error_response,
+    json_response,
+    off_thread,
+)
+from elbowroom.app.session.tickets import USER_PAUSE, GatewayControls, Hold
+from elbowroom.app.store.schema import BadValue, load
+
+CONTROL = "/control/"
+
+
+@dataclass(frozen=True)
+class _Order:
+    model: str = ""
+    goal: Purpose | None = None
+    remember: bool = False
+    program: str = ""
+
+
+class ControlRoutes:
+    def __init__(self, controls: GatewayControls) -> None:
+        self._controls = controls
+
+    async def answer(self, request: Request, body: bytes, reply: ClientReply) -> Response:
+        if not request.client or not ip_address(request.client.host).is_loopback:  # `load` opens any path
+            return error_response(403, "Only programs on the same computer may control Elbowroom.", "permission_error")
+        controls = self._controls
+        try:
+            order = load(_Order, parse_event(body) or {})
+            match request.method, request.scope["path"].removeprefix(CONTROL):
+                case "GET", "status":
+                    pass
+                case "POST", "load":
+                    await off_thread(lambda: controls.load(order.model, order.goal, order.remember))
+                case "POST", "unload":
+                    await off_thread(controls.unload)
+                case "POST", "pause":
+                    controls.pause(USER_PAUSE)
+                    await off_thread(controls.wait_until_off_card)
+                case "POST", "resume":
+                    controls.resume(None)
+                case "POST", "yield":
+                    await self._hold(Hold(one_line(order.program, 60) or "a command"), reply)
+                case _:
+                    return error_response(404, "There is no such route.", "not_found_error")
+        except BadValue as bad:
+            return error_response(400, f"In the request, {bad}.", "invalid_request_error")
+        except Problem as problem:
+            error = error_body(409, str(problem), "invalid_request_error")
+            return json_response({"error": error | {"what": problem.what, "next_step": problem.next_step}}, 409)
+        return json_response(await off_thread(controls.describe))
+
+    async def _hold(self, hold: Hold, reply: ClientReply) -> None:
+        """Paused until the connection closes, which the system sees to even if the client is killed."""
+        self._controls.pause(hold)
+        try:
+            await off_thread(self._controls.wait_until_off_card)
+            await reply.send_event(data_event({"paused": True}))
+            await asyncio.Event().wait()
+        finally:
+            self._controls.resume(hold)

@@ -1,0 +1,90 @@
+"""Answers on the gateway's socket, with uvicorn."""
+
+import asyncio
+import socket
+import sys
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import uvicorn
+
+from elbowroom.app.serving.proxy import Proxy
+from elbowroom.app.session.tickets import Dispatcher, GatewayControls
+
+if sys.platform == "win32":
+    _PAUSE_AFTER_FAILURE = 0.001  # seconds, so that a lasting failure cannot take a whole core
+
+    class _Accepted(socket.socket):
+        def shutdown(self, how: int) -> None:
+            """After a reset this fails, and asyncio would then neither close the socket nor stop counting it."""
+            with suppress(OSError):
+                super().shutdown(how)
+
+    class _SteadyProactor(asyncio.IocpProactor):
+        """asyncio closes the listener when one accept fails (https://github.com/python/cpython/issues/93821).
+
+        Its other loop does not, but holds only 512 sockets.
+        """
+
+        def accept(self, listener: socket.socket) -> asyncio.Future[Any]:
+            return asyncio.ensure_future(self._accept(listener))
+
+        async def _accept(self, listener: socket.socket) -> Any:
+            while True:
+                try:
+                    return await super().accept(listener)
+                except OSError:
+                    self._accepting.close()
+                    if listener.fileno() < 0:
+                        raise
+                await asyncio.sleep(_PAUSE_AFTER_FAILURE)
+
+        def _get_accept_socket(self, family: int) -> socket.socket:
+            self._accepting = _Accepted(family)
+            self._accepting.setblocking(False)
+            return self._accepting
+
+    def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """This loop reports each client that resets as a fault of its own."""
+        if not isinstance(context.get("exception"), OSError):
+            loop.default_exception_handler(context)
+
+    def _new_loop() -> asyncio.AbstractEventLoop:
+        loop = asyncio.ProactorEventLoop(_SteadyProactor())
+        loop.set_exception_handler(_report)
+        return loop
+
+else:
+    _new_loop = asyncio.new_event_loop
+
+
+class _QuietServer(uvicorn.Server):
+    """uvicorn's own loop wakes ten times a second, to keep a date and to see whether it should stop."""
+
+    def __init__(self, config: uvicorn.Config, stop: Future[None]) -> None:
+        super().__init__(config)
+        self._stop = stop
+
+    async def main_loop(self) -> None:
+        await asyncio.wrap_future(self._stop)
+
+
+def serve(
+    listener: socket.socket, key: str, dispatcher: Dispatcher, controls: GatewayControls, stop: Future[None]
+) -> None:
+    config = uvicorn.Config(
+        Proxy(key, dispatcher, controls),
+        log_config=None,
+        log_level="critical",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=600,  # longer than clients keep a connection, or one would send on it as it closes
+        timeout_graceful_shutdown=1,
+    )
+    with asyncio.Runner(loop_factory=_new_loop) as runner:
+        runner.run(_QuietServer(config, stop).serve([listener]))

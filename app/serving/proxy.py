@@ -1,0 +1,130 @@
+"""Checks each request's key and size, and sends it to our own routes or on to the engine."""
+
+import secrets
+from contextlib import suppress
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from elbowroom.app.common.units import MIB, size_text
+from elbowroom.app.serving.client_reply import (
+    CORS,
+    ClientReply,
+    error_response,
+    first_to_end,
+    json_response,
+    model_not_found,
+    off_thread,
+    refusal,
+    unexpected,
+)
+from elbowroom.app.serving.client_request import Api, read_client_request
+from elbowroom.app.serving.control_routes import CONTROL, ControlRoutes
+from elbowroom.app.serving.relay import Relay
+from elbowroom.app.serving.router_routes import RouterRoutes, needs_model
+from elbowroom.app.session.tickets import Dispatcher, GatewayControls, UnknownModel
+
+LARGEST_BODY = 64 * MIB  # a million tokens of text are about 4 MiB, and a photograph about 7
+# Parsed, a small value takes twenty times its bytes. Each needs a comma or a bracket, which are quick to count.
+MOST_SEPARATORS = 4_000_000
+MOST_OPEN_REQUESTS = 512
+_MOST_BYTES_HELD = 4 * LARGEST_BODY
+_HEALTH = ("/health", "/v1/health")
+
+
+class _TooMuch(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        self.response = error_response(status, message, "request_too_large" if status == 413 else "rate_limit_error")
+        if status == 429:
+            self.response.headers["Retry-After"] = "5"
+
+
+class Proxy:
+    """An ASGI application."""
+
+    def __init__(self, key: str, dispatcher: Dispatcher, controls: GatewayControls) -> None:
+        self._key, self._dispatcher, self._controls = key, dispatcher, controls
+        self._router, self._control = RouterRoutes(dispatcher, controls), ControlRoutes(controls)
+        self._open: dict[object, int] = {}  # the size of each request's body
+        self._relays: set[Relay] = set()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, token = Request(scope, receive), object()
+        try:
+            with suppress(ClientDisconnect):
+                answer = self._answer_at_once(request)
+                if not answer:
+                    body = await self._read_body(request, token)
+                    answer = await first_to_end(self._route(request, body, send), receive())
+        except _TooMuch as too_much:
+            answer = too_much.response
+        except UnknownModel as unknown:
+            answer = model_not_found(unknown, request)
+        except Exception as error:
+            answer = unexpected(error)
+        finally:
+            self._open.pop(token, None)
+        if answer:
+            await answer(scope, receive, send)
+
+    def _answer_at_once(self, request: Request) -> Response | None:
+        if request.method == "OPTIONS":  # a browser asks first, without the key
+            return Response(status_code=204, headers=CORS)
+        if request.scope["path"] in _HEALTH:
+            cause = self._dispatcher.unavailable()
+            # It needs no key, and the cause of a failure can name files.
+            return refusal(cause, plain=not cause.retry_after) if cause else json_response({"status": "ok"})
+        if not self._has_key(request):
+            return error_response(401, "The API key is missing or wrong.", "authentication_error")
+        return None
+
+    def _has_key(self, request: Request) -> bool:
+        offered = (request.headers.get("authorization", "").partition(" ")[2], request.headers.get("x-api-key", ""))
+        return any(secrets.compare_digest(each.strip().encode("latin-1"), self._key.encode()) for each in offered)
+
+    async def _read_body(self, request: Request, token: object) -> bytes:
+        is_control = request.scope["path"].startswith(CONTROL)  # Pause must get through a flood
+        if len(self._open) >= MOST_OPEN_REQUESTS and not is_control:
+            raise _TooMuch(429, f"{MOST_OPEN_REQUESTS} requests are open already. Send fewer at a time.")
+        pieces, size, declared = [], 0, int(request.headers.get("content-length", 0))
+        self._hold(token, declared)
+        async for piece in request.stream():
+            pieces.append(piece)
+            if (size := size + len(piece)) > declared:
+                self._hold(token, size)
+        body = b"".join(pieces)
+        if size > MOST_SEPARATORS and sum(map(body.count, b",[{")) > MOST_SEPARATORS:
+            raise _TooMuch(
+                413, f"The request has more than {MOST_SEPARATORS:,} commas and brackets. Send less at once."
+            )
+        return body
+
+    def _hold(self, token: object, size: int) -> None:
+        if size > LARGEST_BODY:
+            raise _TooMuch(
+                413, f"The request is larger than {size_text(LARGEST_BODY)}. Send less text, or smaller images."
+            )
+        self._open[token] = size
+        if size > MIB and sum(self._open.values()) > _MOST_BYTES_HELD:
+            raise _TooMuch(429, f"The open requests hold {size_text(_MOST_BYTES_HELD)} already. Send fewer at a time.")
+
+    async def _route(self, request: Request, body: bytes, send: Send) -> Response | None:
+        """Return the answer, or None once it has been sent."""
+        path = request.scope["path"]
+        reply = ClientReply(send, Api.of(path))
+        if path.startswith(CONTROL):
+            return await self._control.answer(request, body, reply)
+        if answer := await self._router.answer(request, body, reply):
+            return answer
+        asked, controls = read_client_request(path, body), self._controls
+        named = usual = None
+        if needs_model(request) and controls.routes_by_name():
+            named = await off_thread(lambda: controls.named_by(asked.model)) if asked.model else None
+            usual = named or await off_thread(controls.usual_model)
+        self._relays.add(relay := Relay(request, asked, reply, self._dispatcher, lambda: len(self._relays) == 1))
+        try:
+            await relay.run(usual, named is not None)
+        finally:
+            self._relays.remove(relay)
+        return None

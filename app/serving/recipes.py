@@ -1,0 +1,138 @@
+"""What to paste into each editor or agent."""
+
+import json
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import psutil
+
+from elbowroom.app.engine.export import OWN_SHELL, Form, shell_line, shell_line_with
+from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.serving.agents import AGENTS, ClientSetup
+
+_MESSAGES = [{"role": "user", "content": "Hello"}]
+
+
+def curl_snippet(endpoint: Endpoint, model: str, shell: Form = OWN_SHELL) -> str:
+    question = json.dumps({"model": model, "messages": _MESSAGES})
+    headers = ["-H", f"Authorization: Bearer {endpoint.key}", "-H", "Content-Type: application/json"]
+    words = [f"{endpoint.url}/v1/chat/completions", *headers, "-d"]
+    if shell is Form.POWERSHELL:  # there, curl is another command, and quotes in an argument are lost
+        return f"{shell_line([question], shell)} | curl.exe {shell_line([*words, '@-'], shell)}"
+    return shell_line(["curl", *words, question], shell)
+
+
+def openai_snippet(endpoint: Endpoint, model: str) -> str:
+    return (
+        "from openai import OpenAI\n\n"
+        f"client = OpenAI(base_url={endpoint.url + '/v1'!r}, api_key={endpoint.key!r})\n"
+        f"reply = client.chat.completions.create(model={model!r}, messages={_MESSAGES!r})\n"
+        "print(reply.choices[0].message.content)"
+    )
+
+
+def network_addresses(port: int) -> list[str]:
+    """As other computers would write them."""
+    addresses = (each for interface in psutil.net_if_addrs().values() for each in interface)
+    hosts = (each.address for each in addresses if each.family == socket.AF_INET)
+    return [f"http://{host}:{port}/v1" for host in hosts if not host.startswith(("127.", "169.254."))]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    where: str
+    text: str
+    is_agent: bool = False  # it needs a long context, and a model that calls tools
+
+
+def recipes(setup: ClientSetup, shell: Form = OWN_SHELL) -> dict[str, Recipe]:
+    """By the client's name."""
+    return {
+        **{agent.title: _agent(name, setup, shell) for name, agent in AGENTS.items()},
+        "Continue": _continue(setup),
+        "Cline": _cline(setup),
+        "Zed": _zed(setup),
+        "VS Code": _vs_code(setup),
+        "Open WebUI": _open_webui(setup),
+        "curl": Recipe("Run this in a terminal.", curl_snippet(setup.endpoint, setup.model, shell)),
+        "Python (openai)": Recipe(
+            "Run this with the openai package installed.", openai_snippet(setup.endpoint, setup.model)
+        ),
+    }
+
+
+def _agent(name: str, setup: ClientSetup, shell: Form) -> Recipe:
+    invocation = AGENTS[name].invocation(setup)
+    where = f"In your project's folder, run “elbowroom launch {name}”, or paste this into a terminal."
+    return Recipe(where, shell_line_with(invocation.variables, invocation.command, shell), is_agent=True)
+
+
+def _continue(setup: ClientSetup) -> Recipe:
+    capabilities = ["tool_use"] * setup.calls_tools + ["image_input"] * setup.vision
+    model, key = (json.dumps(each, ensure_ascii=False) for each in (setup.model, setup.endpoint.key))
+    lines = (
+        "models:",
+        f"  - name: {model}",
+        "    provider: openai",
+        f"    model: {model}",
+        f"    apiBase: {setup.api}",
+        f"    apiKey: {key}",
+        f"    capabilities: [{', '.join(capabilities)}]",
+        "    defaultCompletionOptions:",
+        f"      contextLength: {setup.context}",
+        f"      maxTokens: {setup.answer}",
+    )
+    return Recipe("Add this model to ~/.continue/config.yaml.", "\n".join(lines))
+
+
+def _cline(setup: ClientSetup) -> Recipe:
+    fields = {
+        "API Provider": "OpenAI Compatible",
+        "Base URL": setup.api,
+        "API Key": setup.endpoint.key,
+        "Model ID": setup.model,
+        "Context Window Size": setup.context,
+        "Max Output Tokens": setup.answer,
+    }
+    return Recipe("Enter these in Cline's settings. The last two are under Model Configuration.", _form(fields), True)
+
+
+def _zed(setup: ClientSetup) -> Recipe:
+    """Zed's `context_window` is left out, since it would give every model this one's length."""
+    settings = {"language_models": {"llama.cpp": {"api_url": setup.endpoint.url}}}
+    where = (
+        "Add this to Zed's settings.json. Enter the key under llama.cpp in its agent settings, or set "
+        f"LLAMACPP_API_KEY. Zed asks for each model's context itself. This one holds {setup.context:,} tokens."
+    )
+    return Recipe(where, json.dumps(settings, indent=2))
+
+
+def _vs_code(setup: ClientSetup) -> Recipe:
+    model = {
+        "id": setup.model,
+        "name": setup.model,
+        "url": f"{setup.api}/chat/completions",
+        "toolCalling": setup.calls_tools,
+        "vision": setup.vision,
+        "maxInputTokens": setup.context - setup.answer,
+        "maxOutputTokens": setup.answer,
+        # VS Code takes an `apiKey` for the name of a stored secret, and would send no key.
+        "requestHeaders": {"Authorization": f"Bearer {setup.endpoint.key}"},
+    }
+    group = {"name": "Elbowroom", "vendor": "customendpoint", "apiType": "chat-completions"}
+    where = "Run “Chat: Open Language Models (JSON)”, and add this to chatLanguageModels.json."
+    return Recipe(where, json.dumps([group | {"models": [model]}], indent=2), is_agent=True)
+
+
+def _open_webui(setup: ClientSetup) -> Recipe:
+    fields = {"URL": setup.api, "API Key": setup.endpoint.key, "Provider": "llama.cpp"}
+    where = (
+        "In the admin settings, under Connections, add this OpenAI connection. Provider may be under Advanced. "
+        f"The context holds {setup.context:,} tokens, and needs no setting. In Docker, use --network=host."
+    )
+    return Recipe(where, _form(fields))
+
+
+def _form(fields: Mapping[str, object]) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in fields.items())

@@ -1,0 +1,134 @@
+"""What loads, requests and tuning have shown about this computer, kept for later plans."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.diagnosis.compiling import kernels_of, slow_kernels, without_compiling
+from elbowroom.app.diagnosis.learning import is_telling, knows_writing, learn
+from elbowroom.app.diagnosis.speeds import is_by_head_alone, learn_guessing
+from elbowroom.app.engine.reading import Reading
+from elbowroom.app.hardware.machine import Backend
+from elbowroom.app.hardware.measurements import measurements
+from elbowroom.app.models.model import Model
+from elbowroom.app.planning.inputs.calibration import Calibration, Footprint, Guessing, device_key
+from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, model_machine_key, shape_key
+from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.inputs.tuning import Tuning, model_key
+from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.speed.network import links_of
+from elbowroom.app.store.document import Document, Records
+from elbowroom.app.store.home import Home
+
+_SLOW_KERNELS_LAST = 7 * 24 * 3600  # seconds, after which a new driver may have come
+_IMPLAUSIBLE = 3  # times slower than a card of its kind
+
+
+class CalibrationStore:
+    def __init__(self, home: Home) -> None:
+        self.speed_factors = measurements(home, "speed_factors")
+        self._slow_kernels = measurements(home, "slow_kernels")  # with the time of each one's last slow run
+        self._confirmed = measurements(home, "confirmed_factors")  # implausible ones that compiling cannot explain
+        self.oom_limits = Records(Document(home.root / "lessons.json"), "lessons", OomLimits, most=200)
+        self.footprints = Records(Document(home.root / "footprints.json"), "footprints", Footprint, most=200)
+        self.guessing = Records(Document(home.root / "guessing.json"), "guessing", Guessing, most=200)
+        self.tunings = Records(Document(home.root / "tunings.json"), "tunings", Tuning)
+
+    def load(self) -> Calibration:
+        tunings = {key: _without_lost_draft(tuning) for key, tuning in self.tunings.load().items()}
+        limits = {key: each for key, each in self.oom_limits.load().items() if each.loads_left > 0}
+        factors = self._believed(self.speed_factors.load())
+        return Calibration(factors, limits, tunings, self.footprints.load(), self.guessing.load())
+
+    def slow_before(self) -> set[str]:
+        """Return the kernels whose last run was slow. They are compiled by now, so another slow run is believed."""
+        return {kernels for kernels, ran in self._slow_kernels.load().items() if time.time() - ran < _SLOW_KERNELS_LAST}
+
+    def learn_speed(self, plan: Plan, reading: Reading, unhindered: bool = True) -> None:
+        """Any request shows the rate of the model's head. Only an unhindered one shows this computer's speed."""
+        reading = self._without_compiling(plan, reading)
+        if is_by_head_alone(plan, reading) and is_telling(plan, reading):
+            key = model_machine_key(plan.variant.shape, plan.situation.machine)
+            timed = unhindered and knows_writing(plan.situation.calibration.factors, plan)
+            self.guessing.learn(lambda known: {key: learn_guessing(known.get(key, Guessing()), plan, reading, timed)})
+        if unhindered:
+            self._learn_factors(plan, reading)
+
+    def _learn_factors(self, plan: Plan, reading: Reading) -> None:
+        learned: dict[str, float] = {}
+
+        def change(known: dict[str, float]) -> dict[str, float]:
+            learned.update(_blaming_remotes(learn(self._believed(known), plan, reading), plan))
+            return learned
+
+        self.speed_factors.learn(change)
+        if confirmed := {key: factor for key, factor in learned.items() if _is_implausible(key, factor)}:
+            self._confirmed.learn(lambda _: confirmed)
+
+    def _believed(self, factors: dict[str, float]) -> dict[str, float]:
+        """Earlier releases stored compiling as speed. Plans would shun that card, and so never measure it again."""
+        doubted = {key for key, factor in factors.items() if _is_implausible(key, factor)}
+        doubted -= self._confirmed.load().keys() if doubted else set()
+        return {key: factor for key, factor in factors.items() if key not in doubted}
+
+    def _without_compiling(self, plan: Plan, reading: Reading) -> Reading:
+        before, slow = self.slow_before(), set(slow_kernels(plan, reading).values())
+        if slow:
+            self._slow_kernels.learn(lambda _: dict.fromkeys(slow, time.time()))
+        if recovered := (before & set(kernels_of(plan, reading).values())) - slow:
+            with suppress(Problem):
+                self._slow_kernels.forget(recovered.__contains__)
+        return without_compiling(plan, reading, before)
+
+    def remember_limits(self, plan: Plan) -> None:
+        """Keep the limits that made a load succeed. A lesson that has to be learned again lasts twice as long."""
+        key = model_machine_key(plan.variant.shape, plan.situation.machine)
+        if limits := plan.situation.calibration.oom_limits.get(key):
+            lasts = 2 * earlier.lasts if (earlier := self.oom_limits.load().get(key)) else limits.lasts
+            self.oom_limits.learn(lambda _: {key: replace(limits, good_loads=0, lasts=lasts)})
+
+    def count_good_load(self, plan: Plan) -> None:
+        key = model_machine_key(plan.variant.shape, plan.situation.machine)
+        was_limited = plan.situation.learned(plan.variant.shape) != NO_OOM_LIMITS
+        if was_limited and (limits := self.oom_limits.load().get(key)):
+            self.oom_limits.learn(lambda _: {key: replace(limits, good_loads=limits.good_loads + 1)})
+
+    def forget(self, model: Model | None = None) -> int:
+        """Forget what loads have taught about one model, or about all. Return how many of its limits still held."""
+        shapes = [shape_key(variant.shape) for variant in model.variants] if model else [""]
+
+        def is_meant(key: str) -> bool:
+            return any(shape in key for shape in shapes)
+
+        held = sum(map(is_meant, self.load().oom_limits))
+        self.oom_limits.forget(is_meant)
+        self.footprints.forget(is_meant)
+        self.guessing.forget(is_meant)
+        return held
+
+    def forget_tunings(self, model: Model, situation: Situation) -> int:
+        """For every quant, goal and engine. Return how many there were."""
+        prefixes = tuple(model_key(variant.shape, situation) for variant in model.variants)
+        return self.tunings.forget(lambda key: key.startswith(prefixes))
+
+
+def _is_implausible(key: str, factor: float) -> bool:
+    return factor > _IMPLAUSIBLE and any(f", {backend}, " in key for backend in Backend if backend is not Backend.RPC)
+
+
+def _without_lost_draft(tuning: Tuning) -> Tuning:
+    """A draft model that was deleted or replaced takes the speeds that were measured with it along."""
+    try:
+        if not tuning.draft or Path(tuning.draft.path).stat().st_size == tuning.draft.file_size:
+            return tuning
+    except (OSError, ValueError):
+        pass
+    return replace(tuning, draft=None, decode_scale=1.0, prefill_scale=1.0)
+
+
+def _blaming_remotes(factors: dict[str, float], plan: Plan) -> dict[str, float]:
+    """Another computer's speed is a guess, and its error must not be learned as this one's."""
+    devices = tuple(f"{device_key(plan.situation.machine.gpus[index])}," for index in links_of(plan))
+    return {key: factor for key, factor in factors.items() if key.startswith(devices)} if devices else factors

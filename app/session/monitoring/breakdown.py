@@ -1,0 +1,109 @@
+"""Memory and time as labelled shares, ready to be drawn."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from elbowroom.app.common.units import MIB
+from elbowroom.app.diagnosis.live.observation import Pool, Sample
+from elbowroom.app.engine.reading import Reading
+from elbowroom.app.hardware.machine import Gpu, Ram
+from elbowroom.app.planning.plan import Plan, Use
+from elbowroom.app.planning.speed.times import PART_NAMES, TokenTime
+
+_PROGRAMS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Segment:
+    kind: str
+    label: str
+    size: float
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    title: str
+    capacity: float
+    segments: tuple[Segment, ...]
+
+
+def gpu_breakdown(gpu: Gpu) -> Breakdown:
+    programs = list(gpu.memory_by_program().items())
+    if gpu.link:
+        return _with_free(gpu.name, gpu.total, [Segment("desktop", "Its own use", gpu.used)])
+    shares = [
+        *programs[:_PROGRAMS_NAMED],
+        ("Other programs", sum(size for _, size in programs[_PROGRAMS_NAMED:])),
+        ("Other use of RAM" if gpu.unified else "Unattributed" if programs else "Desktop", gpu.unattributed),
+        ("Driver", gpu.driver_reserved),
+    ]
+    return _with_free(gpu.name, gpu.total, (Segment("desktop", name, size) for name, size in shares))
+
+
+def ram_breakdown(ram: Ram) -> Breakdown:
+    return _with_free("System memory", ram.total, [Segment("desktop", "In use", ram.total - ram.available)])
+
+
+def plan_breakdowns(plan: Plan) -> list[Breakdown]:
+    """Each card that is used, then system memory."""
+    machine, used = plan.situation.machine, sorted(plan.settings.placement.gpus)
+    cards = [(machine.gpus[index], plan.memory.gpus[index]) for index in used]
+    shared = sum(use.taken for gpu, use in cards if gpu.unified)
+    ram = [
+        *_planned(machine.ram.total - machine.ram.available, plan.memory.host, "Engine and prompt cache"),
+        Segment("gpu_weights", "GPU", shared),
+    ]
+    return [
+        *(_with_free(gpu.name, gpu.total, _planned(gpu.total - gpu.free, use)) for gpu, use in cards),
+        _with_free("System memory", machine.ram.total, ram),
+    ]
+
+
+def owner_breakdowns(sample: Sample) -> list[Breakdown]:
+    """Each card that the engine uses, or without any the system's memory."""
+
+    def with_engine(pool: Pool, others: Iterable[Segment]) -> Breakdown:
+        engine = Segment("weights", "Model" if pool.measured else "Model (estimated)", pool.engine)
+        return _with_free(pool.name, pool.total, (engine, *others))
+
+    cards = [with_engine(card.pool, gpu_breakdown(card.gpu).segments[:-1]) for card in sample.cards]
+    return cards or [with_engine(sample.ram, [Segment("desktop", "Desktop", sample.ram.desktop)])]
+
+
+def merged(breakdowns: Iterable[Breakdown]) -> list[Segment]:
+    """Shares of one name, added up over several cards."""
+    sizes: dict[tuple[str, str], float] = {}
+    for each in (segment for breakdown in breakdowns for segment in breakdown.segments):
+        sizes[each.kind, each.label] = sizes.get((each.kind, each.label), 0) + each.size
+    return sorted((Segment(*key, size) for key, size in sizes.items()), key=lambda each: each.kind == "free")
+
+
+def context_breakdown(plan: Plan, reading: Reading | None) -> Breakdown:
+    """In tokens."""
+    room = plan.context_per_request
+    used = min(reading.depth if reading else 0, room)
+    return Breakdown("Context", room, (Segment("context", "Used", used), Segment("free", "Free", room - used)))
+
+
+def token_breakdown(time: TokenTime) -> Breakdown:
+    drawn_as = {"network": "disk"}  # both are waits for something outside
+    segments = (Segment(drawn_as.get(kind, kind), PART_NAMES[kind], seconds) for kind, seconds in time.parts().items())
+    return Breakdown("A token's time", time.total, tuple(each for each in segments if each.size >= 0.005 * time.total))
+
+
+def _planned(desktop: int, use: Use, overhead: str = "Engine") -> list[Segment]:
+    return [
+        Segment("desktop", "Desktop", desktop),
+        Segment("weights", "Weights", use.buffers.weights),
+        Segment("context", "Context", use.buffers.context),
+        Segment("scratch", "Scratch", use.buffers.compute),
+        Segment("guessing", "Prediction head", use.buffers.head),
+        Segment("overhead", overhead, use.overhead),
+        Segment("reserve", "Reserve", use.reserve),
+    ]
+
+
+def _with_free(title: str, capacity: int, segments: Iterable[Segment]) -> Breakdown:
+    shown = [segment for segment in segments if segment.size >= MIB]
+    free = max(capacity - sum(segment.size for segment in shown), 0)
+    return Breakdown(title, capacity, (*shown, Segment("free", "Free", free)))

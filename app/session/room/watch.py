@@ -1,0 +1,201 @@
+"""Watches the cards while the engine is on them or waits to return, and says when to leave and to come back.
+
+It looks often, so a look reads only the list of processes, each card's free memory and the engine's share of it. The
+whole machine is read when one of those figures moves, and now and then while a program is being learned.
+"""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import MIB
+from elbowroom.app.hardware.machine import Gpu, Machine, free_by_card
+from elbowroom.app.hardware.programs import is_browser
+from elbowroom.app.hardware.reader import MachineReader
+from elbowroom.app.hardware.readers.base import Glance
+from elbowroom.app.planning.search.variant_plan import plan_variant
+from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
+from elbowroom.app.session.room.claims import Claims
+from elbowroom.app.session.room.known_programs import KnownPrograms
+from elbowroom.app.session.room.policy import CardShare, MadeRoom, RoomPolicy, RoomRules
+from elbowroom.app.session.room.processes import ProcessTable
+
+LOOK_INTERVAL = 0.4  # seconds
+SECONDS_TO_LEAVE = 2.6  # of the 3 that are promised. The rest is for the engine's end
+_SECONDS_BEFORE_A_GAME = 0.8  # of the 2 that are promised. The rest is for the look and the engine's end
+_LEAST_TIME_TO_LEAVE = 0.6
+_LEARNING_INTERVAL = 4.0  # seconds between readings of what a game holds, while that stays the same
+_MOVED = 64 * MIB
+_WORTH_RETURNING_FOR = 192 * MIB
+_STEADY, _MOST_SETTLING_LOOKS = 32 * MIB, 8
+
+
+class PressureRising:
+    """It may pass, but a save that starts now has longer."""
+
+
+@dataclass(frozen=True)
+class Pressed:
+    room: MadeRoom
+    seconds: float  # within which to leave
+
+
+@dataclass(frozen=True)
+class RoomReturned:
+    better: bool  # than the plan that runs
+
+
+class _EngineShare:
+    """Follows one engine's memory on each card, which a driver may move to RAM."""
+
+    def __init__(self, monitor: EngineMonitor) -> None:
+        self.monitor = monitor
+        self.is_loaded = False
+        self._now: dict[str, int] = {}
+        self._most: dict[str, int] = {}
+        self._least_spilled: dict[str, int] = {}
+        self._moved_out: dict[str, int] = {}
+
+    def note(self, machine: Machine, loaded: bool) -> list[CardShare]:
+        """Take a whole reading, and return the cards with the program that has grown on each."""
+        bare, pid = self.monitor.sampler.without_engine(machine), self.monitor.sampler.pid
+        free, self.is_loaded = free_by_card(bare), loaded
+        self._now = {key: free[key] - size for key, size in free_by_card(machine).items()}
+        for gpu in machine.gpus if loaded else ():  # a load frees buffers of its own accord
+            if gpu.uuid and gpu.uuid in self._now:
+                self._note_moves(gpu.uuid, sum(each.spilled or 0 for each in gpu.programs if each.pid == pid))
+        then: dict[str | None, Gpu] = {gpu.uuid: gpu for gpu in self.monitor.planned_for.gpus}
+        now = {gpu.uuid: gpu for gpu in bare.gpus}
+        return [replace(card, grower=now[card.key].grower_since(then[card.key])) for card in self.cards(free)]
+
+    def _note_moves(self, key: str, spilled: int) -> None:
+        most = self._most[key] = max(self._most.get(key, 0), self._now[key])
+        least = self._least_spilled[key] = min(self._least_spilled.get(key, spilled), spilled)
+        self._moved_out[key] = max(most - self._now[key], spilled - least)
+
+    def free_without(self, free: Mapping[str, int]) -> dict[str, int]:
+        return {key: size + self._now.get(key, 0) for key, size in free.items()}
+
+    def cards(self, free: Mapping[str, int]) -> list[CardShare]:
+        """`free` counts the engine's own share as free."""
+        uses, cards = self.monitor.plan.use_by_device, []
+        for gpu in self.monitor.planned_for.gpus:
+            if (key := gpu.uuid) and key in free and (use := uses.get(gpu.device)):
+                taken = max(use.taken, self._now.get(key, 0), self._most.get(key, 0))
+                cards.append(CardShare(key, gpu.free, free[key], taken, use.reserve, None, self._moved_out.get(key, 0)))
+        return cards
+
+
+class RoomWatch:
+    """For one thread."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner, self._policy, self._known = planner, RoomPolicy(), KnownPrograms(planner.home)
+        self._processes, self._claims = ProcessTable(), Claims(self._known)
+        self._calm_at = math.inf
+        self._share: _EngineShare | None = None
+        self._read_at, self._seen = -math.inf, dict[str, Glance]()  # at the last whole reading
+        self._machine: Machine | None = None
+        self._judged: dict[str, int] = {}  # the free memory that its plan was made for, or last compared at
+        self._alarmed = False
+
+    def rest(self) -> None:
+        """Forget the processes, since their ids may go to other programs before the next look."""
+        self._claims.save()
+        self._processes, self._claims, self._calm_at = ProcessTable(), Claims(self._known), math.inf
+        self._planner.engines.reader.nvidia.rest()
+
+    def look(
+        self, rules: RoomRules, made: MadeRoom | None, monitor: EngineMonitor | None, loaded: bool, settled: bool
+    ) -> PressureRising | Pressed | RoomReturned | None:
+        """`monitor` is the engine's, if one is loading or `loaded`. Between two engines, nothing is `settled`."""
+        now, policy, claims = time.monotonic(), self._policy, self._claims
+        self._calm_at = min(self._calm_at, now)
+        claimants = claims.claimants(now, self._processes.scan(now, claims.pids), rules.programs)
+        if claimants and not (made and made.whole_card and made.program in claimants) and self._planner.engines.has_gpu:
+            policy.note_press(now, None)  # the card is back when this one ends, whoever had pressed before
+            return Pressed(MadeRoom(claimants[0], whole_card=True), _SECONDS_BEFORE_A_GAME)
+        if not self._alarmed:
+            claims.save()
+        free, cards = self._read(now, monitor, loaded, made)
+        if room := policy.press(now, cards, made):
+            if room.program and self._machine:
+                room = replace(room, program=claims.note_press(now, room.program, self._machine))
+            self._alarmed = False
+            return Pressed(room, max(self._calm_at + SECONDS_TO_LEAVE - now, _LEAST_TIME_TO_LEAVE))
+        was_alarmed, self._alarmed = self._alarmed, any(card.is_pressed for card in cards)
+        if self._alarmed:
+            return None if was_alarmed or all(is_browser(card.grower) for card in cards) else PressureRising()
+        self._calm_at = now
+        has_grown = (
+            loaded and sum(free.get(key, 0) - then for key, then in self._judged.items()) >= _WORTH_RETURNING_FOR
+        )
+        if not settled or (monitor and not loaded):
+            return None
+        if not policy.may_return(now, not claimants and (policy.is_back(free) if made else has_grown)):
+            return None
+        self._judged = free
+        better = monitor is not None and self._could_do_better(monitor, made)
+        return RoomReturned(better) if made or better else None
+
+    def _read(
+        self, now: float, monitor: EngineMonitor | None, loaded: bool, made: MadeRoom | None
+    ) -> tuple[dict[str, int], list[CardShare]]:
+        """Return each card's free memory without the engine, and the cards that the engine is on."""
+        if not monitor and not made:
+            return {}, []
+        if not monitor or not self._share or self._share.monitor is not monitor:
+            self._share = _EngineShare(monitor) if monitor else None
+        reader, share = self._planner.engines.reader, self._share
+        glances = reader.glance(monitor.sampler.pid if monitor else None)
+        free = {key: each.free or 0 for key, each in glances.items()}
+        free, cards = (share.free_without(free), share.cards(share.free_without(free))) if share else (free, [])
+        is_learning = self._claims.is_learning and now - self._read_at >= _LEARNING_INTERVAL
+        is_unsure = share and (not share.is_loaded or any(card.is_pressed for card in cards))
+        if not is_learning and not is_unsure and not _have_moved(self._seen, glances):
+            return free, []
+        self._read_at, self._seen, self._machine = now, glances, (machine := reader.read())
+        self._claims.measure(now, machine)
+        if not share:
+            return free_by_card(machine), []
+        if loaded and not share.is_loaded:
+            self._judged = free_by_card(share.monitor.planned_for)
+        cards = share.note(machine, loaded)
+        return share.free_without(free_by_card(machine)), cards
+
+    def _could_do_better(self, monitor: EngineMonitor, made: MadeRoom | None) -> bool:
+        old, machine = monitor.plan, monitor.sampler.without_engine(self._planner.machine())
+        if not made and _outside_browsers(machine) - _outside_browsers(monitor.planned_for) < _WORTH_RETURNING_FOR:
+            return False  # the next tab would take it back
+        new = plan_variant(old.model, old.variant, self._planner.situation(old.situation.goal, machine))
+        if new.gpu_weights > old.gpu_weights:  # that needs less RAM than what runs, however little RAM seems free
+            return not new.memory.gpu_shortfall
+        return new.fits and new.settings.context.size > old.settings.context.size
+
+
+def _have_moved(then: Mapping[str, Glance], now: Mapping[str, Glance]) -> bool:
+    pairs = ((then.get(key, Glance()), each) for key, each in now.items())
+    return any(
+        abs((old.free or 0) - (new.free or 0)) >= _MOVED or abs((old.held or 0) - (new.held or 0)) >= _MOVED
+        for old, new in pairs
+    )
+
+
+def _outside_browsers(machine: Machine) -> int:
+    """The free memory, with that of browsers counted as free."""
+    gpus = [gpu for gpu in machine.gpus if gpu.uuid in free_by_card(machine)]
+    held = (size for gpu in gpus for name, size in gpu.memory_by_program().items() if is_browser(name))
+    return sum(gpu.free for gpu in gpus) + sum(held)
+
+
+def wait_for_steady_memory(reader: MachineReader, job: Job) -> None:
+    """A program that was short of memory takes more as soon as we have left."""
+    job.report("Seeing how much memory is left")
+    free = sum(reader.free_memory().values())
+    for _ in range(_MOST_SETTLING_LOOKS):
+        job.sleep(1)
+        if (free - (free := sum(reader.free_memory().values()))) < _STEADY:
+            return

@@ -1,0 +1,152 @@
+"""What the address and the supervisor exchange: the models that can be named, and a ticket for each request."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+from typing import Any, Protocol
+
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import one_line
+from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.engine.reading import Reading
+from elbowroom.app.planning.inputs.goal import Purpose
+from elbowroom.app.planning.request import LoadRequest
+
+Json = dict[str, Any]
+
+INTERRUPTED = "interrupted_error"  # the type of the error that ends an answer when the GPU is given away
+
+
+class ModelState(StrEnum):
+    """As llama.cpp's router names them."""
+
+    UNLOADED = "unloaded"
+    LOADING = "loading"
+    LOADED = "loaded"
+    SLEEPING = "sleeping"
+
+
+@dataclass(frozen=True)
+class EngineInfo:
+    """What an engine said about itself when it was ready, so that nobody need wake it to ask again."""
+
+    props: Json = field(default_factory=dict)
+    models: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    id: str
+    request: LoadRequest  # with the user's last settings for it
+    files: frozenset[str]  # the real paths that it is known by
+    context: int  # of one request: as it runs, as it last ran, or as its goal wants
+    trained_context: int | None = None
+    calls_tools: bool = True
+    last_used: float | None = None
+    state: ModelState = ModelState.UNLOADED
+    failed: bool = False
+    info: EngineInfo = field(default_factory=EngineInfo)
+
+
+class UnknownModel(Problem):
+    def __init__(self, name: str, nearest: list[str]) -> None:
+        names = ", ".join(repr(one_line(each, 80)) for each in nearest)
+        super().__init__(
+            f"No model on this computer is called {one_line(name[:200], 80)!r}.",
+            f"The nearest: {names}. /v1/models lists them all." if nearest else "Get one in Elbowroom first.",
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Hold:
+    """One reason to stay paused."""
+
+    program: str = ""  # the command that `elbowroom yield` runs. Empty for the user's own pause
+
+
+USER_PAUSE = Hold()
+
+
+class GatewayControls(Protocol):
+    # For the gateway's own thread
+
+    def current(self) -> ServedModel | None:
+        """The model that is loaded, is loading or was loaded last."""
+
+    def routes_by_name(self) -> bool: ...
+
+    def watch(self, on_change: Callable[[ServedModel | None], object]) -> Callable[[], None]:
+        """Report the current model at each change. Return what ends that."""
+
+    def pause(self, hold: Hold) -> None: ...
+
+    def resume(self, hold: Hold | None) -> None:
+        """End one hold, or all of them."""
+
+    # Slow
+
+    def models(self) -> list[ServedModel]:
+        """The current one first."""
+
+    def require(self, name: str) -> ServedModel:
+        """Return the model of that name, or raise UnknownModel."""
+
+    def named_by(self, name: str) -> ServedModel | None:
+        """Like `require`, but return None for a name that leaves the choice to us."""
+
+    def usual_model(self) -> ServedModel | None:
+        """The model for a request that leaves the choice to us."""
+
+    def load(self, model: str, purpose: Purpose | None, remember: bool) -> None: ...
+
+    def unload(self) -> None: ...
+
+    def wait_until_off_card(self) -> None: ...
+
+    def describe(self) -> Json: ...
+
+
+class Ending(Enum):
+    """How the engine dealt with a request."""
+
+    ANSWERED = auto()
+    REFUSED = auto()
+    DROPPED = auto()  # by the engine or by the client, so the engine may be dead
+
+
+class Unavailable(Problem):
+    """No engine will answer. The client is told why."""
+
+    def __init__(self, what: str, next_step: str, retry_after: int | None = None) -> None:
+        super().__init__(what, next_step)
+        self.retry_after = retry_after  # seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Ticket:
+    """One attempt to have a request answered."""
+
+    own: bool = False  # from our chat, which can ask again. Half of another program's answer cannot be taken back
+    uses_model: bool = True  # a program that only looks must not wake the model, or keep it awake
+    model: ServedModel | None = None  # what to load if nothing is
+    named: bool = False  # no other model will do
+    retry: bool = False  # an engine has dropped it before
+    avoid: Endpoint | None = None  # that engine, whose end may not be known yet
+    text: bytes = field(default=b"", repr=False)  # its path and body, by which a quote in the engine's log is known
+    # Done when the engine is about to end. Its result is the reason, where that is to give the GPU away.
+    recalled: Future[Unavailable | None] = field(default_factory=Future, init=False, repr=False)
+
+
+class Dispatcher(Protocol):
+    """No call may block: they are made on the gateway's one thread."""
+
+    def admit(self, ticket: Ticket) -> Future[Endpoint]:
+        """Return the engine that is to answer, once there is one. The future raises Unavailable."""
+
+    def release(self, ticket: Ticket, ending: Ending) -> None: ...
+
+    def report(self, reading: Reading) -> None: ...
+
+    def unavailable(self) -> Unavailable | None:
+        """Why /health should fail."""

@@ -1,1 +1,0 @@
-"""Measures the settings that calculation cannot settle."""
