@@ -9,6 +9,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.session.address import Serving, ServingStore
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.schema import salvage
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from elbowroom.app.chat.options import ModelChatOptions
     from elbowroom.app.chat.service import ChatService
     from elbowroom.app.chat.store import ChatStore
-    from elbowroom.app.common.errors import Problem
     from elbowroom.app.common.jobs import Job
     from elbowroom.app.doctor import Check
     from elbowroom.app.engine.engines import Engines
@@ -29,11 +29,13 @@ if TYPE_CHECKING:
     from elbowroom.app.models.downloads.queue import DownloadQueue
     from elbowroom.app.planning.inputs.goal import Goal
     from elbowroom.app.planning.inputs.situation import Situation
+    from elbowroom.app.planning.plan import Plan
     from elbowroom.app.profiles.survey import Library
     from elbowroom.app.serving.controls import ServerControls
     from elbowroom.app.serving.directory import ModelDirectory
     from elbowroom.app.serving.gateway import Gateway
     from elbowroom.app.session.loading.planner import Planner
+    from elbowroom.app.session.pauses import Pauses
     from elbowroom.app.session.room.known_programs import KnownPrograms
     from elbowroom.app.session.room.policy import RoomRules
     from elbowroom.app.session.supervisor import Supervisor
@@ -45,7 +47,13 @@ class Client:
     def __init__(self, home: Home | None = None, engine: str | None = None) -> None:
         self.home = home or Home.default()
         self.settings = SettingsStore(self.home)
-        self._engine_choice, self._is_announced = engine, False
+        self._engine_choice, self._serves = engine, False
+
+    @cached_property
+    def pauses(self) -> Pauses:
+        from elbowroom.app.session.pauses import Pauses
+
+        return Pauses(self.home)
 
     @cached_property
     def planner(self) -> Planner:
@@ -75,7 +83,7 @@ class Client:
         from elbowroom.app.store.crash_log import CrashLog
 
         CrashLog(self.home).attach()  # its threads have nobody to raise an error to
-        return Supervisor(self.planner, self._open_gateway)
+        return Supervisor(self.planner, self.pauses, _tune, self._open_gateway)
 
     @cached_property
     def controls(self) -> ServerControls:
@@ -105,7 +113,7 @@ class Client:
 
     def serve(self, serving: Serving, rules: RoomRules, by_name: bool, insists_on_port: bool = False) -> None:
         """Be an Elbowroom that other commands can reach. With `by_name`, the address opens at once."""
-        self._is_announced = True
+        self._serves = True
         self.supervisor.share_by(rules)
         self.supervisor.rebind(serving, insists_on_port)
         if by_name:
@@ -116,8 +124,10 @@ class Client:
         from elbowroom.app.serving.gateway import Gateway
 
         gateway = Gateway(serving, self.supervisor, self.controls)
-        if self._is_announced:
-            ServerList(self.home).announce(gateway.endpoint.url, gateway.endpoint.key)
+        try:
+            ServerList(self.home).announce(gateway.endpoint.url, gateway.endpoint.key, self._serves)
+        except Problem as problem:  # clients are served all the same
+            gateway.caveat = f"`elbowroom pause`, `status` and `load` cannot reach this Elbowroom. {problem}"
         return gateway
 
     def open_downloads(self, on_change: Callable[[], None]) -> DownloadQueue:
@@ -136,11 +146,10 @@ class Client:
         return has_chats(self.home)
 
     def close(self) -> None:
-        if self._is_announced:
+        if "supervisor" in vars(self):
             from elbowroom.app.serving.connection import ServerList
 
             ServerList(self.home).withdraw()
-        if "supervisor" in vars(self):
             self.supervisor.close()
 
     def saved_goal(self) -> Goal:
@@ -184,11 +193,17 @@ class Client:
         return self.planner.situation(self.supervisor.status.as_served(goal), machine)
 
     def ask(self, prompt: str, on_piece: Callable[[Piece], None], job: Job, limit: int | None = None) -> Answer:
-        from elbowroom.app.chat.asking import Message, ask_through_restarts
+        from elbowroom.app.chat.asking import Message, ask
 
-        return ask_through_restarts(self.supervisor, [Message("user", prompt)], on_piece, job, limit)
+        return ask(self.supervisor, [Message("user", prompt)], on_piece, job, limit, patient=True)
 
     def check_system(self, job: Job) -> list[Check]:
         from elbowroom.app.doctor import check_system
 
         return check_system(self.planner, job)
+
+
+def _tune(start: Plan, planner: Planner, job: Job, seconds: float, draft: str | None) -> object:
+    from elbowroom.app.measuring.tuner import tune
+
+    return tune(start, planner, job, seconds, draft)

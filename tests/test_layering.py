@@ -61,12 +61,7 @@ def test_every_package_has_its_level():
 def test_a_package_imports_only_from_the_levels_above_it():
     pairs = {(package(name), package(used)) for name, uses in imports().items() for used in uses}
     crossings = {(one, other) for one, other in pairs if one and other and one != other and level(other) >= level(one)}
-    assert crossings == {
-        ("widgets", "PySide6"),
-        ("session", "serving"),
-        ("session", "measuring"),
-        ("diagnosis", "session"),
-    }
+    assert crossings == {("widgets", "PySide6")}
 
 
 def test_there_are_no_import_cycles():

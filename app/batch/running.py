@@ -1,7 +1,7 @@
 """Runs many prompts through the model's slots."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,10 +14,12 @@ from elbowroom.app.batch.prompts import Prompt, Record
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
-from elbowroom.app.engine.http_client import EngineGone, ask_json, error_message
-from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.engine.http_client import error_message, parse_event
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.goal import Goal, Preference, Purpose
+from elbowroom.app.serving.own_request import EngineLost, ModelStopped, OwnRequest
+from elbowroom.app.session.supervisor import Supervisor
+from elbowroom.app.session.tickets import Ticket
 from elbowroom.app.store.files import locked
 
 
@@ -84,23 +86,37 @@ def open_batch(
 
 
 async def answer_all(
-    endpoint: Endpoint, prompts: Sequence[Prompt], slots: int, limit: int | None, on_record: Callable[[Record], None]
+    supervisor: Supervisor,
+    prompts: Sequence[Prompt],
+    slots: int,
+    limit: int | None,
+    on_record: Callable[[Record], None],
 ) -> None:
-    """The gateway holds requests through a recovery, so an engine that is gone has gone for good."""
+    """Each line waits through a recovery, a pause or a game, so an error means that the engine has gone for good."""
     queue = iter(prompts)
 
     async def work() -> None:
         for prompt in queue:
-            request = {**({"max_tokens": limit} if limit else {}), **(prompt.request or {})}
-            status, reply = await ask_json(endpoint, prompt.route, request, agent="Batch")
-            if status in (502, 503):
-                raise EngineGone
-            on_record(_record(prompt, status, reply or {}))
+            await (line := _Line(supervisor, prompt, limit)).send(Ticket(patient=True))
+            on_record(_record(prompt, line.status, line.reply))
 
     try:
         await asyncio.gather(*(work() for _ in range(slots)))
-    except EngineGone:
+    except (EngineLost, ModelStopped):
         raise Problem("The engine stopped.", "Run the same command to carry on.") from None
+
+
+class _Line(OwnRequest):
+    def __init__(self, supervisor: Supervisor, prompt: Prompt, limit: int | None) -> None:
+        super().__init__(supervisor, prompt.route, "Batch")
+        self._request = {**({"max_tokens": limit} if limit else {}), **(prompt.request or {})}
+        self.status, self.reply = 0, dict[str, Any]()
+
+    def content(self) -> Mapping[str, object]:
+        return self._request
+
+    def take(self, status: int, chunk: bytes) -> None:
+        self.status, self.reply = status, reply if isinstance(reply := parse_event(chunk), dict) else {}
 
 
 def _record(prompt: Prompt, status: int, content: dict[str, Any]) -> Record:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from elbowroom.app.chat.asking import RESTART, Answer, ContextFull, Message, Piece, ask_through_restarts, is_swapped_out
+from elbowroom.app.chat.asking import RESTART, Answer, ContextFull, Message, Piece, ask, is_swapped_out
 from elbowroom.app.chat.store import Options, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
@@ -108,7 +108,7 @@ def _ask_within_budget(
                 on_piece(piece)
 
         fields = options.sampling | _thinking_fields(budget)
-        return ask_through_restarts(supervisor, sent, take, job, options.answer_limit, fields, model)
+        return ask(supervisor, sent, take, job, options.answer_limit, fields, model)
 
     with suppress(_OverBudget):
         return attempt(messages, thinking_budget(options, supervisor.status.plan), True)

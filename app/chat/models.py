@@ -2,16 +2,17 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from elbowroom.app.chat.asking import ON_THE_WAY, ModelStopped, is_swapped_out
+from elbowroom.app.chat.asking import ON_THE_WAY, is_swapped_out
 from elbowroom.app.chat.store import ChatModel
 from elbowroom.app.common.errors import Missing
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
 from elbowroom.app.planning.inputs.goal import Goal
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.serving.directory import ModelDirectory
+from elbowroom.app.serving.own_request import ModelStopped
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Supervisor
 
@@ -63,9 +64,9 @@ def is_running(model: ChatModel | None, status: Status) -> bool:
 
 
 def is_user_starting(status: Status) -> bool:
-    """Whether the user is starting a model outside the chat. Loads by name carry an alias, and wakes have slept."""
+    """Whether the user is starting a model outside the chat. A wake does not count."""
     is_loading = status.state in (State.PREPARING, State.LOADING)
-    return is_loading and status.request is not None and not status.request.alias and not status.slept
+    return is_loading and status.request is not None and status.request.origin is LoadOrigin.USER and not status.slept
 
 
 def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | None, goal: Goal) -> ChatModelList:
@@ -96,7 +97,7 @@ def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | N
 
 
 def wait_to_load(supervisor: Supervisor, job: Job) -> Status:
-    """Return when the chat may load a model. A load would end a pause or a tuning, so those refuse it."""
+    """Return when the chat may load a model. A pause or a tuning refuses it."""
     job.check()
     if (status := supervisor.catch_up()).holds or status.state is State.TUNING:
         raise status.unavailable()
@@ -116,7 +117,7 @@ def load_for_chat(
         if not is_running(chosen.model, ours := supervisor.catch_up()):
             ours = wait_to_load(supervisor, job)
         if not is_running(chosen.model, ours):
-            supervisor.load(chosen.request)
+            supervisor.load(replace(chosen.request, origin=LoadOrigin.CHAT))
             ours = supervisor.catch_up()
     status = supervisor.wait_until(lambda now: now.state not in ON_THE_WAY, job)
     if status.state is State.STOPPED:

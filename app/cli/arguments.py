@@ -49,11 +49,11 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     plan.add_argument("--prompt-tokens", type=_tokens(1 << 24), default=STANDARD_PROMPT, metavar="N", help=reading)
     run = command("run", "start a model, and serve it or ask it one question")
     _add_planning(run)
-    _add_serving(run, make_room="ask")
+    _add_serving(run)
     run.add_argument("--prompt", metavar="TEXT", help="answer this, and exit")
     run.add_argument("-n", "--n-predict", "--predict", type=_token_limit, metavar="TOKENS", help="the longest answer")
     run.add_argument("--remember", action="store_true", help=_REMEMBER_HELP)
-    _add_serving(command("serve", "open the address, and load whichever model a request names"), make_room="auto")
+    _add_serving(command("serve", "open the address, and load whichever model a request names"))
     command("status", "say what the Elbowroom that serves is doing", uses_engine=False)
     load = command("load", "have it load a model, with the settings that it last had", uses_engine=False)
     load.add_argument("model", metavar="MODEL", help="a name that `elbowroom models` lists, a file or owner/repo")
@@ -156,19 +156,15 @@ def goal_of(options: argparse.Namespace) -> Goal:
     return Goal(Purpose(options.goal), Preference(options.prefer), pins, reserve, cap, vision)
 
 
-def _add_serving(parser: argparse.ArgumentParser, make_room: str) -> None:
+def _add_serving(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--port", type=_whole(0, 65535), metavar="N", help="0 for any; default: the one that is kept")
     add("--api-key", type=_typed(checked_key), metavar="KEY", help="default: the one that is kept")
     add("--idle", type=_whole(0, 1 << 24), default=0, metavar="SECONDS", help="then give the memory back")
     add("--network", action="store_true", help="let other computers connect, unencrypted")
-    add(
-        "--make-room",
-        choices=("auto", "ask"),
-        default=make_room,
-        help="when another program needs the GPU; default: %(default)s",
-    )
-    listed = "with auto, leave the GPU as soon as this program starts; adds to the list in Settings"
+    unless = "by default it makes room, except that `run` without --prompt asks when the card fills up"
+    add("--make-room", choices=("auto", "ask"), help=f"when another program needs the GPU; {unless}")
+    listed = "leave the GPU as soon as this program starts; adds to the list in Settings"
     add("--make-room-for", action="append", default=[], metavar="PROGRAM", help=listed)
 
 

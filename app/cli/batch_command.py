@@ -90,13 +90,14 @@ def _answer(
     # A recovery must not change the file halfway through.
     request = replace(load_request(options, client, job, model)[0], any_quant=False, one_off=True)
     view, done = LiveView(line, serving=False), 0
-    with closing(client.supervisor) as supervisor:
+    with closing(client):
+        (supervisor := client.supervisor).share_by(client.saved_room_rules())
         events = supervisor.subscribe(lambda event: view.show(event) if isinstance(event, Status) else None)
         supervisor.watch(False)
         supervisor.load(request, model)
         status, started = require_ready(supervisor.wait(State.READY)), time.monotonic()
         events.flush()
-        assert status.endpoint and status.plan
+        assert status.plan
         maker, first_plan = same_job.maker(status.plan.variant, job), status.plan
 
         def on_record(record: Record) -> None:
@@ -112,7 +113,4 @@ def _answer(
             line.show(Progress("Answering", total - remaining, total, "lines", seconds or None))
 
         line.show(Progress("Answering", total - len(left), total, "lines"))
-        try:
-            job.run(answer_all(status.endpoint, left, status.plan.settings.context.slots, options.n_predict, on_record))
-        except Problem as problem:
-            raise supervisor.status.problem or problem from None
+        job.run(answer_all(supervisor, left, status.plan.settings.context.slots, options.n_predict, on_record))

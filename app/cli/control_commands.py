@@ -1,16 +1,19 @@
 """The commands that reach a running Elbowroom: status, load, unload, pause, resume and yield."""
 
 import argparse
-import asyncio
 import os
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from elbowroom.app.cli.terminal import ProgressLine, print_json, say
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line, printable
-from elbowroom.app.serving.connection import paused_for, require_connections
+from elbowroom.app.serving.connection import LONGEST_WAIT_TO_YIELD, NotServing, ServerConnection, connections, order_all
 from elbowroom.app.serving.foreground import run_in_foreground
+from elbowroom.app.session.pauses import Pauses
 from elbowroom.app.store.home import Home
 
 _STATES = {
@@ -26,19 +29,34 @@ _STATES = {
 
 
 def control_command(options: argparse.Namespace) -> None:
-    newest, *others = require_connections(Home.default())
-    if options.command == "status":
-        statuses = [each.status() for each in (newest, *others)]
-    elif options.command == "load":
+    home, command, silent = Home.default(), options.command, list[ServerConnection]()
+    pauses, servers = Pauses(home), connections(home, serving_only=command not in ("pause", "resume"))
+    was_paused = command == "resume" and bool(pauses.holds())
+    if command == "resume":
+        pauses.resume()
+    if not servers and was_paused:  # the pause has outlived the Elbowroom that it was given to
+        print_json({"state": "stopped", "paused": False, "others": []}) if options.json else print("Resumed.")
+        return
+    if not servers:
+        raise NotServing
+    if command == "load":
         with ProgressLine() as line:
             model = as_seen_from_anywhere(options.model)
-            statuses = [newest.load(model, options.goal, Job(line.show), options.remember)]
+            statuses = [servers[0].load(model, options.goal, Job(line.show), options.remember)]
     else:  # whoever wants the GPU wants it from all of them
-        statuses = [each.order(options.command) for each in (newest, *others)]
-    if options.json:
+        if command == "pause":
+            pauses.pause()
+        statuses, silent = order_all(servers, command)
+    if statuses and options.json:
         print_json(statuses[0] | {"others": statuses[1:]})
-    else:
+    elif statuses:
         print(printable("\n\n".join(map(_in_words, statuses))))
+    if silent:
+        raise Problem(_no_answer_from(silent), "It may be suspended. Let it go on, or end it.")
+
+
+def _no_answer_from(silent: Sequence[ServerConnection]) -> str:
+    return f"No answer came from {' or '.join(map(str, silent))}, which may still hold the GPU."
 
 
 def as_seen_from_anywhere(model: str) -> str:
@@ -53,11 +71,13 @@ def _in_words(status: dict[str, Any]) -> str:
 
 
 def yield_command(options: argparse.Namespace) -> int:
-    return asyncio.run(_run_paused(options.words))
-
-
-async def _run_paused(command: list[str]) -> int:
-    async with paused_for(Path(command[0]).name, Home.default()) as silent:
-        for address in silent:
-            say(f"Warning: the Elbowroom at {address} did not answer, and may still hold the GPU.")
-        return run_in_foreground(command)
+    home = Home.default()
+    with ExitStack() as paused:
+        try:
+            paused.enter_context(Pauses(home).held_for(Path(options.words[0]).name))
+        except Problem as problem:  # the game must start all the same
+            say(f"Warning: Elbowroom could not be paused. {problem}")
+        else:
+            if silent := order_all(connections(home, serving_only=False), "yield", LONGEST_WAIT_TO_YIELD)[1]:
+                say(f"Warning: {_no_answer_from(silent)}")
+        return run_in_foreground(options.words)

@@ -28,6 +28,7 @@ from elbowroom.app.session.monitoring import figures
 from elbowroom.app.session.monitoring.breakdown import Breakdown, context_breakdown, owner_breakdowns, token_breakdown
 from elbowroom.app.session.monitoring.figures import Timeline
 from elbowroom.app.session.monitoring.health import STALLED
+from elbowroom.app.session.pauses import USER_PAUSE
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Event
 
@@ -181,6 +182,8 @@ class LiveView:
         if status.room_line != before.room_line:
             self._line.clear()
             say(status.room_line or ("Resumed." if before.holds else "The GPU is no longer being shared."))
+            if USER_PAUSE in status.holds and USER_PAUSE not in before.holds:
+                say("`elbowroom resume` ends the pause.")
         elif status.state is State.ASLEEP and before.state is not State.ASLEEP and not status.made_room:
             say("The model has given its memory back. The next request wakes it.")
         if status.wakes and status.problem and status.problem is not before.problem:
@@ -197,7 +200,7 @@ class LiveView:
         if status.state is State.LOADING and status.plan and status.plan is not self._plan:
             self._plan = status.plan
             self._line.clear()
-            self._verdict = beside_a_program(verdict_on(status.plan), status.made_room)
+            self._verdict = beside_a_program(verdict_on(status.plan), status.room_line)
             ceiling = "" if status.made_room else self._verdict.ceiling  # the room's line is above already
             self._console.print(verdict_text(replace(self._verdict, ceiling=ceiling, why="")), soft_wrap=True)
             say("\n".join((plan_headline(status.plan), *(f"Warning: {each}" for each in status.plan.warnings))))

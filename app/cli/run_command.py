@@ -19,7 +19,7 @@ from elbowroom.app.diagnosis.verdicts import live_verdict
 from elbowroom.app.hardware.machine_file import read_machine_file
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.goal import Purpose
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.planning.wording.verdict import verdict_on
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.status import State, Status
@@ -64,7 +64,12 @@ def load_request(
     model = opened or model_of(options.model, options, client.home, job)
     client.engines.require(job)
     return LoadRequest(
-        model.reference, goal_of(options), any_quant=True, projector=options.mmproj, machine=machine
+        model.reference,
+        goal_of(options),
+        any_quant=True,
+        projector=options.mmproj,
+        machine=machine,
+        origin=LoadOrigin.COMMAND,
     ), model
 
 

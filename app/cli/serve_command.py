@@ -42,7 +42,11 @@ def serving_of(options: argparse.Namespace, client: Client) -> Serving:
 
 
 def room_rules_of(options: argparse.Namespace, client: Client) -> RoomRules:
-    return RoomRules(options.make_room == "auto", (*client.saved_room_rules().programs, *options.make_room_for))
+    named, saved = tuple(options.make_room_for), client.saved_room_rules().programs
+    if options.make_room == "ask":
+        return RoomRules(False, named, for_listed=True)
+    asks = options.command == "run" and options.prompt is None and not options.make_room and not named
+    return RoomRules(not asks, (*saved, *named), for_games=True)
 
 
 def show_serving(view: LiveView, client: Client) -> None:

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.plan_commands import model_of, say_notes
-from elbowroom.app.cli.terminal import ProgressLine, console, print_json
+from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Cancelled, Problem
 from elbowroom.app.common.jobs import Job
@@ -14,7 +14,9 @@ from elbowroom.app.common.text import printable
 from elbowroom.app.diagnosis.plan_json import Json, plan_to_json
 from elbowroom.app.measuring.judging import Timing
 from elbowroom.app.measuring.result import SPEED_HEADINGS, TRIAL_HEADINGS, TuningResult
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
+from elbowroom.app.session.status import Status
+from elbowroom.app.session.supervisor import Event
 
 
 def tune_command(options: argparse.Namespace) -> None:
@@ -31,15 +33,32 @@ def tune_command(options: argparse.Namespace) -> None:
             _print_forgotten(model.name, client.planner.calibration.forget_tunings(model, situation), options.json)
             return
         say_notes(model, situation.machine.notes)
-        client.supervisor.subscribe(line.follow)
-        client.supervisor.tune(LoadRequest(model.reference, situation.goal), model, options.seconds, options.draft)
-        result = client.supervisor.wait().tuning
+        request = LoadRequest(model.reference, situation.goal, origin=LoadOrigin.COMMAND)
+        client.supervisor.subscribe(_Waits(line).show)
+        client.supervisor.share_by(client.saved_room_rules())
+        client.supervisor.tune(request, model, options.seconds, options.draft)
+        result = (status := client.supervisor.wait()).tuning or status.problem
     if not isinstance(result, TuningResult):
-        raise result or Cancelled
+        raise result if isinstance(result, Problem) else Cancelled
     if options.json:
         print_json(_to_json(result))
     else:
         _print(result)
+
+
+class _Waits:
+    """Shows the progress, and says when tuning has to wait for the GPU."""
+
+    def __init__(self, line: ProgressLine) -> None:
+        self._line, self._said = line, ""
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Status) and self._said != event.room_line:
+            self._said = event.room_line
+            self._line.clear()
+            who = f"Waiting until {event.made_room.name} has closed." if event.made_room else event.room_line
+            say(who or "The GPU is back, so the measuring starts again.")
+        self._line.follow(event)
 
 
 def _print_forgotten(name: str, count: int, as_json: bool) -> None:

@@ -10,7 +10,6 @@ from elbowroom.app.planning.inputs.goal import TURNS, Purpose
 from elbowroom.app.planning.pace import FELT, Grade, Pace, felt_gain
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, Fix, Verdict, feel_of, verdict_on
-from elbowroom.app.session.room.policy import MadeRoom
 
 _MEASURED = "measured"
 
@@ -41,9 +40,9 @@ def live_verdict(predicted: Verdict, plan: Plan, findings: Findings | None) -> V
     return verdict
 
 
-def beside_a_program(verdict: Verdict, room: MadeRoom | None) -> Verdict:
+def beside_a_program(verdict: Verdict, sentence: str) -> Verdict:
     """While Elbowroom has stepped aside, that is the whole reason, and it mends itself."""
-    return replace(verdict, ceiling=room.sentence, fix=None) if room else verdict
+    return replace(verdict, ceiling=sentence, fix=None) if sentence else verdict
 
 
 def log_verdict(diagnosis: Diagnosis) -> Verdict | None:

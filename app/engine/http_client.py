@@ -6,9 +6,9 @@ gather them: see "Decisions" in docs/architecture.md.
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import h11
@@ -16,6 +16,8 @@ import h11
 from elbowroom.app.engine.loopback import Endpoint
 
 Headers = Sequence[tuple[bytes, bytes]]
+Value = TypeVar("Value")
+
 OWN_CLIENT = "Elbowroom"  # the user agent of our own requests
 _GATHER_SECONDS = 0.1
 
@@ -163,3 +165,15 @@ def _parsed(text: bytes) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
+
+
+async def first_to_end(work: Awaitable[Value], stop: Awaitable[object]) -> Value | None:
+    """Return the result of `work`, or None if `stop` came first. Whichever is left is cancelled."""
+    tasks = asyncio.ensure_future(work), asyncio.ensure_future(stop)
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:  # dropping our connection is what makes the engine stop writing
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return tasks[0].result() if tasks[0] in done else None

@@ -1,6 +1,7 @@
 """What the user wants to run. A Plan is what comes of it, for the memory that is free at that moment."""
 
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
@@ -8,6 +9,15 @@ from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
 from elbowroom.app.planning.plan import Plan
+
+
+class LoadOrigin(StrEnum):
+    """Who has asked for a model."""
+
+    USER = "user"  # in the window, by starting it or applying a fix
+    CHAT = "chat"  # by sending a message
+    COMMAND = "command"  # on a command line
+    CLIENT = "client"  # by another program's request
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class LoadRequest:
     alias: str | None = None  # what replies call it, where a client has named it otherwise than `name`
     machine: Machine | None = None  # from a machine file: plan for it, and start that plan as it is
     one_off: bool = False  # its settings hold until this Elbowroom ends, and do not become the model's profile
+    origin: LoadOrigin = LoadOrigin.USER
 
     @classmethod
     def of(cls, plan: Plan, any_quant: bool = False) -> Self:

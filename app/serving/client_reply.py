@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import TypeVar
 
 from starlette.requests import Request
@@ -30,18 +30,6 @@ _NOT_PASSED_BACK = {"content-length", "connection", "keep-alive", "transfer-enco
 _STREAM_HEADERS = [
     (name.encode(), value.encode()) for name, value in {"Content-Type": "text/event-stream", **CORS}.items()
 ]
-
-
-async def first_to_end(work: Awaitable[Value], stop: Awaitable[object]) -> Value | None:
-    """Return the result of `work`, or None if `stop` came first. Whichever is left is cancelled."""
-    tasks = asyncio.ensure_future(work), asyncio.ensure_future(stop)
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:  # dropping our connection is what makes the engine stop writing
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    return tasks[0].result() if tasks[0] in done else None
 
 
 async def off_thread(call: Callable[[], Value]) -> Value:

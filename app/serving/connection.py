@@ -1,10 +1,9 @@
 """Lists the Elbowrooms that serve from this home, and lets the command line give them orders."""
 
 import asyncio
-import json
 import os
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import PurePath
 from typing import Any
@@ -13,7 +12,7 @@ from urllib.parse import quote
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
-from elbowroom.app.engine.http_client import EngineGone, ask_engine, ask_json, error_message, json_headers
+from elbowroom.app.engine.http_client import EngineGone, ask_json, error_message
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.serving.agents import ClientSetup
 from elbowroom.app.store.document import Document
@@ -22,7 +21,8 @@ from elbowroom.app.store.home import Home
 from elbowroom.app.store.scratch import is_running, start_of
 
 _PATIENCE = 30.0  # seconds
-_LONGEST_WAIT_TO_YIELD = 5.0  # a game must start even if Elbowroom hangs
+LONGEST_WAIT_TO_YIELD = 5.0  # a game must start even if Elbowroom hangs
+_LONGEST_WAIT_FOR_ONE = 12.0  # which is longer than an engine may take to end
 _POLL_INTERVAL = 0.1
 
 
@@ -32,6 +32,7 @@ class RunningServer:
     started: float = 0.0  # so that a later process with the same id is not taken for it
     url: str = ""
     key: str = ""
+    serves: bool = True  # a batch, a tuning or a single question only answers to Pause
 
 
 class ServerList:
@@ -39,9 +40,8 @@ class ServerList:
         self._folder = home.root / "servers"
         self._own = self._folder / f"{os.getpid()}.json"
 
-    def announce(self, url: str, key: str) -> None:
-        with suppress(Problem):  # clients are served all the same
-            Document(self._own).write(asdict(RunningServer(os.getpid(), start_of(os.getpid()), url, key)))
+    def announce(self, url: str, key: str, serves: bool) -> None:
+        Document(self._own).write(asdict(RunningServer(os.getpid(), start_of(os.getpid()), url, key, serves)))
 
     def withdraw(self) -> None:
         with suppress(OSError):
@@ -80,8 +80,11 @@ def no_model_called(name: str) -> Problem:
 
 
 class ServerConnection:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+    def __init__(self, endpoint: Endpoint, pid: int | None = None) -> None:
+        self.endpoint, self._pid = endpoint, pid
+
+    def __str__(self) -> str:
+        return f"the Elbowroom at {self.endpoint.url}" + (f" (process {self._pid})" if self._pid else "")
 
     def order(self, name: str, **content: object) -> dict[str, Any]:
         """Return the status after it."""
@@ -135,27 +138,29 @@ class ServerConnection:
         raise Problem(f"Elbowroom refused that: {one_line(error_message(reply) or str(code))}", "Start it anew.")
 
 
-def connections(home: Home) -> list[ServerConnection]:
-    """The newest first."""
-    return [ServerConnection(Endpoint(each.url, each.key)) for each in ServerList(home).running()]
+def connections(home: Home, serving_only: bool = True) -> list[ServerConnection]:
+    """Return the newest first, and those that serve before those that do not."""
+    running = sorted(ServerList(home).running(), key=lambda each: not each.serves)
+    return [
+        ServerConnection(Endpoint(each.url, each.key), each.pid) for each in running if each.serves or not serving_only
+    ]
 
 
-def require_connections(home: Home) -> list[ServerConnection]:
-    if not (found := connections(home)):
-        raise NotServing
-    return found
+def order_all(
+    servers: Sequence[ServerConnection], name: str, seconds: float = _LONGEST_WAIT_FOR_ONE
+) -> tuple[list[dict[str, Any]], list[ServerConnection]]:
+    """Give all the same order at once. Return the statuses of those that answered, and those that did not."""
 
+    async def order(server: ServerConnection) -> dict[str, Any] | None:
+        with suppress(EngineGone):
+            code, reply = await ask_json(
+                server.endpoint, f"/control/{name}", None if name == "status" else {}, seconds=seconds
+            )
+            return reply if code == 200 and isinstance(reply, dict) else None
+        return None
 
-@asynccontextmanager
-async def paused_for(program: str, home: Home) -> AsyncIterator[list[str]]:
-    """Every Elbowroom that serves is off the GPU meanwhile. Yields the addresses of those that did not answer."""
-    body, silent = json.dumps({"program": program}).encode(), []
-    async with AsyncExitStack() as held:
-        for endpoint in (each.endpoint for each in connections(home)):
-            silent.append(endpoint.url)
-            with suppress(EngineGone, TimeoutError):
-                async with asyncio.timeout(_LONGEST_WAIT_TO_YIELD):
-                    asked = ask_engine(endpoint, "POST", b"/control/yield", json_headers(), body)
-                    if (await held.enter_async_context(asked)).status == 200:
-                        silent.pop()
-        yield silent
+    async def order_each() -> list[dict[str, Any] | None]:
+        return await asyncio.gather(*map(order, servers))
+
+    replies = asyncio.run(order_each())
+    return list(filter(None, replies)), [each for each, reply in zip(servers, replies, strict=True) if not reply]

@@ -1,6 +1,5 @@
 """The routes by which the command line reaches an Elbowroom that serves. They answer only this computer."""
 
-import asyncio
 from dataclasses import dataclass
 from ipaddress import ip_address
 
@@ -8,18 +7,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.http_client import parse_event
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.serving.client_reply import (
-    ClientReply,
-    data_event,
     error_body,
     error_response,
     json_response,
     off_thread,
 )
-from elbowroom.app.session.tickets import USER_PAUSE, GatewayControls, Hold
+from elbowroom.app.session.tickets import GatewayControls
 from elbowroom.app.store.schema import BadValue, load
 
 CONTROL = "/control/"
@@ -30,14 +26,13 @@ class _Order:
     model: str = ""
     goal: Purpose | None = None
     remember: bool = False
-    program: str = ""
 
 
 class ControlRoutes:
     def __init__(self, controls: GatewayControls) -> None:
         self._controls = controls
 
-    async def answer(self, request: Request, body: bytes, reply: ClientReply) -> Response:
+    async def answer(self, request: Request, body: bytes) -> Response:
         if not request.client or not ip_address(request.client.host).is_loopback:  # `load` opens any path
             return error_response(403, "Only programs on the same computer may control Elbowroom.", "permission_error")
         controls = self._controls
@@ -51,12 +46,12 @@ class ControlRoutes:
                 case "POST", "unload":
                     await off_thread(controls.unload)
                 case "POST", "pause":
-                    controls.pause(USER_PAUSE)
+                    controls.pause()
                     await off_thread(controls.wait_until_off_card)
                 case "POST", "resume":
-                    controls.resume(None)
-                case "POST", "yield":
-                    await self._hold(Hold(one_line(order.program, 60) or "a command"), reply)
+                    controls.resume()
+                case "POST", "yield":  # the command has made its pause, and asks only whether the card is free
+                    await off_thread(controls.wait_until_off_card)
                 case _:
                     return error_response(404, "There is no such route.", "not_found_error")
         except BadValue as bad:
@@ -65,13 +60,3 @@ class ControlRoutes:
             error = error_body(409, str(problem), "invalid_request_error")
             return json_response({"error": error | {"what": problem.what, "next_step": problem.next_step}}, 409)
         return json_response(await off_thread(controls.describe))
-
-    async def _hold(self, hold: Hold, reply: ClientReply) -> None:
-        """Paused until the connection closes, which the system sees to even if the client is killed."""
-        self._controls.pause(hold)
-        try:
-            await off_thread(self._controls.wait_until_off_card)
-            await reply.send_event(data_event({"paused": True}))
-            await asyncio.Event().wait()
-        finally:
-            self._controls.resume(hold)

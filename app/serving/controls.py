@@ -11,13 +11,13 @@ from elbowroom.app.engine.server_output import as_alias
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.extra_flags import may_call_tools
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.serving.connection import no_model_called
 from elbowroom.app.serving.directory import ModelDirectory
 from elbowroom.app.serving.model_names import LONGEST_NAME, folded, means_any_model, nearest_names, spellings
 from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Supervisor
-from elbowroom.app.session.tickets import Hold, Json, ModelState, ServedModel, UnknownModel
+from elbowroom.app.session.tickets import Json, ModelState, ServedModel, UnknownModel
 from elbowroom.app.store.home import Home
 
 _STATES = {
@@ -48,11 +48,11 @@ class ServerControls:
         mailbox = self._supervisor.subscribe(lambda event: isinstance(event, Status) and on_change(self.served(event)))
         return lambda: self._supervisor.unsubscribe(mailbox)
 
-    def pause(self, hold: Hold) -> None:
-        self._supervisor.pause(hold)
+    def pause(self) -> None:
+        self._supervisor.pause()
 
-    def resume(self, hold: Hold | None) -> None:
-        self._supervisor.resume(hold)
+    def resume(self) -> None:
+        self._supervisor.resume()
 
     def models(self) -> list[ServedModel]:
         listed = self._directory.models() if self.routes_by_name() else []
@@ -99,6 +99,7 @@ class ServerControls:
         # Opened first, so that a mistyped path does not cost the model that runs.
         opened = None if known else open_model(model, self._home, Job())
         request = known.request if known else LoadRequest(model, self._usual_goal(), any_quant=True)
+        request = replace(request, origin=LoadOrigin.COMMAND)
         if purpose and purpose is not request.goal.purpose:
             self._supervisor.load(replace(request.for_purpose(purpose), one_off=not remember), opened)
         elif remember:

@@ -12,7 +12,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.server_output import as_alias
 from elbowroom.app.planning.inputs.extra_flags import may_call_tools
 from elbowroom.app.planning.inputs.goal import Goal
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.profiles.last_loads import LastLoad, LastLoads
 from elbowroom.app.profiles.local_model import LocalModel, names_of, with_label
 from elbowroom.app.profiles.survey import Library
@@ -128,6 +128,7 @@ def _served(known: _Known, start: LastLoad | None, usual: Goal) -> ServedModel:
         name=found.name,
         projector=start.projector if start else None,
         alias=known.id,
+        origin=LoadOrigin.CLIENT,
         one_off=bool(start and start.one_off),
     )
     wanted = min(goal.turn.wanted_context, shape.trained_context if shape else goal.turn.wanted_context)

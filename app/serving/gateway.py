@@ -18,6 +18,7 @@ class Gateway:
     def __init__(self, serving: Serving, dispatcher: Dispatcher, controls: GatewayControls) -> None:
         self._listener = _listen(_EVERY_NETWORK if serving.network else _LOOPBACK, serving.port)
         self.endpoint = Endpoint(f"http://{_LOOPBACK}:{self._listener.getsockname()[1]}", serving.key or new_key())
+        self.caveat = ""
         self._stop: Future[None] = Future()
         self._closing, self._closer = socket.socketpair()
         self._thread = threading.Thread(target=self._serve, args=(dispatcher, controls), name="gateway", daemon=True)

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from itertools import count
 from typing import Any
 
 from elbowroom.app.common.text import one_line
@@ -22,6 +23,7 @@ _POLL_INTERVAL = 0.5
 _PATIENCE = 1.0  # seconds. A busy engine answers only between batches
 _TOTALS = ("prompt_seconds_total", "tokens_predicted_total", "tokens_predicted_seconds_total")
 
+_NUMBERS = count(1)
 _REPORT_INTERVAL = 0.25
 _ONLY_A_TOKEN = (b'"finish_reason":null', b'"stop":false', b"event: content_block_delta", b'.delta"')
 
@@ -80,7 +82,7 @@ def only_busy_slot(slots: Any) -> SlotProgress | None:
 
 
 class Meter:
-    def __init__(self, number: int, asked: ClientRequest, agent: str, on_reading: Callable[[Reading], None]) -> None:
+    def __init__(self, asked: ClientRequest, agent: str, on_reading: Callable[[Reading], None]) -> None:
         self._hides_progress = asked.has_live_timings and not asked.wants_progress
         self._on_reading = on_reading
         self._next_report, self._unread = 0.0, b""
@@ -88,7 +90,11 @@ class Meter:
         self.has_timings = asked.has_live_timings  # the engine's own
         client = one_line(agent.partition("/")[0], 30) or "Another program"
         self._reading = Reading(
-            number, time.monotonic(), client=client, conversation=asked.conversation, dropped_tools=asked.dropped_tools
+            next(_NUMBERS),
+            time.monotonic(),
+            client=client,
+            conversation=asked.conversation,
+            dropped_tools=asked.dropped_tools,
         )
         on_reading(self._reading)
 

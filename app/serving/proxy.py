@@ -8,11 +8,11 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from elbowroom.app.common.units import MIB, size_text
+from elbowroom.app.engine.http_client import first_to_end
 from elbowroom.app.serving.client_reply import (
     CORS,
     ClientReply,
     error_response,
-    first_to_end,
     json_response,
     model_not_found,
     off_thread,
@@ -47,7 +47,6 @@ class Proxy:
         self._key, self._dispatcher, self._controls = key, dispatcher, controls
         self._router, self._control = RouterRoutes(dispatcher, controls), ControlRoutes(controls)
         self._open: dict[object, int] = {}  # the size of each request's body
-        self._relays: set[Relay] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, token = Request(scope, receive), object()
@@ -114,7 +113,7 @@ class Proxy:
         path = request.scope["path"]
         reply = ClientReply(send, Api.of(path))
         if path.startswith(CONTROL):
-            return await self._control.answer(request, body, reply)
+            return await self._control.answer(request, body)
         if answer := await self._router.answer(request, body, reply):
             return answer
         asked, controls = read_client_request(path, body), self._controls
@@ -122,9 +121,5 @@ class Proxy:
         if needs_model(request) and controls.routes_by_name():
             named = await off_thread(lambda: controls.named_by(asked.model)) if asked.model else None
             usual = named or await off_thread(controls.usual_model)
-        self._relays.add(relay := Relay(request, asked, reply, self._dispatcher, lambda: len(self._relays) == 1))
-        try:
-            await relay.run(usual, named is not None)
-        finally:
-            self._relays.remove(relay)
+        await Relay(request, asked, reply, self._dispatcher).run(usual, named is not None)
         return None

@@ -1,50 +1,39 @@
 """Passes one request on to the engine, and its reply back."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from elbowroom.app.engine.http_client import OWN_CLIENT, EngineGone, EngineResponse, ask_engine
+from elbowroom.app.engine.http_client import EngineResponse, ask_engine
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.serving.client_reply import ClientReply, error_response, first_to_end, refusal, unexpected
+from elbowroom.app.serving.client_reply import ClientReply, error_response, refusal, unexpected
 from elbowroom.app.serving.client_request import Api, ClientRequest
 from elbowroom.app.serving.meter import EngineTotals, Meter, follow_slot, read_totals
 from elbowroom.app.serving.router_routes import needs_model
 from elbowroom.app.serving.tool_translation import CallTranslator
+from elbowroom.app.session.retrying import Break, until_answered
 from elbowroom.app.session.tickets import INTERRUPTED, Dispatcher, Ending, ServedModel, Ticket, Unavailable
 
 _NOT_PASSED = {"host", "authorization", "x-api-key", "content-length", "connection", "transfer-encoding", "expect"}
 _NOT_PASSED |= {"accept-encoding"}  # the meter must be able to read the reply
 _NOT_PASSED |= {"x-conversation-id"}  # with it, llama.cpp writes on after a hang-up, while we would think it idle
-_ATTEMPTS = 6  # a first, one after each recovery, and one after each time that room is made
-_DEATH_IS_KNOWN = 3.0  # seconds after which an engine that dropped a request is taken to be alive
 _LAST_EVENTS = (b"event: message_stop", b"event: response.completed")
-_NUMBERS = count(1)
 
 
 class Relay:
-    def __init__(
-        self,
-        request: Request,
-        asked: ClientRequest,
-        reply: ClientReply,
-        dispatcher: Dispatcher,
-        is_alone: Callable[[], bool],
-    ) -> None:
-        self._request, self._asked, self._reply = request, asked, reply
-        self._dispatcher, self._is_alone = dispatcher, is_alone
+    """It is the Asker for another program's request."""
+
+    def __init__(self, request: Request, asked: ClientRequest, reply: ClientReply, dispatcher: Dispatcher) -> None:
+        self._request, self._asked, self._reply, self._dispatcher = request, asked, reply, dispatcher
         self._agent = request.headers.get("user-agent", "")
         self._ticket = Ticket(
-            own=self._agent == OWN_CLIENT,
             uses_model=needs_model(request),
             text=b"%b\n%b" % (request.scope["path"].encode(errors="replace"), asked.body),
         )
         self._meter: Meter | None = None
+        self._ended: EngineResponse | None = None
         self._was_dropped = self._was_stopped = False
 
     async def run(self, model: ServedModel | None, named: bool) -> None:
@@ -64,63 +53,46 @@ class Relay:
         if self._asked.mistake:
             return error_response(400, self._asked.mistake, "invalid_request_error")
         try:
-            return await self._ask_until_answered()
+            broken = await until_answered(self._dispatcher, self._ticket, self)
         except Unavailable as cause:
             return _engine_gone(f" {cause}") if self._was_dropped else refusal(cause)
         except Exception as error:
             return unexpected(error)
+        if not broken:
+            assert self._ended
+            await self._reply.end(self._ended)
+            return None
+        return error_response(503, str(broken.reason), INTERRUPTED) if broken.reason else _engine_gone()
 
-    async def _ask_until_answered(self) -> JSONResponse | None:
-        """A request goes to the next engine if the last one ended before the client had any of its answer."""
-        for _ in range(_ATTEMPTS):
-            ending = Ending.DROPPED
-            try:
-                engine = await self._admission()
-                with suppress(EngineGone):
-                    if reply := await first_to_end(self._pass_on(engine), self._recall()):
-                        refused = reply.status >= 400 or (self._meter and self._meter.failed)
-                        ending = Ending.REFUSED if refused else Ending.ANSWERED
-                        self._finish_meter()  # first, since a client acts on the end of its reply at once
-                        await self._reply.end(reply)
-                        return None
-                recalled = self._ticket.recalled
-                reason = recalled.result() if recalled.done() else None
-            finally:
-                # A client may hang up as soon as it reads an error, before the reply has ended.
-                refused = self._meter and self._meter.failed
-                self._dispatcher.release(self._ticket, Ending.REFUSED if refused else ending)
-            self._was_dropped, self._was_stopped = not reason, recalled.done()
-            if reason:
-                self._finish_meter("recalled")
-            if self._reply.has_content:
-                return error_response(503, str(reason), INTERRUPTED) if reason else _engine_gone()
-            self._ticket = replace(self._ticket, retry=not reason, avoid=None if reason else engine)
-        return _engine_gone()
+    @property
+    def was_refused(self) -> bool:
+        return self._meter is not None and self._meter.failed
 
-    async def _admission(self) -> Endpoint:
-        if self._ticket.avoid:
-            with suppress(TimeoutError):
-                return await asyncio.wait_for(
-                    asyncio.wrap_future(self._dispatcher.admit(self._ticket)), _DEATH_IS_KNOWN
-                )
-            self._dispatcher.release(self._ticket, Ending.DROPPED)
-            self._ticket = replace(self._ticket, avoid=None)
-        return await asyncio.wrap_future(self._dispatcher.admit(self._ticket))
+    async def attempt(self, engine: Endpoint, ticket: Ticket) -> Ending:
+        reply = await self._pass_on(engine)
+        ending = Ending.REFUSED if reply.status >= 400 or self.was_refused else Ending.ANSWERED
+        self._finish_meter()  # first, since a client acts on the end of its reply at once
+        self._ended = reply
+        return ending
 
-    async def _recall(self) -> None:
-        await asyncio.shield(asyncio.wrap_future(self._ticket.recalled))  # which the supervisor may yet complete
+    def after(self, broken: Break, ticket: Ticket) -> Ticket | None:
+        """Half an answer cannot be taken back, so only a request of which the client has nothing is sent again."""
+        self._was_dropped, self._was_stopped = not broken.reason, broken.was_stopped
+        if broken.reason:
+            self._finish_meter("recalled")
+        return None if self._reply.has_content else ticket
 
     async def _pass_on(self, engine: Endpoint) -> EngineResponse:
         if not self._asked.generates or not self._ticket.uses_model:
             return await self._exchange(engine, None)
-        meter = self._meter = self._meter or Meter(next(_NUMBERS), self._asked, self._agent, self._dispatcher.report)
+        meter = self._meter = self._meter or Meter(self._asked, self._agent, self._dispatcher.report)
         if meter.has_timings:
             return await self._exchange(engine, meter)
         polling = asyncio.ensure_future(
-            follow_slot(engine, lambda: self._is_alone() and not meter.has_timings, meter.take_slot)
+            follow_slot(engine, lambda: self._dispatcher.is_alone() and not meter.has_timings, meter.take_slot)
         )
         try:
-            untimed = self._asked.api in (Api.MESSAGES, Api.RESPONSES) and self._is_alone()
+            untimed = self._asked.api in (Api.MESSAGES, Api.RESPONSES) and self._dispatcher.is_alone()
             return await self._exchange(engine, meter, await read_totals(engine) if untimed else None)
         finally:
             polling.cancel()

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from elbowroom.app.diagnosis.speeds import Before
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.planning.settings import Context
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.loading.recovery import EngineFailure
 from elbowroom.app.session.room.policy import MadeRoom
-from elbowroom.app.session.tickets import Hold
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,15 @@ class Load:
     failure: EngineFailure | None = None  # set by the supervisor: what this load recovers from
     retries: int = 0
     # The rest is set by the supervisor too.
-    unasked: bool = False  # for a request, or to come back. It downloads nothing
+    is_return: bool = False  # it brings back a model that slept or stepped aside
     promised: Context | None = None  # the context that clients count on
     room: MadeRoom | None = None
     makes_room: bool = False  # the user lets Elbowroom step aside without asking
+
+    @property
+    def is_unattended(self) -> bool:
+        """Whether nobody has asked for it in person. Such a load downloads nothing."""
+        return self.is_return or self.request.origin is LoadOrigin.CLIENT
 
 
 @dataclass(frozen=True)
@@ -54,16 +58,6 @@ class Sleep:
     """Give the memory back until the next request."""
 
 
-@dataclass(frozen=True)
-class Pause:
-    hold: Hold
-
-
-@dataclass(frozen=True)
-class Resume:
-    hold: Hold | None = None  # None ends every hold
-
-
 class Open:
     """Open the address now, and from now on load the model that a request names."""
 
@@ -83,4 +77,4 @@ class Withdraw:
 
 
 Task = Load | Tune | DryRun
-Command = Task | Unload | Sleep | Pause | Resume | Open | CancelTuning | Rebind | Withdraw
+Command = Task | Unload | Sleep | Open | CancelTuning | Rebind | Withdraw

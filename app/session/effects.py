@@ -1,6 +1,7 @@
 """What a transition asks the supervisor's loop to carry out."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.commands import DryRun, Task
@@ -33,10 +34,18 @@ class Reply:
     result: object  # an exception is raised at whoever waits
 
 
+class Timer(Enum):
+    IDLE = auto()  # until an engine without requests gives its memory back
+    DRAIN = auto()  # until the user's restart stops waiting for other programs' answers
+    GRACE = auto()  # until answers are cut short for a program that needs the card
+    AWAY = auto()  # until a model that has made room would have slept anyway, and so does not come back by itself
+
+
 @dataclass(frozen=True)
 class SetTimer:
-    """There is one timer. A new time replaces the old one, and 0 stops it."""
+    """A new time replaces that timer's old one, and 0 stops it."""
 
+    timer: Timer
     seconds: float
 
 

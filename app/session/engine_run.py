@@ -105,8 +105,8 @@ class EngineRun:
 
             request, goes_on = replace(load.request, goal=goal), load.promised is not None
             # Another build could not take the saved slots over.
-            plan = prepare(request, load.opened, planner, job, not load.unasked, steer, keeps_engine=goes_on)
-        if load.room and load.unasked and not plan.fits:
+            plan = prepare(request, load.opened, planner, job, not load.is_unattended, steer, keeps_engine=goes_on)
+        if load.room and load.is_unattended and not plan.fits:
             program = load.room.name
             what = f"The model does not fit in the memory that {program} leaves."
             raise Problem(what, f"Close {program}, or ask for a smaller model.")

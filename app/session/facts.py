@@ -1,18 +1,16 @@
-"""What the supervisor is told has happened, by its task, its gateway, its timer or its watch on the cards."""
+"""What the supervisor is told by its task, its gateway, its timers, the pauses or its watch on the cards."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.session.loading.recovery import EngineFailure, Recovery
+from elbowroom.app.session.effects import Timer
+from elbowroom.app.session.loading.recovery import Recovery
+from elbowroom.app.session.pauses import Hold
 from elbowroom.app.session.room.watch import Pressed, RoomReturned
 from elbowroom.app.session.tickets import EngineInfo, Ticket
-
-if TYPE_CHECKING:
-    from elbowroom.app.measuring.result import TuningResult
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Stalled:
 class TaskEnded:
     """A task's last fact: it has left the card."""
 
-    result: "EngineFailure | TuningResult | Plan | Problem | None" = None  # None where it was cancelled
+    result: object = None  # an EngineFailure, a Problem, what the task was for, or None where it was cancelled
 
 
 @dataclass(frozen=True)
@@ -55,8 +53,14 @@ class RequestEnded:
     ticket: Ticket
 
 
+@dataclass(frozen=True)
 class TimerExpired:
-    pass
+    timer: Timer
+
+
+@dataclass(frozen=True)
+class PausesChanged:
+    holds: tuple[Hold, ...]
 
 
 @dataclass(frozen=True)
@@ -66,4 +70,6 @@ class Bound:
 
 
 TaskNews = Progressed | Planned | EngineReady | Stalled
-Fact = TaskNews | TaskEnded | RequestArrived | RequestEnded | TimerExpired | Bound | Pressed | RoomReturned
+Fact = (
+    TaskNews | TaskEnded | RequestArrived | RequestEnded | TimerExpired | PausesChanged | Bound | Pressed | RoomReturned
+)

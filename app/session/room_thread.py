@@ -51,7 +51,7 @@ class RoomThread:
                 self._woken.wait(LOOK_INTERVAL if has_looked else None)
 
     def _look(self, status: Status) -> bool:
-        if not self._rules.automatic or not (status.wants_card or status.made_room):
+        if not self._rules.watches or not (status.wants_card or status.made_room):
             self._watch.rest()
             if status.made_room:  # the user has changed the rules
                 self._tell(RoomReturned(better=True))

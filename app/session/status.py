@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
@@ -18,11 +17,9 @@ from elbowroom.app.planning.search.after_oom import MOST_RETRIES
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.loading.recovery import PinnedTooHigh, Recovery
 from elbowroom.app.session.monitoring.health import STALLED
+from elbowroom.app.session.pauses import Hold
 from elbowroom.app.session.room.policy import MadeRoom
-from elbowroom.app.session.tickets import EngineInfo, Hold, Unavailable
-
-if TYPE_CHECKING:
-    from elbowroom.app.measuring.result import TuningResult
+from elbowroom.app.session.tickets import EngineInfo, Unavailable
 
 _RELOAD_SECONDS = 10
 
@@ -49,7 +46,7 @@ class Status:
     serving: Serving = field(default_factory=Serving)
     address: Endpoint | None = None  # kept through every load
     address_note: str = ""  # why it is not the one that was asked for
-    tuning: "TuningResult | Problem | None" = None  # how the latest tuning ended
+    tuning: object = None  # how the latest tuning ended: with its result, or with a Problem
     recoveries: tuple[Recovery, ...] = ()
     before: Before | None = None
     engines: int = 0  # how many have been ready
@@ -69,7 +66,7 @@ class Status:
     def wakes(self) -> bool:
         """Whether a request loads the model. A server that has slept is meant to stay, even after a failure."""
         if self.state in (State.STOPPED, State.FAILED):
-            return self.by_name or self.slept
+            return (self.by_name or self.slept) and not self.holds
         return self.state is State.ASLEEP
 
     @property
@@ -126,6 +123,13 @@ class Status:
             return Unavailable(f"The model failed. {self.problem.what}", self.problem.next_step)
         by_name = ", or name one that /v1/models lists" if self.by_name else ""
         return Unavailable("No model is ready.", f"Start one in Elbowroom{by_name}.")
+
+    def why_recalled(self) -> Unavailable:
+        """Return what a client is told when its answer is cut short to give the GPU away."""
+        if self.holds:
+            return self.unavailable()
+        program = (self.made_room or MadeRoom(None)).name
+        return Unavailable(f"Elbowroom stopped this answer to make room on the GPU for {program}.", "Send it again.")
 
     def change(self, reading: Reading | None) -> str:
         """What recoveries or a fix have changed, if anything, and whether the engine seems stuck."""

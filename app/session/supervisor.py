@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from elbowroom.app.common.errors import Problem, as_problem
 from elbowroom.app.common.jobs import Job
@@ -18,45 +19,53 @@ from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, effects, facts
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.commands import Command
-from elbowroom.app.session.effects import Effect
+from elbowroom.app.session.effects import Effect, Timer
 from elbowroom.app.session.facts import Fact
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
-from elbowroom.app.session.next_state import SupervisorState
+from elbowroom.app.session.pauses import Pauses
 from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.room_thread import RoomThread
+from elbowroom.app.session.state import SupervisorState
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.session.tasks import TaskRunner
-from elbowroom.app.session.tickets import USER_PAUSE, Ending, Hold, Ticket, Unavailable
-from elbowroom.app.session.transitions import transition
-
-if TYPE_CHECKING:
-    from elbowroom.app.serving.gateway import Gateway
+from elbowroom.app.session.tasks import TaskRunner, Tuner
+from elbowroom.app.session.tickets import Ending, Ticket, Unavailable
+from elbowroom.app.session.transitions import after_fault, transition
 
 Event = Status | Reading | Sample | Findings
 _LONGEST_CLOSE = 10.0  # seconds. A stalled download may outlast it, but no engine can
 _CANCEL_IS_FELT = 0.1
 # Python handles Ctrl-C only once the main thread wakes, and one that comes just before a wait does not end it.
 _SIGNAL_IS_FELT = 0.5
+_PAUSE_IS_FELT = 0.5  # seconds between looks at the pauses, where no message comes sooner
+
+
+class OpenAddress(Protocol):
+    endpoint: Endpoint
+    caveat: str  # what the user should know about it
+
+    def close(self) -> None: ...
 
 
 class Supervisor:
     """Safe to call from any thread. Only `confirm`, `close` and the waits block. It is the gateway's Dispatcher."""
 
-    def __init__(self, planner: Planner, open_gateway: "Callable[[Serving], Gateway]") -> None:
-        self._open_gateway, self._state = open_gateway, SupervisorState()
+    def __init__(
+        self, planner: Planner, pauses: Pauses, tuner: Tuner, open_gateway: Callable[[Serving], OpenAddress]
+    ) -> None:
+        self._pauses, self._open_gateway, self._state = pauses, open_gateway, SupervisorState()
         self._insists_on_port = False
-        self._inbox: SimpleQueue[Command | Fact | threading.Event | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Command | Fact | Callable[[], None] | None] = SimpleQueue()
         self._changed = threading.Condition()
         self._subscribers: tuple[Mailbox[Event], ...] = ()
         self._replies: dict[Ticket | commands.DryRun, Future[Any]] = {}
-        self._timer: float | None = None
-        self._gateway: Gateway | None = None
-        self._tasks = TaskRunner(planner, self._hear)
+        self._timers: dict[Timer, float] = {}  # when each expires
+        self._gateway: OpenAddress | None = None
+        self._tasks = TaskRunner(planner, tuner, self._hear)
         self._room = RoomThread(planner, self._tasks, lambda: self.status, self._send_and_wait)
         self._loop = threading.Thread(target=self._work, name="supervisor", daemon=True)
         self._loop.start()
@@ -83,18 +92,24 @@ class Supervisor:
     # Commands
 
     def load(self, request: LoadRequest, opened: Model | None = None) -> None:
-        """It ends a pause, and whatever runs. `opened` is the request's model, where its headers have been read."""
-        self.send(commands.Load(request, opened))
+        """Replace whatever runs. `opened` is the request's model, where its headers have been read."""
+        self._begin(commands.Load(request, opened))
 
     def load_again(self) -> None:
         status = self.status
         if status.request:
-            self.load(status.request, status.opened)
+            self.load(replace(status.request, origin=LoadOrigin.USER), status.opened)
 
     def apply(self, remedy: Plan) -> None:
         """Restart with a fix, behind the same address."""
         before = monitor.as_before() if (monitor := self.monitor) else None
-        self.send(commands.Load(LoadRequest.of(remedy), remedy.model, before))
+        self._begin(commands.Load(LoadRequest.of(remedy), remedy.model, before))
+
+    def _begin(self, task: commands.Load | commands.Tune) -> None:
+        """A user who starts a model in the window ends their own pause. Anything else waits for its end."""
+        self.send(task)
+        if task.request.origin is LoadOrigin.USER:
+            self._inbox.put(partial(self._pauses.resume, only_the_users=True))
 
     def unload(self) -> None:
         self.send(commands.Unload())
@@ -102,12 +117,12 @@ class Supervisor:
     def sleep(self) -> None:
         self.send(commands.Sleep())
 
-    def pause(self, hold: Hold = USER_PAUSE) -> None:
-        self.send(commands.Pause(hold))
+    def pause(self) -> None:
+        """Pause every Elbowroom of this home."""
+        self._inbox.put(self._pauses.pause)
 
-    def resume(self, hold: Hold | None = None) -> None:
-        """End one hold, or all of them."""
-        self.send(commands.Resume(hold))
+    def resume(self) -> None:
+        self._inbox.put(self._pauses.resume)
 
     def open(self) -> None:
         """Open the address now, and from now on load the model that a request names."""
@@ -126,7 +141,7 @@ class Supervisor:
         self, request: LoadRequest, opened: Model | None, seconds: float, draft: str | None = None, resume: bool = False
     ) -> None:
         """With `resume`, the model is loaded afterwards. The result comes as the status's `tuning`."""
-        self.send(commands.Tune(request, opened, seconds, draft, resume))
+        self._begin(commands.Tune(request, opened, seconds, draft, resume))
 
     def cancel_tuning(self) -> None:
         self.send(commands.CancelTuning())
@@ -157,7 +172,7 @@ class Supervisor:
 
     def catch_up(self) -> Status:
         """Return the status once every earlier command has been taken."""
-        self._inbox.put(taken := threading.Event())
+        self._inbox.put((taken := threading.Event()).set)
         while not taken.wait(0.1) and self._loop.is_alive():
             pass
         return self.status
@@ -217,6 +232,9 @@ class Supervisor:
             run.note(reading)
         self._publish(reading)
 
+    def is_alone(self) -> bool:
+        return len(self._state.answering) <= 1
+
     def unavailable(self) -> Unavailable | None:
         status = self.status
         stays = (status.slept or status.by_name) and not status.holds and status.state is not State.TUNING
@@ -230,37 +248,66 @@ class Supervisor:
         return reply
 
     def _work(self) -> None:
+        """A function in the inbox is an errand, which runs in its turn among the messages."""
         while message := self._next_message():
-            if isinstance(message, threading.Event):
-                message.set()
+            self._guarded(self._follow_pauses)  # first, so that nothing starts during a pause that has just begun
+            if callable(message):
+                self._guarded(message)
+                self._guarded(self._follow_pauses)
             else:
-                self._take(message)
+                self._guarded(partial(self._take, message), isinstance(message, facts.TaskEnded))
         if self._gateway:
             self._gateway.close()
 
-    def _next_message(self) -> Command | Fact | threading.Event | None:
+    def _next_message(self) -> Command | Fact | Callable[[], None] | None:
+        timer = min(self._timers, key=self._timers.__getitem__, default=None)
+        left = self._timers[timer] - time.monotonic() if timer else math.inf
+        if timer and left <= 0:
+            del self._timers[timer]
+            return facts.TimerExpired(timer)
         try:
-            return self._inbox.get(timeout=self._timer and max(self._timer - time.monotonic(), 0))
+            return self._inbox.get(timeout=min(left, _PAUSE_IS_FELT))
         except Empty:
-            self._timer = None
-            return facts.TimerExpired()
+            return lambda: None
+
+    def _follow_pauses(self) -> None:
+        if (holds := self._pauses.holds()) != self.status.holds:
+            self._take(facts.PausesChanged(holds))
+
+    def _guarded(self, work: Callable[[], None], task_has_ended: bool = False) -> None:
+        """An error of our own becomes a failure with a cause, or every request would wait for ever."""
+        try:
+            work()
+        except Exception as error:
+            problem, answering = as_problem(error), self._state.answering
+            self._tasks.cancel()
+            self._enter(after_fault(self._state, problem, task_has_ended and not self._tasks.is_running))
+            for ticket in (each for each in answering if not each.recalled.done()):
+                ticket.recalled.set_result(None)
+            for asker in list(self._replies):
+                self._carry_out(effects.Reply(asker, self.status.unavailable()))
 
     def _take(self, message: Command | Fact) -> None:
-        before = self.status
         state, to_do = transition(self._state, message)
+        self._enter(state)
+        for effect in to_do:
+            self._carry_out(effect)
+
+    def _enter(self, state: SupervisorState) -> None:
         with self._changed:
-            self._state = state
+            before, self._state = self.status, state
             if state.status is not before:
                 self._publish(state.status)
                 self._room.note(state.status)
             self._changed.notify_all()
-        for effect in to_do:
-            self._carry_out(effect)
 
     def _carry_out(self, effect: Effect) -> None:
         match effect:
             case effects.Start(task):
-                self._tasks.start(task)
+                try:
+                    self._tasks.start(task)
+                except Exception as error:  # such as a thread that cannot be made
+                    self.send(facts.TaskEnded(as_problem(error)))
             case effects.Cancel(answering, reason):
                 for ticket in answering:
                     ticket.recalled.set_result(reason)
@@ -272,8 +319,10 @@ class Supervisor:
                     if isinstance(to, Ticket) and isinstance(result, Endpoint) and (run := self._tasks.run):
                         run.request_began(to)
                     reply.set_exception(result) if isinstance(result, Exception) else reply.set_result(result)
-            case effects.SetTimer(seconds):
-                self._timer = time.monotonic() + seconds if seconds else None
+            case effects.SetTimer(timer, 0):
+                self._timers.pop(timer, None)
+            case effects.SetTimer(timer, seconds):
+                self._timers[timer] = time.monotonic() + seconds
             case effects.Bind(serving):
                 try:
                     bound = self._bind(serving)
@@ -287,13 +336,14 @@ class Supervisor:
             gateway.close()
         try:
             self._gateway = self._open_gateway(serving)
-            return facts.Bound(self._gateway.endpoint)
+            return facts.Bound(self._gateway.endpoint, self._gateway.caveat)
         except Problem as problem:
             if self._insists_on_port:
                 raise
             self._gateway = self._open_gateway(replace(serving, port=0))
             address = self._gateway.endpoint
-            return facts.Bound(address, f"{problem.what} For now the model is at {address.url} instead.")
+            moved = f"{problem.what} For now the model is at {address.url} instead."
+            return facts.Bound(address, f"{moved} {self._gateway.caveat}".rstrip())
 
     def _send_and_wait(self, fact: Fact) -> None:
         self.send(fact)

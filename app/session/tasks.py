@@ -10,6 +10,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import FindingDebouncer, Findings
 from elbowroom.app.engine.slots.store import SlotStore
+from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session import commands, facts
 from elbowroom.app.session.commands import Task
 from elbowroom.app.session.facts import Fact
@@ -20,16 +21,18 @@ if TYPE_CHECKING:
     from elbowroom.app.history.recorder import HistoryRecorder
     from elbowroom.app.session.engine_run import EngineRun
 
+Tuner = Callable[[Plan, Planner, Job, float, str | None], object]  # with the seconds allowed, and a draft model
+
 
 class TaskRunner:
     """`start` and `cancel` are for the supervisor's loop, which runs one task at a time."""
 
-    def __init__(self, planner: Planner, tell: Callable[[Fact | Sample | Findings], None]) -> None:
+    def __init__(self, planner: Planner, tuner: Tuner, tell: Callable[[Fact | Sample | Findings], None]) -> None:
         self.slots, self.debouncer = SlotStore(planner.home), FindingDebouncer()
         self.run: EngineRun | None = None
-        self.watched, self.makes_room = True, False
+        self.watched, self.makes_room, self.is_running = True, False, False
         self._history: HistoryRecorder | None = None
-        self._planner, self._tell, self._job = planner, tell, Job()
+        self._planner, self._tuner, self._tell, self._job = planner, tuner, tell, Job()
 
     def start(self, task: Task) -> None:
         is_silent = isinstance(task, commands.DryRun)  # it is not the status's business
@@ -40,6 +43,7 @@ class TaskRunner:
 
             self._history = self._history or HistoryRecorder(self._planner.home)
             self.run = EngineRun(self._planner, self.slots, self._history, job, self.debouncer, self._tell)
+        self.is_running = True
         threading.Thread(target=self._run_task, args=(task, job), name="task", daemon=True).start()
 
     def cancel(self) -> None:
@@ -55,16 +59,14 @@ class TaskRunner:
         except Exception as error:
             ended = facts.TaskEnded(None if job.cancelled else as_problem(error))
         finally:
-            self.run = None
+            self.run, self.is_running = None, False
             self._tell(ended)
 
     def _perform(self, task: Task, job: Job) -> facts.TaskEnded:
         if isinstance(task, commands.DryRun):
             return facts.TaskEnded(self._planner.confirm(task.plan, task.rivals, job))
         if isinstance(task, commands.Tune):
-            from elbowroom.app.measuring.tuner import tune
-
             plan = prepare(task.request, task.opened, self._planner, job)
-            return facts.TaskEnded(tune(plan, self._planner, job, task.seconds, task.draft))
+            return facts.TaskEnded(self._tuner(plan, self._planner, job, task.seconds, task.draft))
         assert self.run
         return facts.TaskEnded(self.run.run(replace(task, makes_room=self.makes_room), lambda: self.watched))

@@ -58,16 +58,6 @@ class UnknownModel(Problem):
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Hold:
-    """One reason to stay paused."""
-
-    program: str = ""  # the command that `elbowroom yield` runs. Empty for the user's own pause
-
-
-USER_PAUSE = Hold()
-
-
 class GatewayControls(Protocol):
     # For the gateway's own thread
 
@@ -79,10 +69,9 @@ class GatewayControls(Protocol):
     def watch(self, on_change: Callable[[ServedModel | None], object]) -> Callable[[], None]:
         """Report the current model at each change. Return what ends that."""
 
-    def pause(self, hold: Hold) -> None: ...
+    def pause(self) -> None: ...
 
-    def resume(self, hold: Hold | None) -> None:
-        """End one hold, or all of them."""
+    def resume(self) -> None: ...
 
     # Slow
 
@@ -128,6 +117,7 @@ class Ticket:
     """One attempt to have a request answered."""
 
     own: bool = False  # from our chat, which can ask again. Half of another program's answer cannot be taken back
+    patient: bool = False  # it waits through a pause or a game, where another program would be refused
     uses_model: bool = True  # a program that only looks must not wake the model, or keep it awake
     model: ServedModel | None = None  # what to load if nothing is
     named: bool = False  # no other model will do
@@ -147,6 +137,9 @@ class Dispatcher(Protocol):
     def release(self, ticket: Ticket, ending: Ending) -> None: ...
 
     def report(self, reading: Reading) -> None: ...
+
+    def is_alone(self) -> bool:
+        """Whether the engine has at most one request."""
 
     def unavailable(self) -> Unavailable | None:
         """Why /health should fail."""

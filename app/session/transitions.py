@@ -5,15 +5,15 @@ from dataclasses import replace
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, effects, facts, stepping_aside, turn_taking
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.commands import Command
-from elbowroom.app.session.effects import Effect
+from elbowroom.app.session.effects import Effect, Timer
 from elbowroom.app.session.facts import Fact
 from elbowroom.app.session.loading.recovery import EngineFailure
-from elbowroom.app.session.next_state import NextState, SupervisorState
 from elbowroom.app.session.room.watch import SECONDS_TO_LEAVE, Pressed, RoomReturned
+from elbowroom.app.session.state import EngineRecord, Failures, NextState, SupervisorState, Tenure
 from elbowroom.app.session.status import State
 
 
@@ -26,31 +26,30 @@ def transition(state: SupervisorState, message: Command | Fact) -> tuple[Supervi
     return SupervisorState(**vars(step)), to_do
 
 
+def after_fault(state: SupervisorState, problem: Problem, task_has_ended: bool) -> SupervisorState:
+    """Return the state after an error in the supervisor itself. Its caller ends the task and tells the requests."""
+    engine = replace(state.engine, tenure=Tenure.ENDING) if state.engine and not task_has_ended else None
+    status = replace(state.status, state=State.FAILED, progress=None, problem=problem, made_room=None)
+    return SupervisorState(status, engine, closed=state.closed)
+
+
 def _take(step: NextState, message: Command | Fact) -> None:
     match message:
         case commands.Tune() if room := step.status.made_room:
-            what = f"Measuring would take the GPU from {room.name}."
-            step.change(tuning=Problem(what, f"Try again when {room.name} has closed."))
+            step.change(tuning=stepping_aside.cannot_tune_beside(room.name))
         case commands.Load() | commands.Tune() if not step.closed:
             step.begin(message)
         case commands.DryRun():
             _queue_dry_run(step, message)
-        case commands.Withdraw(dry_run):
-            step.unwanted |= step.task is dry_run
-            if step.queued is dry_run:
-                step.queue(None)
+        case commands.Withdraw(dry_run) if step.next_task is dry_run:
+            step.queue(None)
         case commands.Unload(closing):
             step.closed |= closing
             _unload(step, stays=False)
         case commands.Sleep():
             _unload(step, stays=step.status.active or step.status.slept)
-        case commands.Pause(hold):
-            stepping_aside.pause(step, hold)
-        case commands.Resume(hold):
-            stepping_aside.resume(step, hold)
-        case commands.CancelTuning() if isinstance(tuning := step.queued or step.task, commands.Tune):
-            if step.status.state is State.TUNING:
-                _after_tuning(step, tuning, None)
+        case commands.CancelTuning() if isinstance(tuning := step.put_off or step.next_task, commands.Tune):
+            _after_tuning(step, tuning, None)
         case commands.Open():
             step.change(by_name=True)
             step.to_do += [] if step.status.address else [effects.Bind(step.status.serving)]
@@ -62,34 +61,33 @@ def _take(step: NextState, message: Command | Fact) -> None:
             step.waiting += (ticket,)
         case facts.RequestEnded(ticket):
             turn_taking.request_ended(step, ticket)
+        case facts.PausesChanged(holds):
+            stepping_aside.follow_pauses(step, holds)
         case Pressed():
             stepping_aside.make_room(step, message)
         case RoomReturned():
             stepping_aside.room_returned(step, message)
-        case facts.TimerExpired():
-            step.overdue = True
-            if not step.task and not step.status.holds:  # it would have gone to sleep by now
-                step.put_off = None
-        case facts.TaskEnded():
-            _task_ended(step, message)
-        case facts.Progressed() | facts.Planned() | facts.EngineReady() | facts.Stalled() if not step.unwanted:
-            _task_reported(step, message)
+        case facts.TimerExpired(timer):
+            _timer_expired(step, timer)
+        case facts.TaskEnded() if step.engine:
+            _task_ended(step, step.engine, message.result)
+        case facts.Progressed() | facts.Planned() | facts.EngineReady() | facts.Stalled():
+            if step.engine and step.engine.tenure.is_wanted:
+                _task_reported(step, message)
 
 
 def _settle(step: NextState) -> None:
     """Whatever the message was, do what is now due."""
     turn_taking.serve_waiting(step)
-    if step.task and step.unwanted and not step.cancelled and not step.is_draining():
-        step.cancelled = True
-        step.to_do.append(effects.Cancel(step.answering, stepping_aside.why_recalled(step)))
-    if not (task := step.queued) or step.task:
+    if step.engine and step.engine.tenure in (Tenure.DRAINING, Tenure.YIELDING) and not step.may_finish_answers():
+        step.end_engine()
+    if not (task := step.queued) or step.engine:
         return
-    if isinstance(task, commands.Load):
-        if not step.status.address:
-            step.to_do.append(effects.Bind(step.status.serving))  # so that a taken port is said before a long download
-            return
-        task, step.outgrown = replace(task, room=step.status.made_room), False
-    step.task, step.queued = task, None
+    if not isinstance(task, commands.DryRun) and not step.status.address:
+        step.to_do.append(effects.Bind(step.status.serving))  # so that a taken port is said before a long download
+        return
+    task = replace(task, room=step.status.made_room) if isinstance(task, commands.Load) else task
+    step.engine, step.queued = EngineRecord(task), None
     step.to_do.append(effects.Start(task))
 
 
@@ -109,13 +107,13 @@ def _unload(step: NextState, stays: bool) -> None:
     """With `stays`, the next request loads the same model again."""
     if step.closed or not isinstance(step.queued or step.task, commands.DryRun):
         step.queue(None)
-    if step.task:
+    if step.engine:
         step.to_do.append(effects.Hurry(0 if step.closed else SECONDS_TO_LEAVE))
     step.put_off = None
     step.change(slept=stays, made_room=None)
     if step.status.active:
         step.come_to_rest()
-        step.refuse(step.waiting)  # or they would undo it at once
+    step.refuse(step.waiting)  # or they would undo it at once
 
 
 def _rebind(step: NextState, serving: Serving) -> None:
@@ -124,12 +122,12 @@ def _rebind(step: NextState, serving: Serving) -> None:
     has_moved = (old.port, old.key, old.network) != (serving.port, serving.key, serving.network)
     if has_moved and (status.address or status.by_name):
         step.to_do.append(effects.Bind(serving))
-    if step.engine and old.idle_seconds != serving.idle_seconds:
-        step.set_timer(serving.idle_seconds)
+    if step.endpoint and old.idle_seconds != serving.idle_seconds:
+        step.restart_idle_timer()
     if status.request and (goal := step.status.as_served(status.request.goal)) != status.request.goal:
         step.change(request=(request := replace(status.request, goal=goal)))
         if status.state in (State.PREPARING, State.LOADING, State.READY):  # more slots need a new plan
-            step.begin(commands.Load(request, status.opened))
+            step.begin(commands.Load(replace(request, origin=LoadOrigin.USER), status.opened))
 
 
 # Facts
@@ -139,11 +137,22 @@ def _bound(step: NextState, address: Endpoint | Problem, note: str) -> None:
     if isinstance(address, Problem):
         step.queue(None)
         step.put_off = None
-        step.change(address=None, slept=False, holds=(), made_room=None)
+        step.change(address=None, slept=False, made_room=None)
         step.show(State.FAILED, problem=address)
         step.refuse(step.waiting)
     else:
         step.change(address=address, address_note=note)
+
+
+def _timer_expired(step: NextState, timer: Timer) -> None:
+    """A timer whose reason has passed does nothing."""
+    match timer, step.engine and step.engine.tenure:
+        case Timer.IDLE, Tenure.WANTED if step.endpoint:
+            step.note(tenure=Tenure.IDLE)
+        case (Timer.DRAIN, Tenure.DRAINING) | (Timer.GRACE, Tenure.YIELDING):
+            step.end_engine()
+        case Timer.AWAY, _ if isinstance(step.put_off, commands.Load) and not step.status.holds:
+            step.put_off = None  # it would have gone to sleep by now
 
 
 def _task_reported(step: NextState, fact: facts.TaskNews) -> None:
@@ -159,49 +168,46 @@ def _task_reported(step: NextState, fact: facts.TaskNews) -> None:
             again = LoadRequest.of(plan, asked.any_quant)
             step.change(
                 plan=plan,
-                request=replace(again, alias=asked.alias, machine=machine, one_off=asked.one_off),
+                request=replace(again, alias=asked.alias, origin=asked.origin, machine=machine, one_off=asked.one_off),
                 files=status.files | {file},
                 recoveries=status.recoveries + ((recovery,) if recovery else ()),
             )
             step.show(State.LOADING, Progress("Loading the model"))
         case facts.EngineReady(endpoint, info):
-            step.engine, step.failed_loads, step.put_off = endpoint, 0, None
+            step.note(endpoint=endpoint)
+            step.failures, step.put_off = replace(step.failures, loads=0), None
             # All who waited for this model get it, before it can be swapped out again.
             step.waiting = tuple(sorted(step.waiting, key=lambda ticket: turn_taking.wants_another(step, ticket)))
-            step.set_timer(status.serving.idle_seconds)
+            step.restart_idle_timer()
             step.change(engines=status.engines + 1, info=info)
             step.show(State.READY)
 
 
-def _task_ended(step: NextState, fact: facts.TaskEnded) -> None:
-    task, result, unwanted, state = step.task, fact.result, step.unwanted, step.status.state
-    step.task, step.engine, step.answering = None, None, ()
-    if step.hurried:
-        step.set_timer(step.status.serving.idle_seconds)
-    step.unwanted = step.hurried = step.cancelled = False
+def _task_ended(step: NextState, ended: EngineRecord, result: object) -> None:
+    task, state, step.engine = ended.task, step.status.state, None
     step.change(stalled=False)
     if isinstance(task, commands.DryRun):
         step.to_do.append(effects.Reply(task, result))
-    elif unwanted:
+    elif not ended.tenure.is_wanted:
         if state in (State.READY, State.STOPPING):
-            step.forget_failures()
+            step.failures = Failures()
             step.come_to_rest()
     elif isinstance(task, commands.Tune):
         _after_tuning(step, task, result)
-    elif isinstance(result, EngineFailure) and isinstance(task, commands.Load) and (request := step.status.request):
-        step.crashes = 0 if result.answered else step.crashes
-        failure, step.has_failed = replace(result, is_first=not step.has_failed), True
-        step.queue(
-            commands.Load(request, None, None, failure, step.failed_loads + step.crashes, task.unasked, task.promised)
-        )
-        step.crashes += state is State.READY
-        step.failed_loads += state is not State.READY
+    elif isinstance(result, EngineFailure) and (request := step.status.request):
+        old = replace(step.failures, crashes=0) if result.answered else step.failures
+        failure, was_ready = replace(result, is_first=old.is_first), state is State.READY
+        step.queue(replace(task, request=request, opened=None, before=None, failure=failure, retries=old.retries))
+        step.failures = Failures(old.loads + (not was_ready), old.crashes + was_ready, is_first=False)
         step.show(State.PREPARING)
     else:
-        step.forget_failures()
+        step.failures = Failures()
         step.show(State.FAILED, problem=result if isinstance(result, Problem) else None)
         # They get the cause, and only the next request tries again.
-        step.refuse([ticket for ticket in step.waiting if not turn_taking.has_another(step, ticket)])
+        stay = [
+            each for each in step.waiting if turn_taking.has_another(step, each) or turn_taking.waits_on(step, each)
+        ]
+        step.refuse([ticket for ticket in step.waiting if ticket not in stay])
 
 
 def _after_tuning(step: NextState, tuning: commands.Tune, result: object) -> None:

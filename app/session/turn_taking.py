@@ -1,7 +1,10 @@
 """The supervisor's rules for requests: which go to the engine, which wait, and which model is loaded next."""
 
+from dataclasses import replace
+
+from elbowroom.app.planning.request import LoadOrigin
 from elbowroom.app.session import commands, effects
-from elbowroom.app.session.next_state import NextState
+from elbowroom.app.session.state import NextState, Tenure
 from elbowroom.app.session.status import State
 from elbowroom.app.session.tickets import ServedModel, Ticket
 
@@ -9,10 +12,9 @@ _ON_THE_WAY = (State.PREPARING, State.LOADING, State.READY, State.STOPPING)
 
 
 def serve_waiting(step: NextState) -> None:
-    if step.engine:
+    if step.endpoint:
         _admit(step)
-        if not any(ticket.uses_model for ticket in step.answering):
-            _between_answers(step)
+        _between_answers(step)
         return
     status = step.status
     if status.wakes and not step.closed:
@@ -21,14 +23,20 @@ def serve_waiting(step: NextState) -> None:
         status.holds or step.closed or (status.state is State.STOPPING and not (status.by_name or status.slept))
     )
     if leaves_for_good or step.status.state not in _ON_THE_WAY:
-        step.refuse(step.waiting)
+        step.refuse([ticket for ticket in step.waiting if not waits_on(step, ticket)])
 
 
 def request_ended(step: NextState, ticket: Ticket) -> None:
-    if step.engine and ticket.uses_model and ticket in step.answering:
-        step.set_timer(step.status.serving.idle_seconds)
     step.waiting = tuple(each for each in step.waiting if each is not ticket)
-    step.answering = tuple(each for each in step.answering if each is not ticket)
+    if ticket in step.answering:
+        step.note(answering=tuple(each for each in step.answering if each is not ticket))
+        if step.endpoint and ticket.uses_model:
+            step.restart_idle_timer()
+
+
+def waits_on(step: NextState, ticket: Ticket) -> bool:
+    """Whether a request stays in line while the GPU has been given away."""
+    return ticket.patient and bool(step.status.holds or step.status.made_room) and not step.closed
 
 
 def wants_another(step: NextState, ticket: Ticket) -> bool:
@@ -41,24 +49,27 @@ def has_another(step: NextState, ticket: Ticket) -> bool:
 
 
 def _admit(step: NextState) -> None:
-    """In order. Those behind a request for another model wait too, or two busy clients would starve a third."""
-    admitted, blocked = [], step.outgrown
+    """Admit in order. Those behind a request for another model wait too, or two busy clients would starve a third."""
+    assert step.engine
+    admitted, blocked = [], step.engine.tenure is Tenure.OUTGROWN
     for ticket in step.waiting:
         blocked |= wants_another(step, ticket)
-        if ticket.avoid != step.engine and not (blocked and ticket.uses_model):
+        if ticket.avoid != step.endpoint and not (blocked and ticket.uses_model):
             admitted.append(ticket)
-    step.to_do += [effects.Reply(ticket, step.engine) for ticket in admitted]
-    step.answering += tuple(admitted)
+    step.to_do += [effects.Reply(ticket, step.endpoint) for ticket in admitted]
+    step.note(answering=(*step.answering, *admitted))
     step.waiting = tuple(ticket for ticket in step.waiting if ticket not in admitted)
 
 
 def _between_answers(step: NextState) -> None:
-    other = next((ticket.model for ticket in step.waiting if wants_another(step, ticket)), None)
-    if other:
+    assert step.engine
+    if step.engine.is_busy:
+        return
+    if other := next((ticket.model for ticket in step.waiting if wants_another(step, ticket)), None):
         _load_named(step, other)
-    elif step.outgrown and (load := step.same_again()):
+    elif step.engine.tenure is Tenure.OUTGROWN and (load := step.same_again()):
         step.reload(load, "Going back to the full plan")
-    elif step.overdue and not step.waiting and not step.answering:
+    elif step.engine.tenure is Tenure.IDLE and not step.waiting and not step.answering:
         step.queue(None)
         step.change(slept=True)
 
@@ -67,6 +78,8 @@ def _wake(step: NextState) -> None:
     """A request that an engine has dropped does not wake a model that failed or was stopped."""
     status = step.status
     for ticket in (each for each in step.waiting if each.uses_model and not each.retry):
+        if status.state is State.FAILED and waits_on(step, ticket):
+            continue  # the model does not fit beside the other program
         if ticket.model and (wants_another(step, ticket) or not status.slept):
             return _load_named(step, ticket.model)
         if status.slept and (load := step.same_again()):
@@ -75,4 +88,4 @@ def _wake(step: NextState) -> None:
 
 
 def _load_named(step: NextState, model: ServedModel) -> None:
-    step.begin(commands.Load(model.request, unasked=True), model.files)
+    step.begin(commands.Load(replace(model.request, origin=LoadOrigin.CLIENT)), model.files)

@@ -44,7 +44,7 @@ class Talker:
 
     def ask(self, tokens=4):
         """Return the share of the conversation that the engine still knew, if the answer was whole."""
-        body = {"model": "model", "messages": [{"role": "user", "content": self.text}], "stream": True}
+        body = {"model": "local", "messages": [{"role": "user", "content": self.text}], "stream": True}
         text = ""
         try:
             with self.app.http.stream(

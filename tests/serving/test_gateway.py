@@ -110,6 +110,9 @@ class OneEngine:
         self.release = self.unavailable = self.current = self.routes_by_name = lambda *_: None
         self.models = list
 
+    def is_alone(self):
+        return True
+
     def admit(self, ticket):
         (admission := Future()).set_result(self.engine)
         return admission

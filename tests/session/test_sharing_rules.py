@@ -2,26 +2,29 @@
 
 import pytest
 
+from elbowroom.app.planning.request import LoadOrigin
 from elbowroom.app.session import commands, facts
+from elbowroom.app.session.effects import Timer
+from elbowroom.app.session.pauses import USER_PAUSE
 from elbowroom.app.session.room.policy import MadeRoom
 from elbowroom.app.session.room.watch import Pressed, RoomReturned
 from elbowroom.app.session.status import State
-from elbowroom.app.session.tickets import USER_PAUSE
 from elbowroom.app.session.transitions import transition
-from tests.session.world import MODELS
+from tests.session.world import FAULT, GAME, MODELS, REQUEST
 
 
 def test_a_swap_waits_for_open_answers_however_long_and_takes_clients_in_turn(world):
     world.send(commands.Open())
     first, other, second = (world.ask(model=MODELS[name], named=True) for name in ("model.gguf", "other", "model.gguf"))
-    world.expire()
+    for timer in list(world.timers):
+        world.expire(timer)
     assert (world.admitted, world.cancelled) == ([first], False)
     for done, following in ((first, other), (other, second)):
         world.finish(done)
         world.end()
         world.ready()
         assert world.admitted == [following]
-    assert all(task.unasked for task in world.starts[1:])
+    assert all(task.request.origin is LoadOrigin.CLIENT for task in world.starts[1:])
 
 
 def step_aside(world):
@@ -33,8 +36,8 @@ def test_an_answer_gets_a_moment_and_is_then_recalled_with_the_reason(world):
     world.ask(own=True)
     world.send(Pressed(MadeRoom("game"), 2))
     assert not world.cancelled
-    assert 0 < world.timer < 2
-    _, to_do = transition(world.state, facts.TimerExpired())
+    assert 0 < world.timers[Timer.GRACE] < 2
+    _, to_do = transition(world.state, facts.TimerExpired(Timer.GRACE))
     assert "room on the GPU for game" in str(to_do[0].reason)
 
 
@@ -53,7 +56,7 @@ def test_the_full_plan_returns_between_requests(world):
 
 
 @pytest.mark.parametrize(
-    ("meanwhile", "returns"), [(None, True), (facts.TimerExpired(), False), (commands.Unload(), False)]
+    ("meanwhile", "returns"), [(None, True), (facts.TimerExpired(Timer.AWAY), False), (commands.Unload(), False)]
 )
 def test_it_returns_without_a_request_unless_it_would_be_asleep_or_stopped_by_now(world, meanwhile, returns):
     step_aside(world)
@@ -65,9 +68,9 @@ def test_it_returns_without_a_request_unless_it_would_be_asleep_or_stopped_by_no
 
 def test_resume_loads_only_what_was_loaded(world):
     world.sleep()
-    world.send(commands.Pause(USER_PAUSE))
+    world.hold(USER_PAUSE)
     assert "paused" in str(world.replies[world.ask()])
-    world.send(commands.Resume())
+    world.hold()
     assert (world.status.state, world.task) == (State.ASLEEP, None)
 
 
@@ -84,3 +87,32 @@ def test_a_context_that_was_chosen_beside_a_game_is_not_forced_onto_the_card(wor
     world.send(RoomReturned(better=True))
     world.end()
     assert (world.task.room, world.task.promised) == (None, None)
+
+
+@pytest.mark.parametrize("task", [commands.Load(REQUEST), commands.Tune(REQUEST, None, 60, resume=True)])
+def test_a_restart_or_a_tuning_waits_for_the_end_of_a_yield(world, task):
+    world.hold(GAME)
+    world.end()
+    world.send(task)
+    assert (world.status.state, world.task) == (State.PAUSED, None)
+    world.hold()
+    assert type(world.task) is type(task)
+
+
+def test_a_patient_request_outlasts_a_game_beside_which_the_model_does_not_fit(world):
+    step_aside(world)
+    patient, other = world.ask(patient=True), world.ask()
+    world.end(FAULT)
+    assert (patient in world.replies, "It broke" in str(world.replies[other]), world.task) == (False, True, None)
+    world.send(RoomReturned(better=False))
+    world.ready()
+    assert world.admitted == [patient]
+
+
+def test_a_tuning_in_the_terminal_waits_for_a_game_and_starts_again(world):
+    world.send(tuning := commands.Tune(REQUEST, None, 60))
+    world.end()
+    step_aside(world)
+    assert world.task is None
+    world.send(RoomReturned(better=False))
+    assert world.task == tuning

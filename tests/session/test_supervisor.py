@@ -21,9 +21,9 @@ def states(bench):
 
 def test_a_model_starts_answers_and_stops_twice(bench, real_model):
     bench.start(real_model)
-    endpoint = bench.supervisor.wait(State.READY).endpoint
+    bench.supervisor.wait(State.READY)
     engine, pieces = engine_of(os.getpid()), []
-    answer = ask(endpoint, [Message("user", "Count to ten.")], pieces.append, Job(), limit=8)
+    answer = ask(bench.supervisor, [Message("user", "Count to ten.")], pieces.append, Job(), limit=8)
     assert answer.text == "".join(piece.text for piece in pieces) != ""
     assert eventually(lambda: bench.of_kind(Sample))[-1].ram.engine > 0
     bench.supervisor.unload()
@@ -74,7 +74,7 @@ def test_a_model_that_the_engine_rejects_fails_with_the_cause(bench, tmp_path):
 def test_a_prompt_longer_than_the_context_is_explained(bench, hollow):
     bench.start(hollow("tiny"), ctx_size=256)
     with pytest.raises(Problem, match="the context holds 256"):
-        ask(bench.supervisor.wait(State.READY).endpoint, [Message("user", "word " * 300)], print, Job())
+        ask(bench.supervisor, [Message("user", "word " * 300)], print, Job())
 
 
 @pytest.mark.parametrize("has_dry_run", [True, False])

@@ -7,13 +7,14 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, facts
 from elbowroom.app.session.address import Serving
+from elbowroom.app.session.effects import Timer
+from elbowroom.app.session.pauses import USER_PAUSE
 from elbowroom.app.session.room.policy import MadeRoom
 from elbowroom.app.session.room.watch import Pressed, RoomReturned
 from elbowroom.app.session.status import State
-from elbowroom.app.session.tickets import USER_PAUSE
 from tests.session.world import FAULT, GAME, MODELS, PLAN, REQUEST, World
 
 
@@ -21,10 +22,16 @@ class AnyOrder(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.world = World(Serving(idle_seconds=5))
+        self.holds = ()
 
     @rule(
         command=st.sampled_from(
-            [commands.Load(REQUEST), commands.Load(LoadRequest("other")), commands.Unload(), commands.CancelTuning()]
+            [
+                commands.Load(REQUEST),
+                *(commands.Load(LoadRequest("other", origin=each)) for each in LoadOrigin),
+                commands.Unload(),
+                commands.CancelTuning(),
+            ]
         )
     )
     def command(self, command):
@@ -46,9 +53,15 @@ class AnyOrder(RuleBasedStateMachine):
         if withdrawn:
             self.world.send(commands.Withdraw(dry_run))
 
-    @rule(own=st.booleans(), uses_model=st.booleans(), retry=st.booleans())
-    def request(self, own, uses_model, retry):
-        self.world.ask(own=own, uses_model=uses_model, retry=retry, avoid=Endpoint("engine", "dead") if retry else None)
+    @rule(own=st.booleans(), uses_model=st.booleans(), retry=st.booleans(), patient=st.booleans())
+    def request(self, own, uses_model, retry, patient):
+        self.world.ask(
+            own=own,
+            patient=patient,
+            uses_model=uses_model,
+            retry=retry,
+            avoid=Endpoint("engine", "dead") if retry else None,
+        )
 
     @precondition(lambda self: self.world.status.by_name)
     @rule(name=st.sampled_from(list(MODELS)), named=st.booleans())
@@ -58,8 +71,6 @@ class AnyOrder(RuleBasedStateMachine):
     @rule(
         message=st.sampled_from(
             [
-                *(commands.Pause(hold) for hold in (USER_PAUSE, GAME)),
-                *(commands.Resume(hold) for hold in (None, GAME)),
                 *(Pressed(MadeRoom("game", whole), 2) for whole in (False, True)),
                 *(RoomReturned(better) for better in (False, True)),
                 commands.Sleep(),
@@ -69,6 +80,16 @@ class AnyOrder(RuleBasedStateMachine):
     )
     def share(self, message):
         self.world.send(message)
+
+    @rule(holds=st.sampled_from([(), (), (USER_PAUSE,), (GAME,), (USER_PAUSE, GAME)]))
+    def pause_or_resume(self, holds):
+        self.holds = holds
+        self.world.hold(*holds)
+
+    @precondition(lambda self: self.world.task)
+    @rule()
+    def the_loop_has_a_fault(self):
+        self.world.fault()
 
     @precondition(lambda self: self.world.admitted)
     @rule()
@@ -93,10 +114,11 @@ class AnyOrder(RuleBasedStateMachine):
         else:
             world.end()
 
-    @precondition(lambda self: self.world.timer)
-    @rule()
-    def time_passes(self):
-        self.world.expire()
+    @precondition(lambda self: self.world.timers)
+    @rule(timer=st.sampled_from(Timer))
+    def time_passes(self, timer):
+        if timer in self.world.timers:
+            self.world.expire(timer)
 
     @invariant()
     def the_status_tells_the_truth(self):
@@ -107,7 +129,9 @@ class AnyOrder(RuleBasedStateMachine):
         if status.state is State.READY:
             assert world.engine
             assert status.endpoint
-        assert not status.holds or status.state in (State.STOPPING, State.PAUSED)
+        assert status.holds == self.holds, "only its own end ends a pause"
+        assert not status.holds or status.state in (State.STOPPING, State.PAUSED, State.FAILED)
+        assert world.state.task is world.task
         if status.state in (State.STOPPED, State.ASLEEP, State.PAUSED):
             assert not isinstance(world.task, commands.Load | commands.Tune) or world.cancelled
             assert not world.engine or world.port_is_taken or world.cancelled
@@ -116,6 +140,8 @@ class AnyOrder(RuleBasedStateMachine):
     def teardown(self):
         """Left to itself, with every task ending as it should, all comes to rest and nobody is left waiting."""
         world = self.world
+        world.hold()
+        world.send(RoomReturned(better=False))
         for _ in range(200):
             if world.admitted:
                 world.finish(world.admitted[0])
@@ -123,8 +149,8 @@ class AnyOrder(RuleBasedStateMachine):
                 world.end()
             elif world.task and not world.engine:
                 world.advance()
-            elif world.timer:
-                world.expire()
+            elif world.timers:
+                world.expire(next(iter(world.timers)))
         assert world.status.state in (State.READY, State.ASLEEP, State.STOPPED, State.FAILED, State.PAUSED)
         assert not world.unanswered
         world.send(commands.Unload(closing=True))
@@ -200,13 +226,13 @@ def test_a_restart_waits_for_other_programs_but_not_for_ever_nor_for_our_chat(wo
     world.ready()
     world.ask()
     world.send(commands.Load(REQUEST))
-    world.expire()
+    world.expire(Timer.DRAIN)
     assert world.cancelled
 
 
 def test_a_program_that_only_looks_does_not_keep_the_model_awake(world):
     looking = world.ask(uses_model=False)
-    world.expire()
+    world.expire(Timer.IDLE)
     assert not world.cancelled
     world.finish(looking)
     assert world.cancelled

@@ -13,11 +13,13 @@ from elbowroom.app.planning.picks.shortlist import catalog_entries
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.session import effects, facts
 from elbowroom.app.session.address import Serving
+from elbowroom.app.session.effects import Timer
 from elbowroom.app.session.loading.recovery import EngineFailure, Recovery
-from elbowroom.app.session.next_state import SupervisorState
+from elbowroom.app.session.pauses import Hold
+from elbowroom.app.session.state import SupervisorState
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.session.tickets import Hold, ServedModel, Ticket
-from elbowroom.app.session.transitions import transition
+from elbowroom.app.session.tickets import ServedModel, Ticket
+from elbowroom.app.session.transitions import after_fault, transition
 from tests.support.machines import reference_desktop
 
 PLAN = catalog_entries(Situation(reference_desktop()))[0].plan
@@ -36,7 +38,7 @@ class World:
         self.state = SupervisorState(Status(serving=serving or Serving()))
         self.task = self.engine = self.bound = self.loaded = None
         self.cancelled = self.planned = self.port_is_taken = False
-        self.timer, self.starts, self.numbers = 0, [], count()
+        self.timers, self.starts, self.numbers = {}, [], count()
         self.unanswered, self.admitted, self.replies = set(), [], {}
 
     @property
@@ -71,8 +73,8 @@ class World:
                     assert not self.cancelled
                     assert not (to.named and to.model.request.model != self.loaded), "it got another model"
                     self.admitted.append(to)
-            case effects.SetTimer(seconds):
-                self.timer = seconds
+            case effects.SetTimer(timer, seconds):
+                self.timers = {name: left for name, left in (self.timers | {timer: seconds}).items() if left}
             case effects.Bind(serving):
                 self.bound = None if self.port_is_taken else Endpoint(f"port {serving.port}", serving.key)
                 self.send(facts.Bound(self.bound or FAULT))
@@ -111,11 +113,19 @@ class World:
     def crash(self, answered=False):
         self.end(EngineFailure(PLAN, EngineExit(FAULT), answered))
 
-    def expire(self):
-        self.timer = 0
-        self.send(facts.TimerExpired())
+    def expire(self, timer):
+        self.timers.pop(timer, None)
+        self.send(facts.TimerExpired(timer))
+
+    def hold(self, *holds):
+        self.send(facts.PausesChanged(holds))
+
+    def fault(self):
+        """As the supervisor's loop deals with an error of its own."""
+        self.state = after_fault(self.state, FAULT, task_has_ended=False)
+        self.cancelled, self.unanswered = True, {self.task} & self.unanswered
 
     def sleep(self):
-        self.expire()
+        self.expire(Timer.IDLE)
         self.end()
         assert self.status.state is State.ASLEEP

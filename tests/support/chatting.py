@@ -7,7 +7,9 @@ from dataclasses import replace
 from elbowroom.app.chat.store import Chat, Turn
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.planning.request import LoadRequest
-from elbowroom.app.session.next_state import SupervisorState
+from elbowroom.app.session.commands import Load
+from elbowroom.app.session.facts import TaskEnded
+from elbowroom.app.session.state import EngineRecord, SupervisorState
 from elbowroom.app.session.status import State, Status
 from tests.support.web import WebServer
 
@@ -69,7 +71,9 @@ class ScriptedEngine(WebServer):
         handler.do_POST = handler.do_GET
 
     def serve(self, link):
-        link.supervisor._state, link.status = SupervisorState(self.status), self.status
+        supervisor, engine = link.supervisor, EngineRecord(Load(self.status.request), endpoint=self.status.address)
+        supervisor._state, link.status = SupervisorState(self.status, engine), self.status
+        supervisor._tasks.cancel = lambda: supervisor.send(TaskEnded())
         link.status_changed.emit(replace(self.status, state=State.LOADING))
         link.status_changed.emit(self.status)
 
@@ -77,6 +81,7 @@ class ScriptedEngine(WebServer):
         self.requests.append(request := json.loads(handler.rfile.read(int(handler.headers["Content-Length"]))))
         deltas, started, count = self.script(request), time.monotonic(), 0
         handler.send_response(400 if isinstance(deltas, dict) else 200)
+        handler.send_header("Content-Type", "application/json" if isinstance(deltas, dict) else "text/event-stream")
         handler.end_headers()
         if isinstance(deltas, dict):
             handler.wfile.write(json.dumps({"error": deltas}).encode())

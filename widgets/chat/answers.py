@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from elbowroom.app.chat.answering import ChatResult, ContextOverflow
-from elbowroom.app.chat.asking import Answer, ModelStopped, Piece
+from elbowroom.app.chat.asking import Answer, Piece
 from elbowroom.app.chat.conversation import CUT_SHORT, UNFINISHED, Conversation
 from elbowroom.app.chat.models import ModelGone
 from elbowroom.app.chat.store import ChatModel, Options, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.serving.own_request import ModelStopped
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.supervisor_link import SupervisorLink
 

@@ -9,6 +9,7 @@ from elbowroom.app.chat.markdown import parser
 from elbowroom.app.chat.models import ChatModelList, is_user_starting, running_model
 from elbowroom.app.chat.store import ChatModel, Options
 from elbowroom.app.common.errors import Problem
+from elbowroom.app.planning.request import LoadOrigin
 from elbowroom.app.session.status import State, Status
 from elbowroom.widgets.common.worker import Worker, on_ui_thread
 from elbowroom.widgets.supervisor_link import SupervisorLink
@@ -57,7 +58,7 @@ class ChatModelState(QObject):
         """Not before it is planned: a start that fails sooner may have no file."""
         is_new_start = is_user_starting(status) and not status.recoveries
         has_ended = status.state in (State.STOPPED, State.FAILED)
-        goes_on = not has_ended and not (status.request and status.request.alias)
+        goes_on = not has_ended and not (status.request and status.request.origin is not LoadOrigin.USER)
         self._is_starting = is_new_start or (self._is_starting and goes_on)
         if has_ended:
             self._running = None

@@ -200,7 +200,7 @@ class MonitorPage(QWidget):
         if not self._predicted or self._predicted[0] is not plan:
             self._predicted = plan, replace(verdict_on(plan), why="")  # the two speeds below give the reasons
         verdict = live_verdict(self._predicted[1], plan, found if running else None)
-        self.verdict.set(beside_a_program(verdict, status.made_room) if running else None)
+        self.verdict.set(beside_a_program(verdict, status.room_line) if running else None)
         self.findings.set(found.others if found and running else ())
         self.advice.set(plan.alternatives if running else ())
         self.more_advice.setVisible(running and bool(plan.alternatives))

@@ -1,7 +1,11 @@
 """Make it faster: the progress of a tuning run, and its before and after."""
 
+from dataclasses import replace
+
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.measuring.result import SPEED_HEADINGS, TRIAL_HEADINGS, TuningResult
+from elbowroom.app.planning.request import LoadOrigin
 from elbowroom.app.session.status import State, Status
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.folds import Fold
@@ -43,7 +47,9 @@ class TuneCard(Card):
 
     def _begin(self, seconds: int) -> None:
         if request := self._status.request:
-            self._link.supervisor.tune(request, self._status.opened, seconds, resume=True)
+            self._link.supervisor.tune(
+                replace(request, origin=LoadOrigin.USER), self._status.opened, seconds, resume=True
+            )
 
     def _forget(self) -> None:
         if plan := self._status.plan:
@@ -62,7 +68,7 @@ class TuneCard(Card):
             self._show("Looking for faster settings", _MEANWHILE)
         elif isinstance(result, TuningResult):
             self._show(result.headline, "\n".join(result.details), result)
-        elif result:
+        elif isinstance(result, Problem):
             self._show("Your settings stay as they are.", "")
             self.problem.report(result)
         else:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QComboBox
 from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
+from elbowroom.app.planning.request import LoadOrigin
 from elbowroom.app.serving.agents import ClientSetup
 from elbowroom.app.serving.recipes import Recipe, recipes
 from elbowroom.app.session.status import State, Status
@@ -92,4 +93,4 @@ class RecipesCard(Card):
 
     def _load_for_agent(self) -> None:
         if model := self._chosen:
-            self._link.supervisor.load(model.request.for_purpose(Purpose.AGENT))
+            self._link.supervisor.load(replace(model.request.for_purpose(Purpose.AGENT), origin=LoadOrigin.USER))

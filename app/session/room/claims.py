@@ -57,6 +57,11 @@ class Claims:
         return [*self._on_list, *(pid for run in self._runs.values() for pid in run.processes)]
 
     @property
+    def listed(self) -> list[str]:
+        """Return the programs that run, of those that the user typed."""
+        return list(self._on_list.values())
+
+    @property
     def is_learning(self) -> bool:
         """Whether a claim may end without any change in memory, so that readings must go on."""
         return any(run.claims and not (run.is_game and run.is_heavy) for run in self._runs.values())
@@ -75,7 +80,7 @@ class Claims:
             for key, run in self._runs.items()
             if rules[key] is StartRule.ALWAYS or (run.claims and rules[key] is StartRule.AUTOMATIC)
         )
-        return [*claiming, *self._on_list.values()]
+        return [*claiming, *self.listed]
 
     def note_press(self, now: float, name: str, machine: Machine) -> str:
         """Begin to learn about a program that has filled the card, and return its title."""

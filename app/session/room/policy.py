@@ -21,8 +21,15 @@ _NEVER = -math.inf
 
 @dataclass(frozen=True)
 class RoomRules:
-    automatic: bool = False  # or else a finding asks the user
+    automatic: bool = False  # it always makes room. Otherwise a finding asks the user when the card fills up
     programs: tuple[str, ...] = ()  # each gets the whole card as soon as it starts
+    # These two hold even where it is not automatic.
+    for_games: bool = False  # it makes room as a game or one of `programs` starts
+    for_listed: bool = False  # it makes room as one of `programs` starts
+
+    @property
+    def watches(self) -> bool:
+        return self.automatic or self.for_games or (self.for_listed and bool(self.programs))
 
 
 @dataclass(frozen=True)

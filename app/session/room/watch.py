@@ -115,12 +115,14 @@ class RoomWatch:
         now, policy, claims = time.monotonic(), self._policy, self._claims
         self._calm_at = min(self._calm_at, now)
         claimants = claims.claimants(now, self._processes.scan(now, claims.pids), rules.programs)
+        claimants = claimants if rules.automatic or rules.for_games else claims.listed
         if claimants and not (made and made.whole_card and made.program in claimants) and self._planner.engines.has_gpu:
             policy.note_press(now, None)  # the card is back when this one ends, whoever had pressed before
             return Pressed(MadeRoom(claimants[0], whole_card=True), _SECONDS_BEFORE_A_GAME)
         if not self._alarmed:
             claims.save()
         free, cards = self._read(now, monitor, loaded, made)
+        cards = cards if rules.automatic else []
         if room := policy.press(now, cards, made):
             if room.program and self._machine:
                 room = replace(room, program=claims.note_press(now, room.program, self._machine))
@@ -131,7 +133,9 @@ class RoomWatch:
             return None if was_alarmed or all(is_browser(card.grower) for card in cards) else PressureRising()
         self._calm_at = now
         has_grown = (
-            loaded and sum(free.get(key, 0) - then for key, then in self._judged.items()) >= _WORTH_RETURNING_FOR
+            loaded
+            and rules.automatic
+            and sum(free.get(key, 0) - then for key, then in self._judged.items()) >= _WORTH_RETURNING_FOR
         )
         if not settled or (monitor and not loaded):
             return None

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from elbowroom.app.chat.asking import RESTART, Message, ask_through_restarts
+from elbowroom.app.chat.asking import RESTART, Message, ask
 from elbowroom.app.client import Client
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.hardware.host import has_battery
@@ -220,7 +220,7 @@ def test_our_own_chat_carries_on_from_where_it_was(bench, real_model, monkeypatc
             bench.supervisor.wait(State.PAUSED)
             bench.supervisor.resume()
 
-    answer = ask_through_restarts(bench.supervisor, asked, take, Job(), 150, {"temperature": 0, "ignore_eos": True})
+    answer = ask(bench.supervisor, asked, take, Job(), 150, {"temperature": 0, "ignore_eos": True})
     assert bench.supervisor.status.engines == 2
     assert RESTART not in pieces
     assert answer.text == "".join(piece.text for piece in pieces)
