@@ -44,7 +44,10 @@ class Answers:
             os.fsync(file.fileno())
 
     def tidy(self, prompts: Sequence[Prompt]) -> None:
-        """In the prompts' order. Answers to lines that have since gone stay, at the end, and their errors do not."""
+        """Rewrite the file in the prompts' order.
+
+        Answers to lines that were removed stay at the end, but their errors are dropped.
+        """
         current = {
             each.key: self.records[each.key] | {"line": each.line} for each in prompts if each.key in self.records
         }
@@ -57,7 +60,7 @@ def _line(record: Record) -> bytes:
 
 
 def _is_cut_short(line: str) -> bool:
-    """A whole record that we cannot read is a later release's."""
+    """Tell whether a kill cut this line off. A whole record that we cannot read was written by a later release."""
     try:
         json.loads(line)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""What made a batch's answers, so that only the same job carries on with them."""
+"""Records which model and settings made a batch's answers, so that only the same job carries on with them."""
 
 import hashlib
 import re
@@ -15,7 +15,8 @@ from elbowroom.app.common.units import MIB
 _HEAD, _SAMPLES, _SAMPLE = 16 * MIB, 64, 1 << 16
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})(\.gguf)", re.IGNORECASE)
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
-# These move, log or guard the work. Any other flag is taken to change answers, since llama.cpp keeps adding them.
+# These flags only move, log or guard the work. Any other flag is taken to change answers, since llama.cpp keeps adding
+# flags.
 _HARMLESS = re.compile(
     r"-(ot|dev|devd|sm|mg|ngld|cmoe|nkvo|kvo|v|lv|to|C|Cr|cb|nocb)|--(no-)?(override-tensor|device|device-draft"
     r"|split-mode|main-gpu|cpu-moe|kv-offload|op-offload|mmproj-offload|mmap|mlock|numa|warmup|repack|cont-batching"
@@ -25,13 +26,13 @@ _HARMLESS = re.compile(
 
 @dataclass(frozen=True)
 class Maker:
-    model: str  # the file's name, for people: it may be moved or renamed
+    model: str  # This is the file's name, and is only for messages, since the file may be moved or renamed.
     size: int
     fingerprint: str
-    sha256: str  # of all its bytes, since an edit may fall between the fingerprint's samples
+    sha256: str  # This covers every byte, since an edit may fall between the fingerprint's samples.
     modified: int  # while this time stays the same, the file is not read again
-    settings: Mapping[str, str]  # by flag
-    room: Mapping[str, str]  # the flags that size the context, which changes only an answer that fills it
+    settings: Mapping[str, str]  # The keys are flags.
+    room: Mapping[str, str]  # These flags size the context, which changes only an answer that fills it.
 
     def stamp(self, record: Record, filled_context: bool) -> Record:
         made_by = asdict(self)
@@ -69,7 +70,7 @@ def _whole_digest(path: Path, size: int, job: Job) -> str:
 
 
 def _shards(path: Path) -> list[Path]:
-    """The first may hold no weights at all."""
+    """Return every file of a split model, since the first may hold no weights at all."""
     for each in (path, path.resolve()):
         if found := _SHARD.fullmatch(each.name):
             stem, count, suffix = found.groups()
@@ -80,7 +81,7 @@ def _shards(path: Path) -> list[Path]:
 
 
 def flag_settings(words: Sequence[str]) -> dict[str, str]:
-    """Those of llama-server's flags that can change answers. A file, such as an adapter, counts by its content."""
+    """Pick out the llama-server flags that can change answers. A file, such as an adapter, counts by its content."""
     values: dict[str, list[str]] = {}
     latest: list[str] = []
     for word in words:
@@ -96,13 +97,13 @@ def _by_content(word: str) -> str:
         try:
             if Path(name).is_absolute() and Path(name).is_file():
                 return f"file {fingerprint(Path(name))}{colon}{scale}"
-        except OSError:  # text that is too long for a path
+        except OSError:  # The word is too long to be a path.
             break
     return word
 
 
 class EarlierAnswers:
-    """What the answers in a file say of their making."""
+    """Reads which model and settings made the answers that a file already holds, and compares a new job with them."""
 
     def __init__(self, path: Path, records: Iterable[Record]) -> None:
         said = [record.get("made_by") for record in records if "text" in record]

@@ -15,12 +15,13 @@ from elbowroom.app.common.text import SavedText, UnreadableText, read_saved
 from elbowroom.app.common.units import MIB
 
 LARGEST_PROMPT_FILE = 256 * MIB
-MOST_LINES = 1_000_000  # short ones cost far more memory than their bytes
+MOST_LINES = 1_000_000  # Lines have a limit of their own, since short ones cost far more memory than their bytes.
 _JSON_SUFFIXES = (".jsonl", ".json", ".ndjson")
 _REMARKS = ("#", "//", "```")
 _TEXT_REMARK = re.compile(r"(#+|//)(\s|$)|```")  # "#1 or #2?" is a question
 _OBJECT = re.compile(r"""\{\s*(["']|$)""")
-_QUOTATION = re.compile(r'"[^"\\]*"[,:]?\s+\w')  # "Yesterday" is by whom?
+# This matches a question that begins with a quote, such as: "Yesterday" is by whom?
+_QUOTATION = re.compile(r'"[^"\\]*"[,:]?\s+\w')
 _DOCUMENTS = ("PK\x03\x04", "%PDF-", "{\\rtf")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
 _ARRAY_START, _COMMA = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
@@ -28,7 +29,7 @@ _SPLIT = "Split it into several files, and run a batch for each."
 
 
 class PromptFile(list[Prompt]):
-    """A file's prompts, and what its user should know about how it was read."""
+    """Holds a file's prompts, and what the user should be told about how the file was read."""
 
     def __init__(self, prompts: Sequence[Prompt], encoding: str | None) -> None:
         super().__init__(prompts)
@@ -55,7 +56,7 @@ def read_prompts(path: Path) -> PromptFile:
 def _read(path: Path) -> SavedText:
     raw = bytearray()
     with using_file(path), path.open("rb") as file:
-        size = path.stat().st_size  # a pipe has none, so it is counted as it is read
+        size = path.stat().st_size  # A pipe has no size, so its bytes are counted as they are read.
         while size <= LARGEST_PROMPT_FILE and (piece := file.read(MIB)):
             raw += piece
             size = max(size, len(raw))
@@ -100,12 +101,12 @@ def _entries(text: str, path: Path) -> Sequence[PromptEntry]:
 
 
 def _is_table(text: str, path: Path) -> bool:
-    """A cell may hold lines of JSON."""
+    """Tell a table by its suffix and its start, since a cell further down may hold lines of JSON."""
     return path.suffix.lower() in (".csv", ".tsv") and not text.lstrip().startswith(("{", *_REMARKS))
 
 
 def _is_binary(text: str) -> bool:
-    """Some exports leave a stray null in text."""
+    """Tell binary data from text. A few control characters are allowed, since some exports leave a stray null."""
     sample = text.rstrip("\0\n")[:8192]
     return text.startswith(_DOCUMENTS) or len(_CONTROL.findall(sample)) > max(len(sample) // 50, 2)
 
@@ -132,7 +133,10 @@ def _is_remark_in_text(entry: PromptEntry) -> bool:
 
 
 def _as_text(entry: PromptEntry) -> PromptEntry:
-    """A line of JSON keeps its meaning among plain ones, and a broken object is never taken for a question."""
+    """Read a line as a plain prompt, unless it is JSON.
+
+    A broken JSON object stays an error, and is never taken for a question.
+    """
     is_json = isinstance(entry.content, str | dict) or _OBJECT.match(entry.text)
     return entry if is_json else PromptEntry(entry.line, entry.text, entry.text.replace("\0", ""))
 
@@ -162,7 +166,7 @@ def _next_object(lines: Sequence[str], start: int) -> int:
 
 
 def _spread_object(first: PromptEntry, lines: Sequence[str]) -> tuple[PromptEntry, int]:
-    """The object that begins on the first line, and how many lines it takes.
+    """Return the JSON object that begins on the first line, and how many lines it takes.
 
     A broken one fails as a whole, or a text inside it would be taken for a prompt.
     """

@@ -1,4 +1,4 @@
-"""Prompts in a table, as spreadsheets save it."""
+"""Reads prompts from a table, as spreadsheets save it."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line
 
 _DELIMITERS = ",;\t|"
-_ONE_COLUMN = "\x1f"  # no text has it, so a comma stays in its cell
+_ONE_COLUMN = "\x1f"  # No text contains this delimiter, so a comma stays in its cell.
 _HEADER_ROWS = 20  # a title and notes may stand above the header
 _SAMPLE = 1 << 16  # characters
 _READ = ("prompt", "id", "system", *NUMBERS)
@@ -36,11 +36,14 @@ _ADD_HEADER = 'Add a first row that names the column of prompts "prompt".'
 
 
 def read_table(text: str, path: Path) -> list[PromptEntry] | None:
-    """None where it is not a table. Each entry has the number of its row, as the spreadsheet shows it."""
+    """Return the table's entries, or None if the text is not a table.
+
+    Rows are numbered as the spreadsheet shows them.
+    """
     is_named = path.suffix.lower() in (".csv", ".tsv")
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     text = re.sub(r'\A"?sep=."?\n', "", text).rstrip("\x1a")
-    if text.startswith("```"):  # copied from a chat
+    if text.startswith("```"):  # The table was copied from a chat.
         text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
     samples = {each: list(islice(_reader(text[:_SAMPLE], each), _HEADER_ROWS)) for each in _DELIMITERS}
     if not (found := _find_header(samples, is_named)):
@@ -49,7 +52,7 @@ def read_table(text: str, path: Path) -> list[PromptEntry] | None:
         _require_one_column(samples, path)
     delimiter, header_row, names = found or (_ONE_COLUMN, 0, ["prompt"])
     if not is_named and len(names) == 1 and text.lstrip().startswith('"'):
-        return None  # JSON strings, of which the first happens to be "prompt"
+        return None  # These lines are JSON strings, and the first happens to be "prompt".
     if twice := next((each for each in _READ if names.count(each) > 1), None):
         raise Problem(f'{path} has more than one column for "{twice}".', "Rename all but one.")
     for name in names:
@@ -70,7 +73,7 @@ def _reader(text: str, delimiter: str, strict: bool = False) -> Iterator[list[st
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[list[str]]:
-    """Strictly, or one open quote would join all later rows into a single prompt."""
+    """Parse the rows strictly, since one open quote would otherwise join all later rows into a single prompt."""
     count = 0
     try:
         for row in _reader(text, delimiter, strict=True):
@@ -88,7 +91,7 @@ class _Header:
     delimiter: str
     row: int
     names: list[str]
-    place: int  # among the rows that are not empty
+    place: int  # This counts only the rows that are not empty.
     is_exact: bool  # a cell says just "prompt"
     heads_columns: bool  # most rows below it are as wide
 
@@ -106,7 +109,7 @@ class _Header:
 
 
 def _find_header(samples: dict[str, list[list[str]]], is_named: bool) -> tuple[str, int, list[str]] | None:
-    """The delimiter, the header's row and the columns' names. A title or a later cell may say "prompts" too."""
+    """Return the delimiter, the header's row and the columns' names. A title or a later cell may say "prompts" too."""
     found = (each for delimiter, rows in samples.items() for each in _headers_in(rows, delimiter, is_named))
     if not (headers := sorted(found, key=lambda each: (each.row, -len(each.names)))):
         return None
@@ -158,9 +161,9 @@ def _entry(number: int, names: Sequence[str], cells: Sequence[str], unused: tupl
         error = 'has nothing in the column "prompt"'
     if "".join(cells[len(names) :]).strip():
         error = "has more cells than the header: put its prompt in quotes"
-    if error:  # known by all its cells, so that it never takes the answer of a row that is whole
+    if error:  # A broken row is identified by all its cells, so that it never takes the answer of a row that is whole.
         return PromptEntry(number, json.dumps(cells), content, error)
-    # A lone prompt is known as the same line of JSON would be.
+    # A row with only a prompt gets the same identity as that prompt would on a line of JSON.
     known_by = content if len(content) > 1 else content["prompt"]
     return PromptEntry(number, json.dumps(known_by, ensure_ascii=False, sort_keys=True), content, unused_keys=unused)
 

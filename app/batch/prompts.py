@@ -1,4 +1,4 @@
-"""One prompt of a batch: the request that a line stands for, or why it cannot be asked."""
+"""Turns one entry of a batch into a request, or says why it cannot be asked."""
 
 import json
 import math
@@ -56,7 +56,7 @@ def _letters(key: str) -> str:
 _MEANINGS = {_letters(key): key for key in (*_SETTINGS, "id", "custom_id", "prompt", "messages")} | {
     _letters(other): key for key, others in _SYNONYMS.items() for other in others
 }
-# Among the shortest names, one other letter makes another word.
+# Short names are left out, since changing one of their letters makes another word.
 _EASILY_MISTYPED = [spelling for spelling, key in _MEANINGS.items() if key in _SETTINGS and len(spelling) > 4]
 
 
@@ -76,7 +76,8 @@ def mistyped_setting(key: str) -> str | None:
     """Return the setting that an unknown key nearly spells."""
     if is_remark(key) or meaning_of(key) or meaning_of(re.sub(r"([\s_-][a-z]|\d)$", "", key)):
         return None  # "temperature_c" and "system2" are names of their own
-    if (letters := _letters(key)) == "temp":  # it may as well be the weather's
+    # "temp" may as well mean the weather, so it is only a suspected slip and no synonym.
+    if (letters := _letters(key)) == "temp":
         return "temperature"
     alike = [each for each in _EASILY_MISTYPED if abs(len(each) - len(letters)) < 2]
     return next((_MEANINGS[each] for each in get_close_matches(letters, alike, 1, _SLIP)), None)
@@ -85,7 +86,7 @@ def mistyped_setting(key: str) -> str | None:
 @dataclass(frozen=True, slots=True)
 class Prompt:
     line: int
-    key: str  # follows its text, so that it is known again after other lines are added or mended
+    key: str  # The key derives from the text, so the prompt is recognised after other lines are added or mended.
     id: Any = None
     request: dict[str, Any] | None = None
     error: str = ""
@@ -98,10 +99,10 @@ class Prompt:
 
 @dataclass(frozen=True, slots=True)
 class PromptEntry:
-    """A line, an object or a row, in whichever form the file has."""
+    """Holds one line, JSON object or table row of a prompt file, before it becomes a request."""
 
     line: int
-    text: str  # what it is known by
+    text: str  # This text identifies the entry between runs.
     content: Any = None
     error: str = ""
     unused_keys: tuple[str, ...] = ()  # the columns of a row that were not read
@@ -162,7 +163,7 @@ def _is_number(value: object) -> bool:
 def _understood(line: dict[str, Any]) -> tuple[dict[str, Any], str, bool]:
     """Return a line's fields under their known names, what is wrong with its keys, and whether that changed any."""
     given, was_respelled = list(line.items()), False
-    if isinstance(body := line.get("body"), dict):  # as OpenAI's batch files have it
+    if isinstance(body := line.get("body"), dict):  # OpenAI's batch files keep the request in "body".
         beside = [(key, value) for key, value in given if key != "body" and key not in body]
         was_respelled = any(meaning_of(key) in ("system", *NUMBERS) for key, _ in beside)
         given = [*beside, *body.items()]
@@ -187,13 +188,13 @@ def slip_advice(key: str, meant: str) -> str:
 
 
 def _named_url(content: dict[str, Any]) -> str:
-    """Beside a bare prompt, a `url` may as well be the page that the prompt is about."""
+    """Return the API route that the line names. Beside a bare prompt, a `url` may be just the page that it is about."""
     url = str(content.get("url") or "").strip()
     return url if isinstance(content.get("body"), dict) or _LIKE_A_ROUTE.search(url) else ""
 
 
 def _route(url: str) -> str | None:
-    """A provider's host, prefix and query say nothing about the kind of request."""
+    """Map a URL to our route for it. A provider's host, prefix and query say nothing about the kind of request."""
     path = url.partition("?")[0].strip("/").lower()
     if path.endswith("/chat/completions"):
         return CHAT

@@ -49,7 +49,7 @@ class SameJob:
         return cls(EarlierAnswers(answers.path, answers.records.values()), settings, room)
 
     def narrowed(self, model: Model) -> Model:
-        """To the file that began the job: with other memory free, the planner might choose another quant."""
+        """Narrow the model to the file that began the job, since the planner might choose another quant this time."""
         if not self.earlier.has_maker:
             return model
         alike = [each for each in model.variants if not each.path or self.earlier.are_from(fingerprint(each.path))]
@@ -77,7 +77,7 @@ def _given(settings: dict[str, object]) -> dict[str, str]:
 def open_batch(
     source: Path, output: Path, goal: Goal, limit: int | None, projector: Path | None, job: Job
 ) -> Iterator[tuple[PromptFile, Answers, SameJob]]:
-    """The prompts, and the answers so far. No other batch can write to that output meanwhile."""
+    """Yield the prompts and the answers so far, and lock the output against other batches meanwhile."""
     prompts = read_prompts(source)
     with locked(output.with_name(f".{output.name}.lock"), job):
         answers = Answers(output)
@@ -92,7 +92,10 @@ async def answer_all(
     limit: int | None,
     on_record: Callable[[Record], None],
 ) -> None:
-    """Each line waits through a recovery, a pause or a game, so an error means that the engine has gone for good."""
+    """Send every prompt.
+
+    Each waits through a recovery, a pause or a game, so an error means that the engine has gone for good.
+    """
     queue = iter(prompts)
 
     async def work() -> None:
