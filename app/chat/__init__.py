@@ -1,1 +1,1 @@
-"""Asking the running model: conversations, single questions and batches."""
+"""Asks the running model questions, and keeps the conversations."""

@@ -1,4 +1,7 @@
-"""One answer in a conversation: what is sent, how long the model may think, and what to offer when it does not fit."""
+"""Gets one answer in a conversation.
+
+It decides what is sent, how long the model may think, and what to offer when the context is full.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -15,7 +18,7 @@ from elbowroom.app.session.tickets import ServedModel
 
 _THINKING_SECONDS = 30
 _SMALLEST_BUDGET, _LARGEST_BUDGET = 64, 8192  # tokens
-_OVERRUN = 16  # tokens: an engine that keeps the budget itself has ended the thinking by then
+_OVERRUN = 16  # An engine that enforces the budget itself has ended the thinking within this many more tokens.
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class _OverBudget(Exception):
 
 
 def thinking_budget(options: Options, plan: Plan | None) -> int | None:
-    """In tokens. None sets no limit."""
+    """Return how many tokens the model may think for, or None for no limit."""
     if not options.thinking:
         return 0
     if options.thinking_budget is not None or not plan:
@@ -47,7 +50,7 @@ def thinking_budget(options: Options, plan: Plan | None) -> int | None:
 
 
 def content_of(turn: Turn) -> str:
-    """Documents come before the question, where models use them best."""
+    """Return a turn's text with its documents. They come before the question, where models use them best."""
     documents = [
         f"<document name={json.dumps(each.name, ensure_ascii=False)}>\n{each.text}\n</document>"
         for each in turn.attachments
@@ -89,7 +92,10 @@ def _ask_within_budget(
     on_piece: Callable[[Piece], None],
     job: Job,
 ) -> Answer:
-    """Where the engine lets the thinking run on, it is cut here and the model is asked to answer from its notes."""
+    """Ask for an answer, and enforce the thinking budget where the engine does not.
+
+    Thinking that runs on is cut off, and the model is asked to answer from its notes.
+    """
     thoughts: list[str] = []
 
     def attempt(sent: list[Message], budget: int | None, shows_thinking: bool) -> Answer:
@@ -114,7 +120,7 @@ def _ask_within_budget(
         return attempt(messages, thinking_budget(options, supervisor.status.plan), True)
     notes = f"{messages[-1].content}\n\nYour notes so far:\n{''.join(thoughts)}\n\nNow answer, without thinking more."
     hurried = [*messages[:-1], replace(messages[-1], content=notes)]
-    # A model without the switch still goes on from an answer that has been begun for it.
+    # A model whose thinking cannot be switched off still continues an answer that has been begun for it.
     for sent in (hurried, [*hurried, Message("assistant", "Answer:")]):
         with suppress(_OverBudget):
             return attempt(sent, 0, False)
@@ -124,7 +130,7 @@ def _ask_within_budget(
 
 
 def _thinking_fields(budget: int | None) -> dict[str, object]:
-    """llama-server has read the budget under both names, and ignores fields that it does not know."""
+    """Send the budget under both names that llama-server has used, since it ignores fields that it does not know."""
     if budget is None:
         return {}
     fields: dict[str, object] = {"thinking_budget_tokens": budget, "reasoning_budget_tokens": budget}

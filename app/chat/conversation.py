@@ -1,4 +1,4 @@
-"""A conversation, and each change to it. Every change is handed to the store as it happens."""
+"""Edits a conversation, and hands every change to the store as it happens."""
 
 import time
 from collections.abc import Sequence
@@ -11,15 +11,15 @@ from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import count_text, rate_text
 
 _TITLE_LENGTH = 60
-_KEPT_SHARE = 0.6  # of the context, so that there is room for more than one further answer
-CUT_SHORT = "Cut short"  # the engine ended
-UNFINISHED = "Interrupted"  # the app ended, which a kill also leaves on disk
+_KEPT_SHARE = 0.6  # Trimming keeps this share of the context, so that more than one further answer fits.
+CUT_SHORT = "Cut short"  # The engine ended during the answer.
+UNFINISHED = "Interrupted"  # The app ended during the answer. This is stored from the start, so a kill leaves it too.
 _NO_DRAFT = Turn("user")
 
 
 @dataclass(frozen=True)
 class _Undo:
-    """How things stood before a question that has no answer yet."""
+    """Remembers how things stood before a question that has no answer yet."""
 
     chat: Chat
     question: Turn | None
@@ -31,11 +31,11 @@ class Conversation:
         self.chat = chat
         if not chat.model:  # older releases kept only the name beside each answer
             chat.model = next((ChatModel(turn.model) for turn in reversed(chat.turns) if turn.model), None)
-        self.editing: int | None = None  # the question of which the draft will be a new version
+        self.editing: int | None = None  # The draft will become a new version of the question at this index.
         self.takes_defaults = not chat.title  # until it has options of its own, it follows its model's default
         self._store = store
         self._undo: _Undo | None = None
-        self._put_aside = _NO_DRAFT  # the draft, during an edit
+        self._put_aside = _NO_DRAFT  # This keeps the draft while an earlier question is edited.
         self._stored = bool(chat.title)
         self._restarted = False  # the answer is being written anew
         self._writer = ""  # the model's name
@@ -50,7 +50,7 @@ class Conversation:
         chat.draft, chat.draft_images, chat.draft_attachments = turn.text, turn.images, turn.attachments
 
     def next_prompt(self) -> list[Turn]:
-        """All that the model would read if the draft were sent now."""
+        """Return all that the model would read if the draft were sent now."""
         chat = self.chat
         return [Turn("system", chat.options.system_prompt), *chat.turns[chat.left_out : self.editing], self.draft]
 
@@ -84,7 +84,7 @@ class Conversation:
         return self.chat.turns.index(found)
 
     def save(self, turns: Sequence[Turn] = ()) -> None:
-        """Until its answer begins, a question is kept as the draft."""
+        """Store the chat and these turns. Until its answer begins, a question is stored as the draft."""
         chat = self._without_question(self._undo) if self._undo else self.chat
         if self.editing is not None:  # neither the edit nor the draft behind it may be lost
             chat = replace(chat, draft=f"{chat.draft}\n{self._put_aside.text}".rstrip())
@@ -102,7 +102,7 @@ class Conversation:
         self.save([turn for _, turn in (self._undo.chat if self._undo else self.chat).every_turn()])
 
     def edit(self, index: int | None) -> None:
-        """None gives the edit up."""
+        """Begin to edit the question at `index`, or give up the edit if that is None."""
         chat = self.chat
         if self.editing is None:
             self._put_aside = self.draft
@@ -111,7 +111,7 @@ class Conversation:
         self.save()
 
     def ask(self, model: str) -> list[Turn]:
-        """Takes the draft, and returns what to send."""
+        """Turn the draft into a question, and return the turns to send."""
         chat, editing = self.chat, self.editing
         question = replace(self.draft, text=chat.draft.strip("\n").rstrip())
         self.draft = _NO_DRAFT if editing is None else self._put_aside
@@ -142,7 +142,7 @@ class Conversation:
             self.save(chat.turns[-1:])
 
     def end(self, answer: Answer | None, note: str = "") -> bool:
-        """False where nothing was answered: all is as before, and the question is the draft again."""
+        """Finish the answer. If nothing was answered, return False and make the question the draft again."""
         if undo := self._undo:
             if undo.editing is not None:
                 self._put_aside, self.draft = self.draft, _NO_DRAFT
@@ -158,7 +158,10 @@ class Conversation:
         return True
 
     def to_leave_out(self, full: ContextOverflow, new_question: bool) -> int | None:
-        """How many of the oldest turns make room, judged by their length. None where there are no more."""
+        """Return how many of the oldest turns to leave out so that the rest fit, or None if no more can go.
+
+        Their tokens are estimated from their length.
+        """
         chat = self.chat
         turns = [*chat.turns[: self.editing], self.draft] if new_question else chat.turns
         sizes = [len(content_of(turn)) + 20 for turn in turns]
@@ -173,7 +176,7 @@ class Conversation:
         return first
 
     def _begin(self, index: int, question: Turn | None, model: str) -> list[Turn]:
-        """Whatever stood at `index` and after it is kept as another version."""
+        """Start an answer at `index`, and return the turns to send. What stood there is kept as another version."""
         chat, self._restarted, self._writer = self.chat, False, model
         self._undo, self.editing = _Undo(replace(chat), question, self.editing), None
         version = chat.branch(index)
@@ -186,9 +189,9 @@ class Conversation:
         return sent
 
     def _restart(self) -> None:
-        """The half answer that an engine left behind is kept as a version of the new one."""
+        """Start the answer again. The half answer that an engine left behind is kept as a version of the new one."""
         chat, half, self._restarted = self.chat, self.chat.turns[-1], False
-        if self._undo:  # it has no words
+        if self._undo:  # The half answer has no words yet, so there is nothing to keep.
             version = chat.turns.pop().version
         else:
             self.save([half])
@@ -206,7 +209,7 @@ class Conversation:
 
 
 def speeds_text(turn: Turn) -> str:
-    """As the engine measured them."""
+    """Describe an answer's note, its length and the speeds that the engine measured."""
     parts = [turn.note]
     for verb, rate in (("Writing", turn.decode_tps), ("Reading", turn.prefill_tps)):
         parts.append(f"{verb} {rate_text(rate)} tokens/s" if rate else "")

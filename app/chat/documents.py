@@ -21,10 +21,10 @@ from elbowroom.app.engine.executable import built_in_program
 from elbowroom.app.store.schema import json_object
 
 LARGEST_TEXT, LARGEST_PDF = 16 * MIB, 200 * MIB
-MOST_FILES = 50  # in one message
+MOST_FILES = 50  # This is the limit for one message.
 MOST_PDF_MEMORY = GIB
 _SAMPLE = 8192
-_MOST_ODD_SHARE = 0.03  # of a text's characters
+_MOST_ODD_SHARE = 0.03  # At most this share of a text's characters may be odd.
 _ATTACH_PART = "Attach only the part that you need."
 _SAVE_AS_TEXT = "Save it as a PDF or as plain text, and attach that."
 _OTHER_KINDS = {
@@ -36,7 +36,7 @@ _OTHER_KINDS = {
 
 
 def read_documents(paths: Sequence[str], held: int, job: Job) -> tuple[list[Attachment], Problem | None]:
-    """The files that can be read, and why the others cannot. `held` is how many the message has already."""
+    """Return the files that can be read, and why the others cannot. `held` is how many the message has already."""
     if held + len(paths) > MOST_FILES:
         return [], Problem(f"A message can have at most {MOST_FILES} files.", "Attach fewer, or join them into one.")
     read, problems = [], []
@@ -123,7 +123,10 @@ def _pdf(path: Path, name: str, job: Job) -> Attachment:
 
 
 def _run_reader(path: Path, job: Job) -> dict[str, object]:
-    """A small PDF can unpack to gigabytes or keep the parser busy for hours, and a thread could not be stopped."""
+    """Read a PDF in a child process, which can be stopped as a thread cannot.
+
+    A small PDF can unpack to gigabytes, or keep the parser busy for hours.
+    """
     program = built_in_program("")
     arguments = (PDF_ARGUMENT,) if bundle_folder() else ("-m", "elbowroom.app.chat.pdf_text")
     deadline = time.monotonic() + LONGEST_SECONDS
@@ -138,7 +141,9 @@ def _run_reader(path: Path, job: Job) -> dict[str, object]:
     )
 
     def read_all() -> bytes:
-        """Only this thread touches the pipe, since closing it elsewhere would wait for all who have inherited it."""
+        """Read and close the pipe on one thread, since closing it from another would wait for all who have inherited
+        it.
+        """
         assert reader.stdout
         with reader.stdout as stream:
             return stream.read()

@@ -1,4 +1,4 @@
-"""A conversation as a file: JSON with everything, or Markdown to read."""
+"""Exports a conversation, as JSON with everything in it or as Markdown to read."""
 
 import json
 import re
@@ -26,7 +26,7 @@ def file_name(chat: Chat, suffix: str) -> str:
 
 
 def as_markdown(chat: Chat) -> str:
-    """The conversation as it is shown comes first. Each other version follows as a branch, with its later messages."""
+    """Write the shown conversation first, and then each other version as a branch with its later messages."""
     blocks = [f"# {_inert(chat.title)}"]
     if settings := settings_text(chat.options):
         blocks.append(f"*{_inert(settings)}*")
@@ -75,14 +75,14 @@ def _turn_blocks(turn: Turn, place: str) -> list[str]:
 
 
 def _fenced(text: str) -> str:
-    """The fence is longer than any inside, so the text cannot end it."""
+    """Put text in a code fence that is longer than any inside it, so that the text cannot end it."""
     text = printable(text)
     fence = "`" * max((len(run) + 1 for run in re.findall("`{3,}", text)), default=3)
     return f"{fence}\n{text}\n{fence}"
 
 
 def _inert(text: str) -> str:
-    """Outside code, HTML and images are escaped, so that a viewer shows them as the window does."""
+    """Escape HTML and images outside code, so that a viewer shows them as the window does."""
     lines = printable(text).split("\n")
     code: set[int] = set()
     for token in parser().parse(printable(text)):
@@ -90,7 +90,8 @@ def _inert(text: str) -> str:
             code.update(range(*token.map))
             last = lines[token.map[1] - 1].strip()
             closed = token.map[1] - token.map[0] > 1 and last.startswith(token.markup) and len(set(last)) == 1
-            if token.type == "fence" and not token.level and not closed:  # it would swallow the next message
+            # An open fence would swallow the next message.
+            if token.type == "fence" and not token.level and not closed:
                 lines.append(token.markup)
     return "\n".join(line if number in code else _ACTS.sub(_escaped, line) for number, line in enumerate(lines))
 

@@ -18,19 +18,19 @@ from elbowroom.app.planning.search.replanning import context_sizes
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.changes import describe_gain
 
-_BYTES_PER_TOKEN = 3.6  # between English prose and source code
-_TEMPLATE_TOKENS = 12  # around each message
+_BYTES_PER_TOKEN = 3.6  # This lies between the figures for English prose and for source code.
+_TEMPLATE_TOKENS = 12  # The chat template adds about this many around each message.
 _ANSWER_TOKENS = 512
 _COUNTING_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class ReadingForecast:
-    tokens: int  # of the new message
-    counted: bool  # by the engine, and not estimated
-    needed: int  # with the conversation so far, and room for an answer
+    tokens: int  # These are the new message's tokens.
+    counted: bool  # The engine counted them, so they are no estimate.
+    needed: int  # This adds the conversation so far, and tokens for an answer.
     plan: Plan | None = None  # None where no model could be planned
-    seconds: float | None = None  # to read it with the plan, or with the longer one where it does not fit
+    seconds: float | None = None  # This is the time to read it with `plan`, or with `longer` where it does not fit.
     longer: Plan | None = None
 
     @property
@@ -41,10 +41,14 @@ class ReadingForecast:
 def forecast_reading(
     turns: Sequence[Turn], plan: Plan | None, engine: Endpoint | None, situation: Callable[[Plan], Situation], job: Job
 ) -> ReadingForecast:
-    """The last turn is the new message. `engine` is given where it runs `plan`, and so holds the earlier turns."""
+    """Predict the cost of reading the last turn, which is the new message.
+
+    `engine` is given where it runs `plan`, and so already holds the earlier turns.
+    """
     texts = ["\n".join(map(content_of, turns[:-1])), content_of(turns[-1])]
     sizes = [round(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN) for text in texts]
-    might_fit = plan and sum(sizes) < 2 * plan.variant.shape.trained_context  # or counting is a long wait for nothing
+    # Counting a text that cannot fit would be a long wait for nothing.
+    might_fit = plan and sum(sizes) < 2 * plan.variant.shape.trained_context
     counts = _count(engine, texts, job) if engine and might_fit else None
     earlier, tokens = counts or sizes
     earlier += _TEMPLATE_TOKENS * len(turns)
@@ -55,7 +59,7 @@ def forecast_reading(
         time = plan.prompt_time_at(tokens, earlier) if engine else plan.prompt_time_at(earlier + tokens, 0)
         return ReadingForecast(tokens, bool(counts), needed, plan, time.total)
     needed = earlier + tokens + _ANSWER_TOKENS
-    # An estimate may be too low, and a second restart would cost more than the spare room.
+    # An estimate may be too low, and a second restart would cost more than some spare context.
     longer = _longer(plan, needed, needed if counts else needed * 5 // 4, situation)
     seconds = longer.prompt_time_at(earlier + tokens, 0).total if longer else None
     return ReadingForecast(tokens, bool(counts), needed, plan, seconds, longer)

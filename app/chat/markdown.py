@@ -1,4 +1,4 @@
-"""An answer's Markdown, as code and as HTML that is wholly our own: fixed tags around escaped text."""
+"""Turns an answer's Markdown into code blocks and safe HTML, which has only fixed tags around escaped text."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from markdown_it import MarkdownIt
     from markdown_it.token import Token
 
-_PART_SIZE = 800  # characters of HTML, after which the next block starts a part of its own
+_PART_SIZE = 800  # After this many characters of HTML, the next block starts a part of its own.
 _WEB_ADDRESS = re.compile(r"https?://[^\s/]", re.IGNORECASE)
 _TABLE = ' border="1" cellspacing="0" cellpadding="6"'
 
@@ -21,7 +21,7 @@ _TABLE = ' border="1" cellspacing="0" cellpadding="6"'
 class MarkdownPart:
     content: str
     language: str | None = None  # None for HTML
-    line: int | None = None  # where it starts in the text, if reading can start afresh there
+    line: int | None = None  # This is the part's first line in the text, if parsing can start afresh there.
 
 
 def is_web_address(address: str) -> bool:
@@ -37,7 +37,7 @@ def parser() -> "MarkdownIt":
 
 
 class GrowingMarkdown:
-    """Reads only the end of a text that has grown."""
+    """Parses a text as it grows, reading only its end again each time."""
 
     def __init__(self) -> None:
         self._settled_text = ""
@@ -50,7 +50,7 @@ class GrowingMarkdown:
         fresh = _parts(parser().parse(printable(rest)))
         parts = self._settled + fresh
         # An unfinished line can still join the block before it, so only whole lines settle anything.
-        whole = rest.count("\n") - 1  # and a table takes two lines to tell
+        whole = rest.count("\n") - 1  # A table also takes two lines to recognise.
         starts = [(index, part.line) for index, part in enumerate(fresh) if part.line and part.line < whole]
         if starts:
             index, line = starts[-1]
@@ -60,12 +60,15 @@ class GrowingMarkdown:
 
 
 def _parts(tokens: "list[Token]") -> list[MarkdownPart]:
-    """Code inside a list is lifted out, so that it too can be copied, and the list goes on after it."""
+    """Split the tokens into HTML and code.
+
+    Code inside a list is lifted out, so that it too can be copied, and the list goes on after it.
+    """
     parts: list[MarkdownPart] = []
     html, written = "", 0  # how many of the open tags are in `html`
     start: int | None = 0
     opened: list[Token] = []
-    numbers: list[int] = []  # of the current item in each open list
+    numbers: list[int] = []  # This holds the current item's number in each open list.
 
     def end_part() -> None:
         nonlocal html, written, start

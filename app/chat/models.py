@@ -1,4 +1,4 @@
-"""Which model a conversation talks to: finding it on this computer, and loading it."""
+"""Finds the model that a conversation talks to on this computer, and loads it."""
 
 import os
 from collections import Counter
@@ -19,7 +19,7 @@ from elbowroom.app.session.supervisor import Supervisor
 
 @dataclass(frozen=True)
 class ChatModelChoice:
-    label: str  # unlike its name, no other has the same
+    label: str  # The label is unique, which a model's name may not be.
     model: ChatModel
     files: frozenset[str]
     request: LoadRequest
@@ -52,7 +52,7 @@ class ModelGone(Missing):
 
 
 def running_model(status: Status) -> ChatModel | None:
-    """The model that runs, sleeps or is loading, once its file is known."""
+    """Return the model that runs, sleeps or is loading, once its file is known."""
     if not status.active or not status.files:
         return None
     path = status.plan and status.plan.variant.path
@@ -64,13 +64,13 @@ def is_running(model: ChatModel | None, status: Status) -> bool:
 
 
 def is_user_starting(status: Status) -> bool:
-    """Whether the user is starting a model outside the chat. A wake does not count."""
+    """Tell whether the user is starting a model outside the chat. Waking from sleep does not count."""
     is_loading = status.state in (State.PREPARING, State.LOADING)
     return is_loading and status.request is not None and status.request.origin is LoadOrigin.USER and not status.slept
 
 
 def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | None, goal: Goal) -> ChatModelList:
-    """The wanted model is looked for by its file, and then by its name."""
+    """List the models that a chat can choose. The wanted one is looked for by its file, and then by its name."""
     served = directory.models()
     sharing = Counter(each.request.name for each in served)
     choices = []
@@ -83,7 +83,8 @@ def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | N
     def with_file(file: str) -> ChatModelChoice | None:
         return next((each for each in choices if file in each.files), None)
 
-    for other in (running := running_model(status), wanted):  # a file that was opened from outside the library
+    # Either may be a file that was opened from outside the library.
+    for other in (running := running_model(status), wanted):
         if other and not with_file(other.file) and (other is running or os.path.isfile(other.file)):  # noqa: PTH113
             request = LoadRequest(other.file, goal, name=other.name, alias=other.name)
             choices.append(ChatModelChoice(other.name, other, frozenset({other.file}), request))
@@ -97,7 +98,7 @@ def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | N
 
 
 def wait_to_load(supervisor: Supervisor, job: Job) -> Status:
-    """Return when the chat may load a model. A pause or a tuning refuses it."""
+    """Return the status if the chat may load a model. Raises Problem during a pause or a tuning."""
     job.check()
     if (status := supervisor.catch_up()).holds or status.state is State.TUNING:
         raise status.unavailable()

@@ -1,4 +1,4 @@
-"""The options that the user has made a model's default for new chats, and those that are kept as choices."""
+"""Stores each model's default options for new chats, and the option sets that are kept as choices."""
 
 import os
 from pathlib import Path
@@ -13,7 +13,7 @@ FORMAT = 2
 
 
 class ModelChatOptions:
-    """A model is known by its file's real path, so that it is one model under all of its links."""
+    """Keeps the options by the real path of each model's file, so that all links to a file share them."""
 
     def __init__(self, home: Home) -> None:
         document = Document(home.root / "chat_options.json", FORMAT)

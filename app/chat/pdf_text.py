@@ -1,4 +1,4 @@
-"""A program that prints a PDF's text as JSON. It runs apart from the app, which can then end it at any moment."""
+"""Prints a PDF's text as JSON. This runs as its own process, which the app can end at any moment."""
 
 import json
 import logging
@@ -10,7 +10,7 @@ from logging.handlers import BufferingHandler
 
 from elbowroom.app.common.long_paths import allow_long_paths
 
-PDF_ARGUMENT = "_pdf"  # first on a bundle's command line, it makes `elbowroom` this program
+PDF_ARGUMENT = "_pdf"  # As a bundle's first argument, this makes `elbowroom` run this module.
 MOST_CHARACTERS = 16 << 20
 LONGEST_SECONDS = 120.0
 

@@ -1,4 +1,4 @@
-"""What a model remembers, in a few plain sentences."""
+"""Describes a model's profile in a few plain sentences."""
 
 from dataclasses import fields
 
@@ -26,7 +26,7 @@ _OPTION_LABELS = {"answer_limit": "longest answer"}
 
 
 def profile_text(model: LocalModel, options: Options | None) -> str:
-    """Empty for a model that has none yet."""
+    """Describe the model's profile, or return an empty string if it has none yet."""
     said = []
     if start := model.start:
         use = f"{_USES[start.goal.purpose]}{_LEANINGS.get(start.goal.preference, '')}"

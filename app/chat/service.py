@@ -1,4 +1,4 @@
-"""The slow calls that a chat makes about its model."""
+"""Makes the slow calls that a chat needs about its model."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -45,7 +45,7 @@ class ChatService:
         job: Job,
         longer: Plan | None = None,
     ) -> ChatResult:
-        """With `longer`, the model is first restarted with that plan."""
+        """Load the model and get its answer. With `longer`, the model is first restarted with that plan."""
         if longer:
             wait_to_load(self.supervisor, job)
             self.supervisor.apply(longer)
@@ -53,7 +53,7 @@ class ChatService:
         return reply(self.supervisor, self.served(status), turns, options, on_piece, job)
 
     def forecast(self, model: ChatModel | None, turns: Sequence[Turn], job: Job) -> ReadingForecast:
-        """It neither loads nor wakes the model."""
+        """Predict how long the new message takes to read, without loading or waking the model."""
         status = self.supervisor.catch_up()
         running = status.plan if is_running(model, status) else None
         engine = status.address if running and status.state is State.READY else None
@@ -61,7 +61,7 @@ class ChatService:
         return forecast_reading(turns, plan, engine, lambda plan: self.next_situation(plan.situation.goal, job), job)
 
     def _plan_for(self, wanted: ChatModel | None, job: Job) -> Plan | None:
-        """What Send would start. If that cannot be planned, Send says why."""
+        """Return the plan that Send would start, or None if there is none. Send itself then says why."""
         with suppress(Problem):
             request = self.models(wanted).require().request
             model = open_model(request.model, self.home, job)

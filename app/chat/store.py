@@ -1,4 +1,4 @@
-"""Conversations in SQLite. Changes are queued and written by a thread, so that no caller waits for the disk."""
+"""Stores conversations in SQLite. A thread writes the queued changes, so that no caller waits for the disk."""
 
 import json
 import sqlite3
@@ -18,7 +18,7 @@ from elbowroom.app.store.schema import load
 # Format 2 added attachments. In format 3 a turn names the turn that it follows, so that a message can have versions.
 # A turn that names none follows the row before it, so an older file reads whole. The first write raises its format.
 FORMAT = 3
-_DRAFT = "draft"  # the role of the row that holds a draft's attachments, so that typing does not write them again
+_DRAFT = "draft"  # A draft's attachments have a row with this role, so that typing does not write them again.
 _WRITE_DELAY, _RETRY_DELAY = 0.25, 3.0  # seconds
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _SCHEMA = f"""
@@ -45,19 +45,19 @@ def new_id() -> str:
 
 @dataclass(frozen=True)
 class Attachment:
-    """A document's text. The file itself is not kept."""
+    """Holds a document's text. The file itself is not kept."""
 
     name: str
     text: str
     pages: int | None = None  # of a PDF
-    blank_pages: int = 0  # those without text, such as scans
-    encoding: str | None = None  # of a text file that was not Unicode
+    blank_pages: int = 0  # These pages have no text, as with scans.
+    encoding: str | None = None  # This is set for a text file that was not Unicode.
 
 
 @dataclass(frozen=True)
 class ChatModel:
     name: str
-    file: str = ""  # its real path. Chats from older releases have only the name
+    file: str = ""  # This is the real path. Chats from older releases have only the name.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Turn:
     role: str  # user or assistant
     text: str = ""
     reasoning: str = ""
-    images: tuple[str, ...] = ()  # data: addresses
+    images: tuple[str, ...] = ()  # Each is a `data:` URL.
     model: str = ""
     tokens: int = 0
     prefill_tps: float | None = None
@@ -73,7 +73,7 @@ class Turn:
     note: str = ""  # why it ended early
     id: str = field(default_factory=new_id)
     attachments: tuple[Attachment, ...] = ()
-    version: int = 1  # among the turns that follow the same turn
+    version: int = 1  # Versions are numbered among the turns that follow the same turn.
 
 
 @dataclass(frozen=True)
@@ -93,13 +93,14 @@ class Chat:
     title: str = ""
     updated: float = field(default_factory=time.time)
     options: Options = field(default_factory=Options)
-    left_out: int = 0  # the oldest turns, which are shown and not sent
+    left_out: int = 0  # This many of the oldest turns are shown but not sent.
     draft: str = ""
     draft_images: tuple[str, ...] = ()
     turns: list[Turn] = field(default_factory=list)
     draft_attachments: tuple[Attachment, ...] = ()
     model: ChatModel | None = None  # the one that writes the next answer
-    other_versions: dict[str, list[Turn]] = field(default_factory=dict)  # by the id of the turn before, or by ""
+    # The key is the id of the turn before, or "" at the start of the chat.
+    other_versions: dict[str, list[Turn]] = field(default_factory=dict)
 
     @property
     def has_draft(self) -> bool:
@@ -119,7 +120,7 @@ class Chat:
     def branch(self, index: int) -> int:
         """Move the turns from `index` on to the other versions. Return the version of a turn that takes their place."""
         version = max((turn.version for turn in self.versions(index)), default=0) + 1
-        others = dict(self.other_versions)  # a copy of the chat may share it
+        others = dict(self.other_versions)  # A copy of the chat may share the dictionary.
         for place, turn in enumerate(self.turns[index:], index):
             follows = self.turns[place - 1].id if place else ""
             others[follows] = oldest_first([*others.get(follows, []), turn])
@@ -149,11 +150,11 @@ def oldest_first(versions: Iterable[Turn]) -> list[Turn]:
 
 
 class SetAside(Problem):
-    """The file was damaged, and a new one has been started."""
+    """Reports that the file was damaged, and that a new one has been started."""
 
 
 class ChatStore:
-    """Each turn has its own row and id, so what two instances add to one conversation is kept as two versions."""
+    """Stores each turn in its own row, so that what two instances add to one conversation is kept as two versions."""
 
     def __init__(self, home: Home, on_written: Callable[[Problem | None], None] = lambda problem: None) -> None:
         self.path = home.root / "chats.sqlite"
@@ -189,7 +190,10 @@ class ChatStore:
         self._add("turns", chat_id, "DELETE FROM turns WHERE chat = ?", chat_id)
 
     def titles(self, search: str = "") -> list[Chat]:
-        """Newest first, without their turns. Each word must be in the title or in some version of a message."""
+        """Return the matching chats, newest first and without their turns.
+
+        Each word must be in the title or in some version of a message.
+        """
         words = _storable(search).casefold().split()[:20]
         query = f"SELECT id, title, updated FROM chats WHERE {' AND '.join([_HAS_WORD] * len(words)) or 1}"
         values = [word for word in words for _ in range(2)]
@@ -206,7 +210,7 @@ class ChatStore:
             raise Problem(f"That conversation is damaged in {self.path}.", "Open another, or delete it.") from error
 
     def flush(self) -> None:
-        """What cannot be written stays queued."""
+        """Write the queued changes now. What cannot be written stays queued."""
         with self._writing:
             with self._queueing:
                 batch, self._timer = dict(self._queue), None
@@ -283,7 +287,10 @@ class ChatStore:
 
 
 def has_chats(home: Home) -> bool:
-    """Waits for no lock and changes nothing. A file that cannot be read counts, so that the chat can say why."""
+    """Tell whether any chat is stored, without waiting for a lock or changing the file.
+
+    A file that cannot be read counts, so that the chat page can say why.
+    """
     path = home.root / "chats.sqlite"
     try:
         if not path.exists() or not path.stat().st_size:
