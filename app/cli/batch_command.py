@@ -1,4 +1,4 @@
-"""elbowroom batch"""
+"""Implements `elbowroom batch`, which answers a file of prompts."""
 
 import argparse
 import time
@@ -40,7 +40,8 @@ def batch_command(options: argparse.Namespace) -> None:
         for prompt in (each for each in prompts if not each.request):
             _keep(prompt.record(error=prompt.error), answers, line)
         left = [each for each in prompts if each.request and not answers.is_answered(each)]
-        if left or (job.earlier.has_maker and not model.variants[0].path):  # only the file can show that it is the same
+        # Only the downloaded file can show that it is the same model as before.
+        if left or (job.earlier.has_maker and not model.variants[0].path):
             _answer(left, len(prompts), answers, client, options, line, job, model)
     failed = [{"line": each["line"], "error": each["error"]} for each in answers.records.values() if "error" in each]
     answered = len(prompts) - len(failed)

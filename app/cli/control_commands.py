@@ -60,7 +60,7 @@ def _no_answer_from(silent: Sequence[ServerConnection]) -> str:
 
 
 def as_seen_from_anywhere(model: str) -> str:
-    """The server has another working folder."""
+    """Make a file's path absolute, since the server has another working folder."""
     return str(Path(model).absolute()) if os.path.lexists(model) else model
 
 

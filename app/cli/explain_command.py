@@ -1,4 +1,4 @@
-"""elbowroom explain"""
+"""Implements `elbowroom explain`, which finds the cause in a log."""
 
 import argparse
 import shutil
@@ -63,7 +63,7 @@ def _to_text(diagnosis: Diagnosis) -> str:
     lines = []
     if verdict := log_verdict(diagnosis):
         change = verdict.fix.summary if verdict.fix and verdict.fix.summary not in (NOTHING_TO_FIX, HARMLESS) else ""
-        if len(diagnosis.findings) == 1:  # it follows at once
+        if len(diagnosis.findings) == 1:  # The only finding follows at once, with the same fix.
             change = ""
         lines += [verdict.summary, *wrapper.wrap(change and f"Best change: {change}"), ""]
     lines += [f"Cause: {diagnosis.cause}" + (f" ({diagnosis.program})" if diagnosis.program else "")]

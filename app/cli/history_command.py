@@ -1,4 +1,4 @@
-"""elbowroom history"""
+"""Implements `elbowroom history`, which lists earlier sessions."""
 
 import argparse
 import sys

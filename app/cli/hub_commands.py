@@ -43,7 +43,7 @@ def search_command(options: argparse.Namespace) -> None:
 
 
 def pull_command(options: argparse.Namespace) -> None:
-    """One after another. A model that fails costs only itself."""
+    """Download the models one after another. One that fails does not stop the others."""
     pulled, problems = [], []
     with ProgressLine() as line:
         for reference in options.model:

@@ -1,4 +1,4 @@
-"""elbowroom launch"""
+"""Implements `elbowroom launch`, which starts a coding agent that uses the served model."""
 
 import argparse
 import os
@@ -46,7 +46,7 @@ def launch_command(options: argparse.Namespace) -> int:
 
 
 def _serve(client: Client, job: Job) -> ServerConnection:
-    """In this process, so that it ends with the agent."""
+    """Start serving in this process, so that the server ends with the agent."""
     client.engines.require(job)
     client.supervisor.watch(False)
     kept = client.saved_serving()
@@ -84,7 +84,9 @@ def _invocation(setup: ClientSetup, options: argparse.Namespace) -> Invocation:
     if setup.agent_warning:
         advice = "Start it with --goal agent, or choose another: `elbowroom recommend --goal agent` names some."
         say(f"Warning: {setup.agent_warning} {advice}")
-    if sys.platform == "win32":  # cmd.exe reads the arguments of npm's files, and the name is understood without these
+    # On Windows, cmd.exe parses the arguments of npm's launchers. The server understands the name without these
+    # characters.
+    if sys.platform == "win32":
         setup = replace(setup, model=re.sub(r'[&|<>^%!"]', "-", setup.model))
     invocation = AGENTS[options.agent].invocation(setup)
     return replace(invocation, command=(*invocation.command, *options.flags))

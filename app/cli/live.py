@@ -1,4 +1,7 @@
-"""A running model in a terminal. The answer goes to standard output, and all else to standard error."""
+"""Shows a running model in a terminal, as lines or as a dashboard.
+
+The answer goes to standard output, and all else to standard error.
+"""
 
 import sys
 import threading
@@ -105,7 +108,10 @@ def _spark(loads: Sequence[float | None], phases: Sequence[Phase]) -> Text:
 
 
 class LiveView:
-    """While serving, a terminal gets a dashboard, and anything else a line for each request and finding."""
+    """Prints the supervisor's events.
+
+    While serving, a terminal gets a dashboard, and anything else gets a line for each request and finding.
+    """
 
     def __init__(self, line: ProgressLine, serving: bool) -> None:
         self._line = line
@@ -201,7 +207,8 @@ class LiveView:
             self._plan = status.plan
             self._line.clear()
             self._verdict = beside_a_program(verdict_on(status.plan), status.room_line)
-            ceiling = "" if status.made_room else self._verdict.ceiling  # the room's line is above already
+            # The line about making room has been printed already.
+            ceiling = "" if status.made_room else self._verdict.ceiling
             self._console.print(verdict_text(replace(self._verdict, ceiling=ceiling, why="")), soft_wrap=True)
             say("\n".join((plan_headline(status.plan), *(f"Warning: {each}" for each in status.plan.warnings))))
         if status.progress:
@@ -225,7 +232,7 @@ class LiveView:
                 self._line.clear()
 
     def _show_findings(self, findings: Findings) -> None:
-        """Each is said once, and scrolls away above the dashboard."""
+        """Print each finding once, above the dashboard, and redraw the dashboard."""
         for finding in findings.others:
             if finding.id not in self._said:
                 self._said.add(finding.id)

@@ -1,4 +1,4 @@
-"""elbowroom models"""
+"""Implements `elbowroom models`, which lists and deletes the models on this computer."""
 
 import argparse
 import shlex
@@ -19,7 +19,8 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.profiles.local_model import HEADINGS, LocalModel, named, total_text
 
 _FIGURES = ("Tokens/s", "Size")
-_UNFINISHED = ":unfinished"  # after a repository, it sets what is unfinished apart from the whole models
+# After a repository's name, this selects its unfinished downloads and not its whole models.
+_UNFINISHED = ":unfinished"
 
 
 def models_command(options: argparse.Namespace) -> None:
@@ -72,7 +73,7 @@ def _print(local_models: list[LocalModel]) -> None:
     for local_model in local_models:
         table.add_row(*map(printable, local_model.cells()))
     if not out.is_terminal:
-        out.width = 1000  # one line for each model, for grep
+        out.width = 1000  # Each model stays on one line, for grep.
     out.print(table)
     print(f"\n{total_text(local_models)}. Speeds are predicted, for writing. Add --json for each file's path.")
     for problem in filter(None, (local_model.problem for local_model in local_models)):
@@ -80,7 +81,7 @@ def _print(local_models: list[LocalModel]) -> None:
 
 
 def _to_json(local_model: LocalModel) -> dict[str, Any]:
-    """Scripts rely on these keys: add to them, and never rename one."""
+    """Describe a model as JSON. Scripts rely on these keys: add to them, and never rename one."""
     found, plan, start = local_model.found, local_model.plan, local_model.start
     return {
         "name": found.name,

@@ -1,4 +1,4 @@
-"""elbowroom serve, and what `run` shares with it"""
+"""Implements `elbowroom serve`, and the parts that `run` shares with it."""
 
 import argparse
 import sys
@@ -22,9 +22,9 @@ def serve_command(options: argparse.Namespace) -> None:
     with ProgressLine() as line, LiveView(line, serving=True) as view, closing(client):
         if fault := client.settings.fault():
             say(f"Warning: {fault}")
-        client.engines.require(Job(line.show))  # now, since a request never starts a download
+        client.engines.require(Job(line.show))  # Fetch the engine up front, since a request never starts a download.
         line.clear()
-        with suppress(KeyboardInterrupt):  # that is how serving ends
+        with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to end serving.
             client.serve(serving_of(options, client), room_rules_of(options, client), True, bool(options.port))
             if not (status := client.supervisor.catch_up()).address:
                 raise status.problem or Cancelled
@@ -35,7 +35,7 @@ def serve_command(options: argparse.Namespace) -> None:
 
 
 def serving_of(options: argparse.Namespace, client: Client) -> Serving:
-    """Only the window's port and key carry over: opening to the network is chosen each time."""
+    """Combine the flags with the window's saved port and key. Opening to the network must be chosen each time."""
     kept = client.saved_serving() if options.port is None or not options.api_key else Serving()
     port = kept.port if options.port is None else options.port
     return Serving(port, options.api_key or kept.key, options.network, options.idle)
@@ -50,7 +50,7 @@ def room_rules_of(options: argparse.Namespace, client: Client) -> RoomRules:
 
 
 def show_serving(view: LiveView, client: Client) -> None:
-    """Without a dashboard to draw or a question to raise, an idle engine need not be sampled."""
+    """Open the dashboard. An idle engine is sampled only if there is a dashboard to draw or a question to raise."""
     view.open_board()
     client.supervisor.watch(sys.stderr.isatty() or not client.supervisor.room_rules.automatic)
 

@@ -1,4 +1,4 @@
-"""What the commands print with. Outside text never becomes markup or a control code."""
+"""Prints for the commands, so that outside text never becomes markup or a control code."""
 
 import atexit
 import errno
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 
 
 class _Pipe(io.FileIO):
-    """Windows reports a pipe whose reader has left as EINVAL, which could not be told from other errors later."""
+    """Raises BrokenPipeError when the reader has left.
+
+    Windows reports that as EINVAL, which could not be told from other errors later.
+    """
 
     def write(self, content: Any) -> int:
         try:
@@ -33,7 +36,7 @@ class _Pipe(io.FileIO):
 
 
 def prepare_streams() -> None:
-    """Pipes and files carry UTF-8, whatever the code page. A terminal keeps its own encoding."""
+    """Make pipes and files carry UTF-8, whatever the code page. A terminal keeps its own encoding."""
     if sys.platform == "win32":
         if sys.stdout is sys.__stdout__ and sys.stdout and not sys.stdout.isatty():
             sys.stdout = io.TextIOWrapper(io.BufferedWriter(_Pipe(sys.stdout.fileno(), "w", closefd=False)), "utf-8")
@@ -58,11 +61,11 @@ def print_json(content: dict[str, Any]) -> None:
 
 
 def say(text: str) -> None:
-    print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)  # in one write, which is kept or dropped whole
+    print(f"{printable(text)}\n", end="", file=sys.stderr, flush=True)  # A single write is kept or dropped whole.
 
 
 def never_wait_for_stderr() -> None:
-    """A program that starts a server may not read its standard error. Once the pipe is full, lines are dropped."""
+    """Drop lines once standard error's pipe is full, since a program that starts a server may never read it."""
     with suppress(OSError, ValueError, AttributeError):  # it is not a file at all
         mode = os.fstat(descriptor := sys.stderr.fileno()).st_mode
         if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
@@ -71,7 +74,7 @@ def never_wait_for_stderr() -> None:
 
 class _DroppingStream(io.TextIOBase):
     def __init__(self, descriptor: int, encoding: str) -> None:
-        # Not through sys.stderr: a thread that is stuck in it holds a lock that Python needs in order to exit.
+        # This bypasses sys.stderr, since a thread that is stuck in it holds a lock that Python needs in order to exit.
         self._mailbox = Mailbox[str](lambda text: os.write(descriptor, text.encode(encoding, "replace")))
         atexit.register(self._mailbox.flush)
 
@@ -81,7 +84,7 @@ class _DroppingStream(io.TextIOBase):
 
 
 class ProgressLine:
-    """On standard error: a bar in a terminal, and elsewhere a line for each stage and each quarter of it."""
+    """Shows progress on standard error, as a bar in a terminal and elsewhere as a line for each quarter of a stage."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -1,4 +1,4 @@
-"""elbowroom tune"""
+"""Implements `elbowroom tune`, which measures settings to find faster ones."""
 
 import argparse
 from collections.abc import Sequence
