@@ -12,7 +12,10 @@ _spawning = threading.Lock()
 
 
 def restore_library_path() -> None:
-    """For children that Qt starts, such as a file manager. Our own loader has read it already."""
+    """Restore LD_LIBRARY_PATH for children that Qt starts, such as a file manager.
+
+    Our own loader has read it already.
+    """
     if bundle_folder() and sys.platform == "linux":
         os.environ.pop("LD_LIBRARY_PATH", None)
         if original := os.environ.get("LD_LIBRARY_PATH_ORIG"):
@@ -20,7 +23,7 @@ def restore_library_path() -> None:
 
 
 def outside_environment() -> dict[str, str]:
-    """Ours without a bundle's library path, whose libraries may be older than those that a child needs."""
+    """Return our environment without a bundle's library path, whose libraries may be older than a child needs."""
     variables = dict(os.environ)
     if not (bundle := bundle_folder()):
         return variables
@@ -36,7 +39,10 @@ def outside_environment() -> dict[str, str]:
 
 @contextmanager
 def outside_dll_path() -> Iterator[None]:
-    """Windows hands a bundle's library path on apart from the environment. Start each child inside this."""
+    """Clear the bundle's DLL directory while a child starts, since Windows hands it on apart from the environment.
+
+    Start every child process inside this.
+    """
     with _spawning:
         _set_dll_directory(None)
         try:
@@ -53,5 +59,5 @@ def _set_dll_directory(folder: str | None) -> None:
 
 
 def bundle_folder() -> str | None:
-    """The folder of a frozen bundle's libraries."""
+    """Return the folder of a frozen bundle's libraries, or None outside a bundle."""
     return getattr(sys, "_MEIPASS", None)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class Problem(Exception):
-    """What went wrong and what to do next, each as a sentence."""
+    """Says what went wrong and what to do next, each as a sentence."""
 
     def __init__(self, what: str, next_step: str) -> None:
         super().__init__(f"{what} {next_step}")
@@ -16,7 +16,7 @@ class Problem(Exception):
 
 
 class Missing(Problem):
-    """What was asked for is not there, or not for us."""
+    """What was asked for does not exist, or we have no access to it."""
 
 
 class EngineTooOld(Problem):
@@ -61,7 +61,7 @@ def log_unexpected(error: Exception, private: bool = False) -> None:
 
 
 def as_problem(error: Exception) -> Problem:
-    """The last net under both faces, so that nobody is shown a traceback."""
+    """Turn any error into a Problem, so that neither the window nor the command line shows a traceback."""
     if isinstance(error, Problem):
         return error
     if isinstance(error, OSError) and error.errno:

@@ -69,13 +69,13 @@ class Job:
         self.check()
 
     def wait(self, seconds: float) -> None:
-        """Like `sleep`, but `wake` ends it early."""
+        """Sleep for this long, unless `wake` ends the wait early."""
         self._woken.wait(seconds)
         self._woken.clear()
         self.check()
 
     def report(self, stage: str, done: int = 0, total: int | None = None) -> None:
-        """Every report is also a chance to be cancelled."""
+        """Report progress. Raises Cancelled if the job has been cancelled."""
         self.check()
         now = time.monotonic()
         last_stage, last_time = self._last
@@ -109,7 +109,10 @@ class Job:
 
 
 def in_background(call: Callable[[], Result], name: str) -> "Future[Result]":
-    """On a daemon thread: an executor's would keep the app from ending while a driver or a disk hangs."""
+    """Run `call` on a daemon thread.
+
+    An executor's thread would keep the app from ending while a driver or a disk hangs.
+    """
     from concurrent.futures import Future
 
     future: Future[Result] = Future()

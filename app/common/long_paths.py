@@ -1,4 +1,4 @@
-"""Paths of over 260 characters, which Windows refuses by default and the Hub's cache is full of."""
+"""Allows paths of over 260 characters, which Windows refuses by default and the Hub's cache is full of."""
 
 import sys
 

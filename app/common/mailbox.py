@@ -12,7 +12,10 @@ _MOST_ITEMS = 1000
 
 
 class Mailbox(Generic[Item]):
-    """Hands items to `deliver` in order. When it is full the oldest goes, a `precious` one last of all."""
+    """Hands items to `deliver` in order.
+
+    When the queue is full it drops the oldest, and a `precious` one only as a last resort.
+    """
 
     def __init__(
         self, deliver: Callable[[Item], object], precious: Callable[[Item], bool] = lambda item: False

@@ -1,4 +1,4 @@
-"""The signals after which the app tidies up, so that saved conversations do not stay on disk."""
+"""Catches the signals that end the app, so that it can tidy up and saved conversations do not stay on disk."""
 
 import signal
 import sys
@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from types import FrameType
 
-_CONSOLE_CLOSES = 2  # CTRL_CLOSE_EVENT. Those of a logout and a shutdown follow it
+_CONSOLE_CLOSES = 2  # This is CTRL_CLOSE_EVENT. The events for a logout and a shutdown have higher numbers.
 
 
 def on_request_to_end(handler: Callable[[int, FrameType | None], object]) -> None:
@@ -21,7 +21,10 @@ def on_request_to_end(handler: Callable[[int, FrameType | None], object]) -> Non
 
 
 def _on_console_event(event: int) -> bool:
-    """Windows ends the process as soon as this returns from a closing, so it waits while the main thread tidies up."""
+    """Turn a closing console into SIGTERM, and wait while the main thread tidies up.
+
+    Windows ends the process as soon as this returns from such an event.
+    """
     if event >= _CONSOLE_CLOSES:
         signal.raise_signal(signal.SIGTERM)
         threading.Event().wait()  # Windows allows five seconds
@@ -32,7 +35,7 @@ if sys.platform == "win32":
 
     @cache
     def _watch_console() -> object:
-        """The cache keeps the callback alive, and registers it only once."""
+        """Register the console's handler. The cache keeps the callback alive, and registers it only once."""
         import ctypes
 
         callback = ctypes.WINFUNCTYPE(ctypes.c_int, ctypes.c_ulong)(_on_console_event)

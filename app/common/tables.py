@@ -19,6 +19,6 @@ def json_table(name: str) -> Any:
 
 
 def csv_table(name: str) -> list[dict[str, str]]:
-    """The rows of a table. Lines that start with # say where it came from."""
+    """Return a table's rows, skipping the lines that start with # and say where it came from."""
     lines = resource_path(name).read_text(encoding="utf-8").splitlines()
     return list(csv.DictReader(line for line in lines if not line.startswith("#")))

@@ -1,4 +1,4 @@
-"""Text that comes from outside: files that people saved, model names, logs and answers."""
+"""Decodes and cleans text that comes from outside: files that people saved, model names, logs and answers."""
 
 import json
 import locale
@@ -34,7 +34,7 @@ class SavedText:
 
 
 class UnreadableText(ValueError):
-    """Bytes that cannot be read without garbling them. The message is a clause that gives the cause and the place."""
+    """The bytes cannot be read without garbling them. The message is a clause that gives the cause and the place."""
 
     def __init__(self, cause: str, raw: bytes, before: str) -> None:
         # This start of the file is enough to tell damaged text from a picture or an archive.
@@ -82,7 +82,10 @@ def read_saved(raw: bytes) -> SavedText:
 
 
 def _passages_beyond_ascii(raw: bytes) -> bytes:
-    """Only these bytes and the words around them tell encodings apart. A page of English would outvote them."""
+    """Return the bytes beyond ASCII and the words around them.
+
+    Only they tell encodings apart, and a page of English would outvote them.
+    """
     passages = []
     for found in islice(_BEYOND_ASCII.finditer(raw), _SAMPLE_PASSAGES):
         before = raw[max(found.start() - _CONTEXT, 0) : found.start()].rpartition(b"\n")[2]
@@ -91,7 +94,10 @@ def _passages_beyond_ascii(raw: bytes) -> bytes:
 
 
 def _is_largely_utf8(sample: bytes) -> bool:
-    """Any bytes make sense in some code page, but a code page's letters are seldom valid UTF-8 by chance."""
+    """Tell damaged UTF-8 from a code page.
+
+    Any bytes make sense in some code page, but a code page's letters are seldom valid UTF-8 by chance.
+    """
     text = sample[:_SAMPLE_BYTES].decode(errors="replace")
     damaged, passages = text.count("\ufffd"), text.split("\n")
     whole = len(text) - len(text.encode("ascii", "ignore")) - damaged

@@ -1,4 +1,4 @@
-"""Sizes are bytes and times are seconds inside the app. These put them into words at the edges."""
+"""Puts sizes, speeds and times into words. Inside the app, sizes are bytes and times are seconds."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ GB = 10**9
 
 
 def mib(size: float) -> int:
-    """Whole MiB, rounded down as llama.cpp does."""
+    """Convert to whole MiB, rounding down as llama.cpp does."""
     return int(size // MIB)
 
 
@@ -22,7 +22,7 @@ def size_text(size: float) -> str:
 
 
 def rate_text(rate: float) -> str:
-    """A speed without its unit, with no more digits than it deserves."""
+    """Format a speed without its unit, with decimals only where it is small."""
     if rate >= 10:
         return f"{rate:,.0f}"
     return f"{rate:.1f}" if rate >= 1 else f"{rate:.2f}"
@@ -52,7 +52,7 @@ def age_text(days: int) -> str:
 
 
 def with_units_joined(words: Sequence[str]) -> list[str]:
-    """Without quotes, `--reserve 1.5 GiB` arrives as three words."""
+    """Join each unit to its number, since `--reserve 1.5 GiB` without quotes arrives as three words."""
     joined: list[str] = []
     for word in words:
         is_unit = re.fullmatch(r"[kmgt](i?b)?", word, re.IGNORECASE)
