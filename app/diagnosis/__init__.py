@@ -1,1 +1,1 @@
-"""Pure functions: readings or log text -> Finding."""
+"""Turns readings or log text into findings, with pure functions."""

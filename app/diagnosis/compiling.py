@@ -14,10 +14,10 @@ from elbowroom.app.planning.inputs.calibration import Work, device_key
 from elbowroom.app.planning.inputs.oom_limits import shape_key
 from elbowroom.app.planning.plan import Plan
 
-_NOTICEABLE = 1.2  # times slower than predicted
+_NOTICEABLE = 1.2  # A result must be this many times slower than predicted to be doubted.
 # Writing needs few kernels. An answer that has lost more seconds than this is slow for another reason.
 _LONGEST_FOR_WRITING = 20.0
-_WIDEST_TILE = 256  # tokens, beyond which a batch of any size takes the same kernels
+_WIDEST_TILE = 256  # Beyond this many tokens, a batch of any size takes the same kernels.
 
 
 def kernels_of(plan: Plan, reading: Reading) -> dict[Work, str]:
@@ -37,7 +37,7 @@ def kernels_of(plan: Plan, reading: Reading) -> dict[Work, str]:
 
 
 def slow_kernels(plan: Plan, reading: Reading) -> dict[Work, str]:
-    """Keep those that were slower than predicted, by as much as compiling could explain."""
+    """Return the kernels that were slower than predicted, by an amount that compiling could explain."""
     slow = {}
     for work, kernels in kernels_of(plan, reading).items():
         speed = (compare_prefill if work is Work.PREFILL else compare_decode)(plan, reading)

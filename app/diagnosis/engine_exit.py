@@ -1,4 +1,7 @@
-"""Says why our own engine ended, from all that it printed. The exit status comes last: crashes follow causes."""
+"""Says why our own engine ended, from all that it printed.
+
+The exit status counts least, since a crash often follows from an earlier cause.
+"""
 
 import re
 import sys
@@ -22,7 +25,7 @@ _GPU_ABORT = re.compile(r"\.cu:\d+: (?:CUDA|ROCm) error")
 _LOG_PREFIX = re.compile(r"^\d+(?:\.\d+){3} [A-Z] ")  # the time since its start, and the level
 _ILLEGAL_INSTRUCTION = (-4, 0xC000001D)
 _SEGMENTATION_FAULT = (-11, 0xC0000005)
-# A mapped file that can no longer be read: SIGBUS on Linux and on macOS, and Windows' STATUS_IN_PAGE_ERROR.
+# These mean that a mapped file can no longer be read: SIGBUS on Linux and macOS, and STATUS_IN_PAGE_ERROR on Windows.
 _FILE_UNREADABLE = (-10 if sys.platform == "darwin" else -7, 0xC0000006)
 _ABORTED_ON_WINDOWS = 0xC0000409
 _NEWER_PROCESSOR = ("This llama.cpp was built for a newer processor.", "Choose another build.")
@@ -61,34 +64,42 @@ _NO_CODE = "Close programs that use the GPU, and start again. If it comes back, 
 @dataclass(frozen=True)
 class EngineExit:
     problem: Problem
-    shortage: Shortage | None = None  # only on evidence that memory was the cause
-    remote_said: str | None = None  # its words, where another computer failed it
+    shortage: Shortage | None = None  # This is set only on evidence that memory was the cause.
+    remote_said: str | None = None  # These are the engine's words, where another computer failed it.
     silent_crash: bool = False  # it crashed, and its log does not say why
     pinning_failed: bool = False
-    killed: bool = False  # by someone, and not for memory
+    killed: bool = False  # Someone killed it, and not for lack of memory.
     cause: Cause = Cause.UNKNOWN
     may_be_memory: bool = False  # it ended as CUDA does both on a full card and for other reasons
 
 
 def refusal_of_model(output: str) -> Problem | None:
-    """Where the file itself is at fault, so that no other plan would load either."""
+    """Return the problem if the model's file itself is at fault, so that no other plan would load either."""
     found = diagnose(output)
     return _kind_of_problem(found)(*_quoting(found)) if found.cause in _MODEL_CAUSES else None
 
 
 def cannot_go_on(output: str) -> bool:
-    """Without memory, or without its GPU, an engine that stays up would fail every later request too."""
+    """Tell whether the engine has lost its GPU or run out of memory.
+
+    If it stayed up, it would fail every later request too.
+    """
     found = diagnose(output)
     return found.shortage is not None or found.findings[0].id == "gpu_lost"
 
 
 def pinning_failure(output: str) -> str | None:
-    """The line that says so. llama.cpp may carry on, with RAM that is neither quick to copy nor able to be paged."""
+    """Return the log's line about failing to pin memory, if any. llama.cpp may carry on, with RAM that is neither quick
+    to copy nor able to be paged.
+    """
     return found[0] if (found := _PINNING_FAILED.search(output)) else None
 
 
 def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = False) -> EngineExit:
-    """`killed_for_memory` is whether the system has killed a process for that since this one started."""
+    """Say why the engine ended.
+
+    `killed_for_memory` is whether the system has killed any process for lack of memory since the engine started.
+    """
     found, shortage, silent_crash = diagnose(output), None, False
     # A request that was refused or given up on earlier does not explain why the engine ended.
     cause = Cause.UNKNOWN if found.of_request or found.findings[0].id == "client_gave_up" else found.cause

@@ -1,4 +1,4 @@
-"""Something that was noticed, why, and what to do about it. Live readings and logs both end here."""
+"""Defines a finding: what was noticed, why, and what to do about it. Both live readings and logs produce them."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -36,10 +36,10 @@ class Finding:
     summary: str
     detail: str
     evidence: tuple[str, ...] = ()
-    fix: str = ""  # with its predicted gain, where there is one
+    fix: str = ""  # The text includes the predicted gain, where there is one.
     severity: Severity = Severity.NOTE
     remedy: Plan | None = None  # what to start, where the app can apply the fix
-    gain: float | None = None  # how many times as quick its fix would make a turn, where that is known
+    gain: float | None = None  # The fix would make a turn this many times as quick, where that is known.
     needs_engine: bool = False  # its fix is the official build of llama.cpp
 
 

@@ -11,7 +11,8 @@ from elbowroom.app.planning.plan import Plan
 _FEWEST_WRITTEN = 4
 _FEWEST_READ = 16
 # A card reads a greeting in less time than it takes to start, the first time above all.
-_FEWEST_READ_ON_GPU, _DWARFS_A_START = 256, 1.0  # tokens, or seconds
+# A prompt counts if it has this many tokens, or took this many seconds.
+_FEWEST_READ_ON_GPU, _DWARFS_A_START = 256, 1.0
 _TOKENS_THAT_SETTLE = 300  # a request this long moves a known factor halfway
 _MOST_OF_THE_TIME = 0.75
 _WIDEST_FACTOR = 20
@@ -19,11 +20,14 @@ _DISPROVED = 1.5  # A slowness that was stored is dropped whole once a request i
 
 
 def learn(known: Mapping[str, float], plan: Plan, reading: Reading) -> dict[str, float]:
-    """The factors that change. `known` may be newer than those that the plan was made with."""
+    """Return the calibration factors that this request changes.
+
+    `known` may be newer than those that the plan was made with.
+    """
     if not is_telling(plan, reading):
         return {}
     observed: list[tuple[dict[str, float], int]] = []
-    # A step with guesses is a poorer measure of the machine, so it serves only until there is a better one.
+    # Speculative decoding is a poorer measure of the machine, so it serves only until there is a better one.
     telling = not knows_writing(known, plan) if is_by_head_alone(plan, reading) else not reading.guessed
     if reading.written_tokens >= _FEWEST_WRITTEN and reading.decode_tps and telling and not plan.settings.draft:
         token = expected_token_time(plan, reading)
@@ -42,32 +46,39 @@ def learn(known: Mapping[str, float], plan: Plan, reading: Reading) -> dict[str,
 
 
 def is_telling(plan: Plan, reading: Reading) -> bool:
-    """Whether the speed model covers what ran."""
+    """Tell whether the speed model covers what ran, so that the request says something about the machine."""
     beyond = plan.speed.paged or plan.settings.context.expert_cache or distorts_speed(plan.situation.goal.pins)
     return not reading.error and not beyond
 
 
 def knows_writing(known: Mapping[str, float], plan: Plan) -> bool:
-    """Whether the device that takes most of a token's time has been measured."""
+    """Tell whether the device that takes most of a token's time has been measured."""
     time = plan.speed.token_time
     devices = [plan.situation.cpu_key] if time.on_cpu > time.on_gpu else map(device_key, plan.used_gpus)
     return all(factor_keys(device, Work.DECODE, plan.variant.shape)[0] in known for device in devices)
 
 
 def _moved(known: float, seen: float, tokens: int, has_gpu: bool) -> float:
-    """Compiling kernels can make a card look slow, and nothing can make it look quick."""
+    """Move a known factor towards a new one.
+
+    A much quicker result on a GPU is taken whole, since compiling kernels can make a card look slow but nothing can
+    make it look quick.
+    """
     if has_gpu and known > _DISPROVED * max(seen, 1):
         return seen
     return float(known * (seen / known) ** _pull(tokens))
 
 
 def _pull(tokens: int) -> float:
-    """A short request is noisy, so it counts for less."""
+    """Return how far a request moves a factor. A short request is noisy, so it counts for less."""
     return 0.2 + 0.3 * min(tokens / _TOKENS_THAT_SETTLE, 1)
 
 
 def _factors(plan: Plan, work: Work, on_cpu: float, on_gpu: float, measured: float) -> dict[str, float]:
-    """One measurement cannot tell two devices apart: the one that takes most of the time gets the difference."""
+    """Work out the devices' factors from one measurement.
+
+    It cannot tell two devices apart, so the one that takes most of the time gets the difference.
+    """
     situation, shape, predicted = plan.situation, plan.variant.shape, on_cpu + on_gpu
     cpu, gpus = [situation.cpu_key], [device_key(gpu) for gpu in plan.used_gpus]
     devices, ratio = cpu + gpus, measured / predicted

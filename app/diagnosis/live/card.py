@@ -1,4 +1,4 @@
-"""What holds the graphics card back."""
+"""Finds what holds the graphics card back."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -16,12 +16,15 @@ from elbowroom.app.planning.wording.changes import describe_gain
 
 _WORTH_SAYING = 1.1
 _BUSY, _A_PROGRAM = 0.9, 128 * MIB
-_NARROW = 4  # lanes, or fewer
+_NARROW = 4  # A link with this many lanes or fewer is narrow.
 _unused = partial(warning, "gpu_not_used", "The GPU is not being used at all.")
 
 
 def gpu_lost(seen: Observation) -> Finding | None:
-    """By the driver's identity for the card: the engine's device list, which is older, still has it."""
+    """Report a card that has gone.
+
+    It is looked for by the driver's UUID, since the engine's older device list still has it.
+    """
     if not seen.sample:
         return None
     plan, machine = seen.plan, seen.sample.machine
@@ -31,7 +34,7 @@ def gpu_lost(seen: Observation) -> Finding | None:
     if not lost:
         return None
     devices, remedy = {gpu.device for gpu in lost}, None
-    with suppress(Problem):  # a pinned split counts on the card
+    with suppress(Problem):  # Planning fails if a pinned split needs the lost card.
         remedy = seen.replan(seen.now.with_gpus(gpu for gpu in seen.now.machine.gpus if gpu.device not in devices))
     remedy = remedy if remedy and remedy.fits else None
     without = f" Or restart the model without it. {describe_gain(plan, remedy)}" if remedy else ""
@@ -105,7 +108,7 @@ def throttling(seen: Observation) -> Finding | None:
 
 
 def gpu_taken(seen: Observation) -> Finding | None:
-    """A program that came to the card after the model, while writing is far slower than it should be."""
+    """Report a program that came to the card after the model, while writing is far slower than it should be."""
     if not seen.sample or not seen.slower_than(0.5) or not seen.mostly(lambda each: (each.gpu_load or 0) >= _BUSY):
         return None
     before = {gpu.device: gpu for gpu in seen.before.gpus}
@@ -122,7 +125,10 @@ def gpu_taken(seen: Observation) -> Finding | None:
 
 
 def narrow_link(seen: Observation) -> Finding | None:
-    """Only the first card is sent the weights in RAM, and only while a prompt is read."""
+    """Report a narrow PCIe link to the first card.
+
+    Only that card is sent the weights in RAM, and only while a prompt is read.
+    """
     plan, machine = seen.plan, seen.now.machine
     if not plan.speed.prompt_time.copy:
         return None

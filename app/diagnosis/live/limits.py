@@ -1,4 +1,4 @@
-"""What limits reading and writing when nothing is wrong."""
+"""Says what limits reading and writing when nothing is wrong."""
 
 from statistics import fmean
 
@@ -43,7 +43,7 @@ def decode_limit(seen: Observation) -> Finding:
 
 
 def _tokens_per_step(seen: Observation) -> float:
-    """The weights are read once for a token and all the guesses with it."""
+    """Return the tokens written for each pass over the weights, which covers one token and all the guesses with it."""
     return seen.written.tokens_per_step if seen.written else 1
 
 

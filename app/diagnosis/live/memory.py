@@ -1,4 +1,4 @@
-"""Memory that has moved since the plan was made, or that is not where the plan put it."""
+"""Finds memory that has moved since the plan was made, or that is not where the plan put it."""
 
 from elbowroom.app.common.units import MIB, bandwidth_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, warning
@@ -7,7 +7,7 @@ from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.oom_limits import free_vram
 from elbowroom.app.planning.plan import Plan
 
-_PAGING_RATE = 20 * MIB  # a second
+_PAGING_RATE = 20 * MIB  # bytes a second
 _LEAST_GROWTH = 64 * MIB
 _LEAST_SPILL = 128 * MIB
 _WORTH_A_RESTART = 1.05
@@ -60,7 +60,10 @@ def _is_better(new: Plan, old: Plan) -> bool:
 
 
 def weights_paging(seen: Observation) -> Finding | None:
-    """A model's first pass reads it from disk once, which is no fault: RAM must be short too."""
+    """Report weights that are read from disk while RAM is short.
+
+    Reading alone is no fault, since a model's first pass always does it.
+    """
     plan, sample = seen.plan, seen.sample
     if not sample or not seen.mostly(lambda each: each.disk_rate >= _PAGING_RATE):
         return None
@@ -106,7 +109,7 @@ def _spill_evidence(card: GpuSample, seen: Observation) -> str | None:
     pool = card.pool
     if card.gpu.unified or not card.gpu.uuid or not seen.slower_than(0.7):
         return None
-    if uncounted_flags(seen.plan.situation.goal.pins):  # the plan's figures say nothing then
+    if uncounted_flags(seen.plan.situation.goal.pins):  # The plan's figures do not hold with such flags.
         return None
     # llama.cpp keeps buffers of its own in shared memory, and weights in RAM may count there too.
     if (spilled := (card.spilled or 0) - seen.plan.memory.host.buffers.total) >= _LEAST_SPILL:

@@ -1,4 +1,4 @@
-"""What the rules are given: samples of the machine's load, beside the plan and the requests."""
+"""Defines what the live rules are given: samples of the machine's load, beside the plan and the requests."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -21,7 +21,7 @@ _NOTICEABLE_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Pool:
-    """A memory, by owner."""
+    """Divides a card's memory, or the system's, among those who hold it."""
 
     name: str
     total: int
@@ -36,23 +36,23 @@ class Pool:
 
 @dataclass(frozen=True)
 class GpuSample:
-    """One that the engine uses."""
+    """Holds one sample of a GPU that the engine uses."""
 
-    gpu: Gpu  # as it would be without the engine
+    gpu: Gpu  # This is the card as it would be without the engine.
     pool: Pool
     planned: int  # bytes of llama.cpp's buffers
-    spilled: int | None = None  # of those, in system memory, where the driver says
+    spilled: int | None = None  # This many of those bytes are in system memory, where the driver says.
 
 
 @dataclass(frozen=True)
 class Sample:
     time: float  # on time.monotonic()'s clock
     phase: Phase
-    machine: Machine  # as it would be without the engine
+    machine: Machine  # This is the machine as it would be without the engine.
     cards: tuple[GpuSample, ...]
     ram: Pool
     cpu_load: float  # 0 to 1
-    other_cores: float = 0.0  # kept busy by other programs
+    other_cores: float = 0.0  # Other programs keep this many cores busy.
     busiest_program: str | None = None
     disk_rate: float = 0.0  # bytes a second that the engine reads from disk
     on_battery: bool = False
@@ -63,7 +63,7 @@ class Sample:
 
     @property
     def pool(self) -> Pool:
-        """The memory that matters most: the cards' together, or without any the system's."""
+        """Return the memory that matters most: that of all the cards together, or the system's if none is used."""
         if not (pools := [card.pool for card in self.cards]):
             return self.ram
         total, desktop = sum(pool.total for pool in pools), sum(pool.desktop for pool in pools)
@@ -74,13 +74,14 @@ class Sample:
 @dataclass(frozen=True)
 class Observation:
     plan: Plan
-    before: Machine  # as it was read just before the engine started
-    now: Situation  # without the engine, and steadied against flicker
-    replan: Callable[[Situation], Plan]  # for the same file
+    before: Machine  # This was read just before the engine started.
+    now: Situation  # This leaves out the engine's own memory, and is smoothed against flicker.
+    replan: Callable[[Situation], Plan]  # This plans the same file again.
     sample: Sample | None = None  # the newest
     busy: Sequence[Sample] = ()  # the last few taken during a request, however long ago
     readings: Sequence[Reading] = ()  # the last few requests, oldest first
-    compiling: Mapping[int, Reading] = field(default_factory=dict)  # some of those, without the times that are in doubt
+    # These repeat some of the readings, without the times that may include compiling.
+    compiling: Mapping[int, Reading] = field(default_factory=dict)
 
     def without_compiling(self) -> "Observation":
         return replace(self, readings=[self.compiling.get(each.number, each) for each in self.readings])
@@ -95,7 +96,7 @@ class Observation:
 
     @property
     def written(self) -> Reading | None:
-        """The newest request that wrote enough to measure."""
+        """Return the newest request that wrote enough to measure."""
         return next((each for each in reversed(self.readings) if each.written_tokens >= _FEWEST_TOKENS), self.reading)
 
     @property
@@ -108,22 +109,22 @@ class Observation:
         return time.on_cpu >= _NOTICEABLE_SHARE * time.total
 
     def slower_than(self, share: float) -> bool:
-        """Whether writing was measured below this share of its prediction."""
+        """Tell whether writing was measured below this share of its prediction."""
         speed = self.decode
         return speed.measured is not None and speed.measured < share * speed.predicted
 
     @property
     def shortfall(self) -> float:
-        """How many times as fast as measured writing was predicted to be. 1 if it was no slower."""
+        """Return the predicted writing speed divided by the measured one, or 1 if writing was no slower."""
         speed = self.decode
         return max(speed.predicted / speed.measured, 1) if speed.measured else 1
 
     def mostly(self, holds: Callable[[Sample], object]) -> bool:
-        """While the model was at work."""
+        """Tell whether `holds` is true of most samples taken while the model was at work."""
         return len(self.busy) >= _FEWEST_SAMPLES and fmean(bool(holds(each)) for each in self.busy) >= _MOSTLY
 
     def pinning(self, **pins: Any) -> Plan:
-        """Plan for today's memory with these pins. None lets one go."""
+        """Plan for the memory that is free now, with these pins. A value of None removes that pin."""
         return self.replan(self.now.with_pins(**pins))
 
     def restart_advice(self, remedy: Plan) -> str:
@@ -134,7 +135,7 @@ class Observation:
         return self.decode.evidence("Writing")
 
     def back_to_prediction(self) -> str:
-        """The gain of a fix that only takes a hindrance away."""
+        """Say what writing would gain from a fix that only takes a hindrance away."""
         speed = self.decode
         if speed.measured and self.slower_than(0.9):
             now, then = rate_text(speed.measured), rate_text(speed.predicted)

@@ -1,4 +1,4 @@
-"""What holds the processor back."""
+"""Finds what holds the processor back."""
 
 import math
 from dataclasses import replace

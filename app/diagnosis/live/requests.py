@@ -1,4 +1,6 @@
-"""What the requests themselves show: a full or reread context, dropped tools, and guesses that do not pay."""
+"""Finds what the requests themselves show: a full or reread context, dropped tools, and speculation that does
+not pay.
+"""
 
 from statistics import fmean
 
@@ -69,7 +71,7 @@ def context_reread(seen: Observation) -> Finding | None:
 
 
 def _lost(reading: Reading, seen: Observation) -> int:
-    """The tokens that the engine had read before, where they are most of that prompt."""
+    """Return how many tokens the engine had to read again, or 0 unless they are most of the earlier prompt."""
     same = (each for each in reversed(seen.readings[:-1]) if each.conversation == reading.conversation)
     earlier = next((each for each in same if each.written_tokens), None) if reading.conversation else None
     if not earlier or reading.prompt_tokens < 0.8 * earlier.prompt_tokens:

@@ -1,4 +1,4 @@
-"""Every live rule, and the steadying that keeps their findings from flickering."""
+"""Runs every live rule, and keeps their findings from flickering."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -36,10 +36,10 @@ HINDRANCES = frozenset(
 )
 _EXPLAIN_A_SHORTFALL = HINDRANCES | {"too_many_threads", "speculation_loses"}
 _BLOCKING = ("gpu_lost", "context_full")
-_AMPLE = 60.0  # tokens a second, beyond which fixed costs for each token make any prediction rough
-_HELD_BACK = 2.0  # times slower than predicted, which is well beyond the prediction's own error
+_AMPLE = 60.0  # Beyond this many tokens a second, the fixed costs of each token make any prediction rough.
+_HELD_BACK = 2.0  # Being this many times slower than predicted is well beyond the prediction's own error.
 _FEWEST_WRITTEN, _FEWEST_READ = 4, 200  # tokens
-# Seconds that a finding must hold before it shows. Programs take memory for a moment all the time.
+# A finding must hold for this many seconds before it shows, since programs often take memory for a moment.
 _PATIENCE = {"gpu_lost": 2.0, "desktop_growing": 2.0, "room_came_free": 5.0}
 _LINGER = 8.0
 _COMPILING = "The first request of a kind can be slow while the driver compiles kernels, so this one is not judged"
@@ -47,11 +47,11 @@ _COMPILING = "The first request of a kind can be slow while the driver compiles 
 
 @dataclass(frozen=True)
 class Findings:
-    prefill: Finding  # what limits each
+    prefill: Finding  # This and `decode` say what limits reading and writing.
     decode: Finding
     others: tuple[Finding, ...] = ()  # the largest gain first
-    writing: Comparison | None = None  # of the newest request that wrote enough to judge by
-    reading: Comparison | None = None  # and that read enough
+    writing: Comparison | None = None  # This is from the newest request that wrote enough to judge by.
+    reading: Comparison | None = None  # This is from the newest request that read enough.
     held_back: bool = False  # writing is far slower than predicted
 
     @property
@@ -60,7 +60,7 @@ class Findings:
 
 
 def examine(seen: Observation) -> Findings:
-    """As things stand at this instant."""
+    """Return the findings that hold at this instant. FindingDebouncer steadies them over time."""
     # The other rules would give advice about a card that is not there.
     found = [lost] if (lost := card.gpu_lost(seen)) else list(_findings(seen))
     others = by_gain([_with_gain(finding, seen) for finding in found])
@@ -89,7 +89,7 @@ def _findings(seen: Observation) -> Iterator[Finding]:
 
 
 def _with_gain(finding: Finding, seen: Observation) -> Finding:
-    """A warning whose fix nobody would feel is only a note."""
+    """Give a finding the gain of its fix. A warning whose fix nobody would feel becomes a note."""
     if finding.id in _BLOCKING:
         return replace(finding, gain=math.inf)
     if finding.gain is not None:
@@ -111,7 +111,7 @@ class FindingDebouncer:
         self._dismissed.add(finding_id)
 
     def clear(self) -> None:
-        """For a new engine. What was dismissed stays so."""
+        """Forget the findings when a new engine starts. What was dismissed stays dismissed."""
         self._since, self._shown = {}, {}
 
     def steady(self, found: Sequence[Finding], now: float) -> tuple[Finding, ...]:
@@ -129,5 +129,5 @@ class FindingDebouncer:
 
 
 def by_gain(findings: Sequence[Finding]) -> tuple[Finding, ...]:
-    """A warning without a figure counts as a gain that is just felt."""
+    """Sort the largest gain first. A warning without a figure counts as the smallest gain that can be felt."""
     return tuple(sorted(findings, key=lambda each: -max(each.gain or 1, 1 if each.severity is Severity.NOTE else FELT)))

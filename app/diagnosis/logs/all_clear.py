@@ -1,4 +1,4 @@
-"""What to say of a run that shows no fault. An all-clear needs both the model's placement and a fitting speed."""
+"""Judges a run that shows no fault. An all-clear needs both the model's placement and a fitting speed."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Requests that a client gave up on. Someone who presses Stop during an answer prints much the same lines."""
+"""Finds requests that a client gave up on. Someone who presses Stop during an answer causes much the same lines."""
 
 import re
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The GPUs that a log names, and whether the right ones are at work."""
+"""Finds the GPUs that a log names, and whether the right ones are at work."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from elbowroom.app.hardware.machine import Machine
 
 _DEVICE = r"((?:cuda|vulkan|rocm|sycl|mtl|metal)\d{0,2})"
 _USING = rf"using device {_DEVICE} \((.{{1,100}}?)\)(?: \([^()]*\))? - \d"
-# By the start of the device's name, where the line gives only its number.
+# These lines give only a device's number, so each pattern maps to the start of the device's name.
 _LISTED = {
     r"ggml_vulkan: (\d{1,2}) = ([^|\n]{1,100}?) \|": "vulkan",
     r"\bvulkan(\d{1,2}): ([^|\n]{1,100}?) \| uma": "vulkan",
@@ -57,7 +57,7 @@ class LoggedCard:
 
 
 def read_cards(log: Log, since: int) -> list[LoggedCard]:
-    """They are listed before a run starts, so the whole log counts."""
+    """Return the GPUs that the log names. They are listed before a run starts, so the whole log is searched."""
     named = {prefix + hit.groups[0]: hit for sign, prefix in _LISTED.items() for hit in log.find(sign)[-16:]}
     # The list's own line says whether the device shares RAM.
     named |= {f"vulkan{hit.groups[0]}": hit for hit in log.find(next(iter(_LISTED)))[-16:]}
@@ -73,7 +73,7 @@ def read_cards(log: Log, since: int) -> list[LoggedCard]:
 def _as_printed(hit: Hit, group: int) -> str:
     at = hit.line.lower().find(hit.groups[group])
     name = redacted(hit.line[at : at + len(hit.groups[group])])
-    return re.sub(r"\) \([^()]*\)$", ")", name.strip())  # without the driver's name
+    return re.sub(r"\) \([^()]*\)$", ")", name.strip())  # This drops the driver's name.
 
 
 def wrong_device(
@@ -108,7 +108,7 @@ def wrong_device(
 
 
 def cards_left_out(log: Log, cards: list[LoggedCard], controls: Controls) -> Iterator[Finding]:
-    """Where another card is at work."""
+    """Report a card that was dropped or stands idle while another is at work."""
     dropped = [hit for hit in log.find(*_DROPPED) if not _SMALL_INTEGRATED.search(hit.line)]
     if dropped:
         detail = "Its memory is not available to the model."

@@ -1,4 +1,4 @@
-"""What a command line shows, where the log does not say how the model was placed."""
+"""Reads what a command line shows, for logs that do not say how the model was placed."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,8 @@ from elbowroom.app.diagnosis.logs.controls import Controls
 from elbowroom.app.diagnosis.logs.log import Hit, Log, evidence_of
 from elbowroom.app.diagnosis.logs.programs import Frontend
 
-# It goes on over lines that end as a shell's, cmd's or PowerShell's do, and over lines that begin with an option.
+# A command goes on over lines that end in the continuation mark of a shell, cmd or PowerShell, and over lines that
+# begin with an option.
 _COMMAND = (
     r"(?:llama[-_](?:server|cli|bench|completion)|runner|koboldcpp|/server|/main)[\w.]{0,12}[\"',]{0,2}[ \n]"
     r"((?:[\\^`]? ?\n)? ?[\"']?-(?:.{0,400}(?:[\\^`] ?\n|(?<![\\^`])(?<![\\^`] )\n(?= ?-))){0,60}.*)"
@@ -18,7 +19,8 @@ _OLLAMA_REQUEST = r"operation:commit .{0,80}parallel:(\d{1,4}) .{0,80}kvsize:(\d
 _OLLAMA_SLOTS = r"ollama_num_parallel[=:]\"?(\d{1,4})\b"
 _NO_CARD_VISIBLE = r"(?:cuda|hip|rocr)_visible_devices=(?:-1\b|\"\"|'')"
 _LAYERS = ("-ngl", "--n-gpu-layers", "--gpu-layers", "--gpulayers")
-# The layers of well-known models, with the output. Someone who asks for just so many most likely has them all.
+# These are the layer counts of well-known models, with the output layer. Someone who asks for just so many most likely
+# has them all.
 _WHOLE_MODELS = (25, 27, 29, 33, 35, 37, 41, 43, 47, 49, 57, 61, 63, 65, 81)
 _MOST_LAYERS = 64
 _SHORT_OF_ROOM = (Cause.PARTIAL_OFFLOAD, Cause.GPU_OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY)
@@ -63,7 +65,7 @@ def placement_asked(log: Log, command: Command | None, controls: Controls) -> tu
 def placement_of(
     layers: int | None, experts_in_ram: bool, hit: Hit, controls: Controls
 ) -> tuple[Cause, Finding] | None:
-    """From the number of layers that was asked for, without knowing how many the model has."""
+    """Judge the placement from the number of layers that was asked for, without knowing how many the model has."""
     evidence = evidence_of(hit)
     if layers == 0:
         detail, fix = "It was asked to put no layer there.", f"Raise {controls.layers}."
@@ -102,7 +104,7 @@ def costly_options(log: Log, command: Command | None, cause: Cause, controls: Co
 
 
 def _slots(log: Log, command: Command | None) -> tuple[int, int, Hit | None]:
-    """How many there are, the context of all together (or 0), and the line that tells."""
+    """Return the number of slots, their total context (or 0), and the line that shows them."""
     if hit := log.last(_OLLAMA_REQUEST):
         return max(int(hit.groups[0]), 1), int(hit.groups[1]), hit
     if command and (slots := command.number("-np", "--parallel")):

@@ -1,4 +1,4 @@
-"""The words that advice is built from, in the terms of each program and each operating system."""
+"""Holds the words that advice is built from, in the terms of each program and each operating system."""
 
 from dataclasses import dataclass, replace
 
@@ -7,7 +7,10 @@ from elbowroom.app.diagnosis.logs.programs import Frontend, System
 
 @dataclass(frozen=True)
 class Controls:
-    """Each completes a sentence. The defaults serve a program and a system that are not known."""
+    """Names a program's settings, in phrases that complete a sentence of advice.
+
+    The defaults serve a program and a system that are not known.
+    """
 
     program: Frontend | None = None
     system: System | None = None

@@ -1,4 +1,4 @@
-"""From the text of a log to its cause and findings."""
+"""Turns the text of a log into its cause and findings."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,13 +26,13 @@ _MEMORY = (Cause.GPU_OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY)
 _PATH_BEYOND_ASCII = (
     r"(?:failed|unable) to (?:open|load) .{0,60}\b[a-z]:[\\/][^:'\"\n]{0,200}[^ -~\n][^:'\"\n]{0,200}(?:gguf|sha256)"
 )
-_MOST_LINES = 3  # of evidence for one rule
+_MOST_LINES = 3  # One rule shows at most this many lines of evidence.
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     cause: Cause
-    findings: tuple[Finding, ...]  # the cause's first
+    findings: tuple[Finding, ...]  # The finding about the cause comes first.
     shortage: Shortage | None = None  # only where memory was the cause
     program: Frontend | None = None
     decode: float | None = None  # tokens a second, where the log shows a model that ran
@@ -55,7 +55,7 @@ class _Case:
 def diagnose(text: str, machine: Machine | None = None, job: Job | None = None) -> Diagnosis:
     log = Log(text, job)
     verdict = judge(log)
-    if machine and not machine.gpus:  # there is none to use
+    if machine and not machine.gpus:  # A computer without a GPU cannot be blamed for not using one.
         verdict = replace(verdict, standing=[s for s in verdict.standing if s.rule.cause is not Cause.GPU_NOT_USED])
     system = next((each.rule.system for each in verdict.standing if each.rule.system), None) or system_of(log)
     if not system and machine and any(gpu.backend is Backend.METAL for gpu in machine.gpus):
@@ -116,7 +116,10 @@ def _running(case: _Case) -> Diagnosis:
 
 
 def _undecided(case: _Case, load: LoadReport, slowdowns: tuple[Finding, ...]) -> Diagnosis:
-    """A harmless alarm that is pasted alone is the whole question, so its answer comes first."""
+    """Diagnose a log that shows neither a failure nor a run.
+
+    A harmless alarm that is pasted alone is the whole question, so its answer comes first.
+    """
     if (alarms := tuple(_false_alarms(case))) or slowdowns:
         gap = placement_not_shown(load, None, case.controls)
         return Diagnosis(Cause.HEALTHY if alarms else Cause.UNKNOWN, (*slowdowns, *alarms, gap))
@@ -126,11 +129,12 @@ def _undecided(case: _Case, load: LoadReport, slowdowns: tuple[Finding, ...]) ->
 
 
 def _in_order(findings: list[Finding]) -> tuple[Finding, ...]:
-    """The cause's comes first, unless it only says that nothing was found while another finding says more."""
+    """Put the finding about the cause first, unless it only says that nothing was found while another says more."""
     first, *others = findings
     others.sort(key=lambda finding: finding.severity is Severity.NOTE)
     if slots := next((each for each in others if each.id == "slots_multiply_context"), None):
-        first = replace(first, fix=f"{slots.fix} {first.fix}")  # it costs the least, so the headline offers it first
+        # Fewer slots cost the least, so the headline offers that first.
+        first = replace(first, fix=f"{slots.fix} {first.fix}")
     holders = [each for each in others if each.id == "vram_holders"]
     troubles = [each for each in others if each.severity is not Severity.NOTE and each.id not in ("earlier_run", *GAPS)]
     if first.id == "healthy" and any(each.id == "earlier_run" for each in others):
@@ -144,7 +148,7 @@ def _in_order(findings: list[Finding]) -> tuple[Finding, ...]:
 
 
 def _surroundings(case: _Case, cause: Cause) -> Iterator[Finding]:
-    """From what people paste beside a log."""
+    """Yield findings from what people paste beside a log, such as their command or nvidia-smi's table."""
     yield from costly_options(case.log, read_command(case.log), cause, case.controls)
     if holders := vram_holders(case.log):
         # Where the model runs well, the program that holds the memory is most likely its own.
@@ -152,7 +156,10 @@ def _surroundings(case: _Case, cause: Cause) -> Iterator[Finding]:
 
 
 def _awkward_path(log: Log, controls: Controls) -> Finding | None:
-    """Said in words, since the name of the home folder is the clue, and it is removed from the evidence."""
+    """Report a model's path that has letters beyond ASCII.
+
+    The finding spells this out, since the clue is often the home folder's name, which is removed from the evidence.
+    """
     if not (hit := log.last(_PATH_BEYOND_ASCII)):
         return None
     summary = "The model's path has letters beyond plain English ones, which is probably why it cannot be opened."
@@ -196,7 +203,7 @@ def _one_for_each_rule(matches: list[RuleMatch]) -> list[RuleMatch]:
 
 
 def _lines(first: RuleMatch, among: list[RuleMatch]) -> list[Hit]:
-    """Its own line, and the next few that differ."""
+    """Return the match's own line, and the next few different lines that match the same rule."""
     lines = {first.hit.line: first.hit}
     for each in among:
         if each.rule.id == first.rule.id and len(lines) < _MOST_LINES:

@@ -14,11 +14,12 @@ from elbowroom.app.diagnosis.logs.recommendation import best_plan
 from elbowroom.app.hardware.gpu_table import describe_gpu, look_up
 from elbowroom.app.hardware.machine import Backend, Cpu, Figure, Gpu, Machine, Ram, Source
 
-# Shares of the prediction. Both are well outside its usual error, which is larger for reading.
+# A run is slow below these shares of the prediction. Both are well outside its usual error, which is larger for
+# reading.
 _SLOW_WRITING, _SLOW_READING = 0.5, 0.2
 # An all-clear needs more than that. The prediction for a mixture of experts errs low, so it must be met in full.
 _FITTING, _FITTING_WITH_EXPERTS = 0.65, 1.0
-_LEAST_PROMPT = 256  # tokens: a shorter one does not fill the card
+_LEAST_PROMPT = 256  # A prompt of fewer tokens does not keep the card busy.
 _LEAST_SIZE = GIB  # below this, overheads decide the speed
 _ROOMY = 1 << 42
 _BACKENDS = {"cu": Backend.CUDA, "ro": Backend.ROCM, "sy": Backend.SYCL, "me": Backend.METAL, "mt": Backend.METAL}
@@ -48,7 +49,7 @@ def expected_speed(log: Log, load: LoadReport, cards: list[LoggedCard], machine:
     if size < _LEAST_SIZE or not (gpu := _slowest(cards, machine)):
         return None
     read = int(size * _share_read(log, load))
-    # The planner gets room for everything, since the log says that all of it is on the card.
+    # The planner gets enough memory for everything, since the log says that all of it is on the card.
     roomy = replace(gpu, total=_ROOMY, free=_ROOMY, unified=False)
     ram = Ram(_ROOMY, _ROOMY, Figure(gpu.bandwidth.value / 100, Source.ASSUMED))
     numbers = {name: value for name, value in load.numbers.items() if name != "n_ctx"}
@@ -81,7 +82,7 @@ def far_too_slow(
 
 
 def _slowest(cards: list[LoggedCard], machine: Machine | None) -> Gpu | None:
-    """Of those that may be at work. Without a figure for each, nothing is predicted."""
+    """Return the slowest of the cards that may be at work, or None unless the bandwidth of each is known."""
     maybe = [card for card in cards if card.in_use is not False]
     if any(card.is_discrete for card in maybe):  # llama.cpp then leaves an integrated one out by itself
         maybe = [card for card in maybe if card.is_discrete or card.in_use]
@@ -98,7 +99,10 @@ def _described(card: LoggedCard) -> Gpu:
 
 
 def _share_read(log: Log, load: LoadReport) -> float:
-    """Of the weights, for each token. It errs high, as a mixture of experts runs below its share of the bandwidth."""
+    """Return the share of the weights that each token reads.
+
+    It errs high, as a mixture of experts runs below its share of the bandwidth.
+    """
     used, experts = load.numbers.get("n_expert_used"), load.numbers.get("n_expert")
     if used and experts:
         return min(0.2 + 2 * used / experts, 1)

@@ -1,4 +1,4 @@
-"""What to do about each thing that a log can show, in that program's own settings."""
+"""Says what to do about each thing that a log can show, in that program's own settings."""
 
 from elbowroom.app.diagnosis.finding import Cause
 from elbowroom.app.diagnosis.logs.controls import Controls
@@ -8,7 +8,7 @@ from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
 
 NOTHING_TO_FIX = "Nothing needs to change."  # Only an all-clear may say this.
 HARMLESS = "You can ignore this message."
-# By the rule's id, or else by its cause. The names in braces are those of Controls.
+# A fix is looked up by the rule's id, or else by its cause. The names in braces are fields of Controls.
 _FIXES: dict[str, str] = {
     Cause.UNSUPPORTED_MODEL: "{update}, or choose another model.",
     "old_tokenizer_library": "{update}. The tokenizers library must be 0.20 or later.",

@@ -1,4 +1,7 @@
-"""The figures that llama.cpp, or a program built on it, prints as it loads and runs a model."""
+"""Reads the figures that llama.cpp, or a program built on it, prints as it loads and runs a model.
+
+These include the tables of llama-bench.
+"""
 
 import re
 from dataclasses import dataclass, replace
@@ -44,7 +47,7 @@ _OLD_WEIGHTS = {
 }
 _PLAN_TO_START = 3000  # characters
 _IN_RAM = re.compile(r"cpu|_host|blas|amx")
-_LEAST_EXPERTS_IN_RAM = 2.5 * GIB  # more than embeddings alone
+_LEAST_EXPERTS_IN_RAM = 2.5 * GIB  # This is more than embeddings alone would take.
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class BenchRow:
 
     @property
     def gpu_layers(self) -> int | None:
-        """As asked for. None is all of them, or not known."""
+        """Return the number of layers that was asked for. None means all of them, or that it is not known."""
         layers = self.settings.get("ngl", "")
         return int(layers) if re.fullmatch(r"\d{1,4}", layers) else None
 
@@ -75,7 +78,10 @@ class BenchRow:
 
 
 def best_row(log: Log, writes: bool) -> BenchRow | None:
-    """Of the last model. People try several settings, and the best shows what the hardware can do."""
+    """Return llama-bench's fastest row for the last model.
+
+    People try several settings, and the best shows what the hardware can do.
+    """
     if not log.find(r"\| ?(?:pp|tg) ?\d.{0,40}(?:±|\+/-|\|)") or not (hits := log.find(_ROW)):
         return None
     header = log.last(_HEADER)
@@ -95,7 +101,7 @@ def _row(hit: Hit, names: list[str]) -> BenchRow:
 
 @dataclass(frozen=True)
 class LoadReport:
-    """Of the last model in the log. Sizes are bytes."""
+    """Holds what the log says about the last model that it loaded. Sizes are bytes."""
 
     gpu_layers: int | None
     layers: int | None
@@ -104,13 +110,13 @@ class LoadReport:
     output_on_gpu: bool
     split: bool  # where the layers are not counted, other lines show that only some are on the GPU
     file_size: int | None
-    bits: float | None  # for each weight
+    bits: float | None  # bits per weight
     quant: str | None
     numbers: dict[str, int]  # such as n_embd
     prefill: float | None  # tokens a second
     decode: float | None
     placement_lines: tuple[Hit, ...]
-    lines: tuple[Hit, ...]  # those, and the timings
+    lines: tuple[Hit, ...]  # These are the placement's lines and the timings.
     bench: BenchRow | None = None  # llama-bench's best, with the tokens of its prompt
 
     @property
@@ -131,7 +137,10 @@ class LoadReport:
 
     @property
     def embeddings(self) -> int:
-        """Their size, or 0 where the log does not tell. They stay in RAM, and a token reads only one row."""
+        """Return the embeddings' size, or 0 where the log does not tell.
+
+        They stay in RAM, and a token reads only one row.
+        """
         if self.bits and {"n_vocab", "n_embd"} <= self.numbers.keys():
             return int(self.numbers["n_vocab"] * self.numbers["n_embd"] * self.bits / 8)
         if not (self.gpu_layers and self.layers and self.gpu_weights and self.ram_weights) or self.output_on_gpu:
@@ -142,7 +151,10 @@ class LoadReport:
 
     @property
     def ram_read(self) -> int | None:
-        """For each token. The log does not say how much of a mixture of experts is read."""
+        """Return the bytes that each token reads from RAM.
+
+        That is None for a mixture of experts, since the log does not say how much of it is read.
+        """
         if not self.ram_weights or self.has_experts or (self.gpu_layers == self.layers and self.is_partial):
             return None
         return self.ram_weights - self.embeddings if self.ram_weights > self.embeddings else None
@@ -173,7 +185,7 @@ def _from_lines(log: Log, since: int) -> LoadReport:
         numbers["n_ctx"] = int(slot.groups[0])
     gpu_layers, layers, counted = _layers(log, since, numbers.get("n_layer"))
     split = None if layers or gpu_layers == 0 else _split(log, since)
-    # A dry run comes first, with buffers of nothing, so the last figure for each device counts.
+    # A dry run with empty buffers comes first, so the last figure for each device counts.
     buffers = {hit.groups[0]: hit for hit in log.find(*_WEIGHTS, since=since) if hit.size(1)}
     sizes = {device: hit.size(1) for device, hit in buffers.items()}
     if not buffers:
@@ -208,7 +220,7 @@ def _from_lines(log: Log, since: int) -> LoadReport:
 
 
 def _layers(log: Log, since: int, blocks: int | None) -> tuple[int | None, int | None, Hit | None]:
-    """Those on the GPU, all of them, and the line that tells."""
+    """Return the number of layers on the GPU, the number of all layers, and the line that shows them."""
     if hit := log.last(_LAYERS, since=since):
         return int(hit.groups[0]), int(hit.groups[1]), hit
     # Ollama gives its plan just before the run starts, and a number that the user asked for overrides it.
@@ -224,7 +236,10 @@ def _layers(log: Log, since: int, blocks: int | None) -> tuple[int | None, int |
 
 
 def _split(log: Log, since: int) -> Hit | None:
-    """A layer's part of the context is kept where the layer is."""
+    """Return a line which shows that only some layers are on the GPU.
+
+    A split KV cache counts, since each layer's part of it is kept where the layer is.
+    """
     if (needs := log.last(*_OLLAMA_NEEDS, since=since)) and 0 < needs.size(2) < needs.size():
         return needs
     if warned := log.last(LAYER_ON_CPU, since=since):
@@ -238,7 +253,7 @@ def _split(log: Log, since: int) -> Hit | None:
 
 
 def _timings(log: Log, since: int) -> tuple[Hit | None, Hit | None]:
-    """The latest of each. The speed of a single token means nothing."""
+    """Return the latest timings of reading and of writing. A timing of a single token means nothing, and is skipped."""
     both = log.find(
         rf"eval time = \S+ ms / (?![01] )\d+ \w+ \( ?\S+ ms per token, {NUMBER} tokens per second",
         rf"eval rate: {NUMBER} tokens/s",

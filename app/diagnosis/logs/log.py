@@ -1,4 +1,7 @@
-"""A log that can be searched quickly for hundreds of patterns, whatever its size."""
+"""Cleans a log, and searches it quickly for hundreds of patterns, whatever its size.
+
+Cleaning removes colour codes, escapes and repeated lines. A pattern is tried only on the chunks that contain its words.
+"""
 
 import html
 import re
@@ -25,7 +28,7 @@ _COLOUR_CODE = re.compile(r"\[(?:[0-9;]{1,20}m|[012]K|\?[0-9]{2,4}[hl])")
 _ESCAPES = ("\\u001b", "\\u001B", "\\x1b", "\\033", "#033", "^[", "␛", "←", "\ufffd")
 _ESCAPED_COLOUR_CODE = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _PLAIN_WINDOWS_PATH = re.compile(r":\\(?<=\b[A-Za-z]:\\)[A-Za-z]")
-# Those of JSON and of Markdown, by the character after the backslash.
+# These are the escapes of JSON and of Markdown, by the character after the backslash.
 _BACKSLASHED = {"n": "\n", "r": "", "t": " "} | {character: character for character in "\"'/_[]"}
 _AFTER_BACKSLASH = re.compile(r"\\(.)")
 _NUMBERED = {f"\\u{ord(character):04x}": character for character in "<>&'\"="}
@@ -43,7 +46,7 @@ _DIGITS = b"0123456789"
 
 NUMBER = r"(\d{1,15}(?:[.,]\d{1,9}){0,4})"
 SIZE = NUMBER + r" ?([kmgt]i?b|bytes|b)\b"
-_MOST_HITS = 400  # of one pattern: the latest
+_MOST_HITS = 400  # Only this many of a pattern's latest matches are kept.
 _EVIDENCE_LENGTH = 420
 _UNITS = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40, "b": 1}
 _CHUNK_STRIDE = 1 << 32
@@ -54,7 +57,7 @@ def words_of(text: str) -> list[bytes]:
 
 
 class WordSet:
-    """The different words of some text in lower case. There are far fewer of them than the text has."""
+    """Holds the distinct words of some text in lower case, which are far quicker to search than the text."""
 
     def __init__(self, words: Iterable[bytes]) -> None:
         self.words = frozenset(words)
@@ -64,8 +67,8 @@ class WordSet:
 
 @dataclass(frozen=True)
 class Cues:
-    words: frozenset[bytes]  # all of these, whole
-    choices: tuple[tuple[bytes, ...], ...]  # and one from each of these, as part of a word
+    words: frozenset[bytes]  # A matching text has all of these as whole words.
+    choices: tuple[tuple[bytes, ...], ...]  # It also has one from each of these groups, as part of a word.
 
     def are_in(self, vocabulary: WordSet) -> bool:
         return self.words <= vocabulary.words and all(any(map(vocabulary.has_part, each)) for each in self.choices)
@@ -73,7 +76,10 @@ class Cues:
 
 @cache
 def cues_of(pattern: str) -> Cues:
-    """A pattern's own ends count as the ends of words."""
+    """Work out which words a text must contain to match the pattern.
+
+    The pattern's own ends count as the ends of words.
+    """
     rest = re.sub(r"\\[dbs]|\\[^A-Za-z]", " ", pattern)
     rest = re.sub(r"\\[A-Za-z]|\[[^\]]*\]", _ANYTHING, rest)
     rest = re.sub(r"[^()](?:[?*+]|\{[\d,]+\})|\.", _ANYTHING, rest)
@@ -97,7 +103,10 @@ def _runs(text: str) -> list[bytes]:
 
 
 def plain_chunks(text: str) -> Iterator[str]:
-    """Whole lines, in order. Far from the end, a line that comes again with other numbers is left out."""
+    """Yield the cleaned log in chunks of whole lines.
+
+    Far from the end, a line that comes again with other numbers is left out.
+    """
     for chunk in _condensed(text):
         if chunk:
             yield _plain(chunk)
@@ -106,7 +115,8 @@ def plain_chunks(text: str) -> Iterator[str]:
 def _condensed(text: str) -> list[str]:
     kept: list[str] = []
     seen: set[bytes] = set()
-    neighbours: set[bytes] = set()  # held back by one chunk, so that a block which straddles two stays whole
+    # These join `seen` one chunk late, so that a block which straddles two chunks stays whole.
+    neighbours: set[bytes] = set()
     for chunk in reversed(list(_chunks(text.replace("\r\n", "\n").replace("\r", "\n")))):
         shapes = chunk.encode("utf-8", "replace").translate(None, _DIGITS).split(b"\n")
         fresh = set(shapes) - seen
@@ -124,7 +134,7 @@ def _chunks(text: str) -> Iterator[str]:
         if end >= 0:
             yield text[start:end]
             start = end + 1
-        else:  # the end, or one endless line
+        else:  # This is the end of the text, or one endless line.
             yield text[start : start + 2 * _CHUNK + _OVERLAP]
             start += 2 * _CHUNK if start + 2 * _CHUNK + _OVERLAP < len(text) else len(text)
 
@@ -145,11 +155,14 @@ def _plain(chunk: str) -> str:
         return chunk
     step = _LONGEST_LINE - _OVERLAP
     pieces = (line[at : at + _LONGEST_LINE] for line in lines for at in range(0, len(line), step))
-    return "\n".join(piece for piece in pieces if " " in piece or len(piece) < _LONGEST_LINE)  # the rest is data
+    # A long piece without spaces is only data.
+    return "\n".join(piece for piece in pieces if " " in piece or len(piece) < _LONGEST_LINE)
 
 
 def _unescaped(chunk: str) -> str:
-    """Wrapped lines are often cut short or not valid JSON, so they are not parsed."""
+    """Undo the escapes of JSON and Markdown by replacement, since wrapped lines are often cut short or not
+    valid JSON.
+    """
     if _PLAIN_WINDOWS_PATH.search(chunk):  # C:\new is no line break
         lines = chunk.split("\n")
         chunk = "\n".join(line.replace("\\", "\0") if _PLAIN_WINDOWS_PATH.search(line) else line for line in lines)
@@ -170,7 +183,7 @@ def _replaced(text: str, replacements: dict[str, str]) -> str:
 
 @dataclass(frozen=True)
 class Hit:
-    place: int  # of its line: larger is later
+    place: int  # This is the position of its line, and a larger one is later.
     line: str  # as it was printed
     before: str  # the line up to the match, in lower case
     after: str
@@ -178,7 +191,10 @@ class Hit:
 
     @property
     def evidence(self) -> str:
-        """Evidence gets posted. It is redacted before it is cut, as a cut can part a secret from its label."""
+        """Return the line in a form that is safe to post.
+
+        It is redacted before it is cut, as a cut can part a secret from its label.
+        """
         matched = self.line[len(self.before) : len(self.line) - len(self.after)]
         line = redacted(self.line).lstrip("> ")
         if (at := line.find(matched[:24])) < 0:
@@ -187,17 +203,17 @@ class Hit:
         return ("…" if start else "") + one_line(line[start:], _EVIDENCE_LENGTH)
 
     def number(self, group: int = 0) -> float:
-        """With a decimal point or a decimal comma."""
+        """Read a group as a number, which may have a decimal point or a decimal comma."""
         *whole, last = re.split("[.,]", self.groups[group])
         return float(f"{''.join(whole)}.{last}" if whole else last)
 
     def size(self, group: int = 0) -> int:
-        """Of a number and its unit. These programs mean MiB by MB."""
+        """Read a group and the unit after it as bytes. These programs mean MiB by MB."""
         return int(self.number(group) * _UNITS[self.groups[group + 1][0]])
 
 
 class Log:
-    """Patterns are in lower case, stay within a line, and meet single spaces only."""
+    """Searches a cleaned log. Patterns must be in lower case, stay within a line, and expect single spaces only."""
 
     def __init__(self, text: str, job: Job | None = None) -> None:
         self._job = job or Job()
@@ -239,7 +255,7 @@ class Log:
 
 
 def patterns_in(block: str) -> list[str]:
-    """One on each line."""
+    """Split a block that has one pattern on each line."""
     return [line.strip() for line in block.strip().splitlines()]
 
 

@@ -1,4 +1,7 @@
-"""What the figures in an out-of-memory message say: how much, on which card, and who holds the rest."""
+"""Reads the figures of an out-of-memory message: how much was wanted, on which card, and who holds the rest.
+
+The holders come from the message itself, or from nvidia-smi's table beside it.
+"""
 
 import re
 from collections import Counter
@@ -46,7 +49,8 @@ _FRAGMENTED_SHARE = 0.05
 
 
 def vram_holders(log: Log) -> Finding | None:
-    since = table.place if (table := log.last(r"\| nvidia-smi \d")) else 0  # people paste one before and one after
+    # People paste one table from before and one from after, so the last counts.
+    since = table.place if (table := log.last(r"\| nvidia-smi \d")) else 0
     rows, cards = log.find(_PROGRAM, _PROGRAM_AS_CSV, since=since), log.find(_CARD, since=since)[-8:]
     if not rows and not cards:
         return None

@@ -1,4 +1,4 @@
-"""Why a model that runs is as fast as it is, from the log's own figures."""
+"""Explains why a model that runs is as fast as it is, from the log's own figures."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -15,7 +15,7 @@ from elbowroom.app.hardware.machine import Machine
 _Q4_K_M_BITS = 4.9
 _Q8_0_BITS = 8.5
 _LONG_CONTEXT = 16384  # tokens
-_FASTEST_DISK = 3e9  # bytes a second: any RAM is faster
+_FASTEST_DISK = 3e9  # Any RAM delivers more bytes a second than this.
 _ON_A_GPU = r"(?:cuda|vulkan|rocm|sycl|metal|mtl|opencl|musa|cann)\d*(?:_mapped)?"
 _GPU_WANTED = (
     r"ggml_(?:cuda_init|vulkan|sycl_init):",
@@ -99,7 +99,7 @@ def partial_offload(log: Log, load: LoadReport, controls: Controls) -> Finding:
 
 
 def _smaller_quant(load: LoadReport) -> str:
-    """As much of the smaller file stays on the card as is there now."""
+    """Predict what Q4_K_M would gain, assuming that as many bytes of it stay on the card as are there now."""
     bits = load.bits or (_Q8_0_BITS if load.quant in (None, "Q8_0") else 0)
     if bits < 6 or not load.decode or not load.ram_read:
         return "A smaller model or quant, or a shorter context, puts more of it on the card."
@@ -191,7 +191,10 @@ def slowdowns(log: Log, load: LoadReport, since: int, machine: Machine | None, c
 
 
 def _without_avx2(log: Log, since: int) -> Hit | None:
-    """Old builds list every feature with 0 or 1, and new ones only those that they use."""
+    """Return the line which shows a build without AVX2.
+
+    Old builds list every feature with 0 or 1, and new ones only those that they use.
+    """
     features = log.last(r"\b(?:sse3|avx) = 1 \|", since=since)
     complete = features and ("avx2 = 0" in features.line.lower() or "llamafile" in features.line.lower())
     return features if features and complete and "avx2 = 1" not in features.line.lower() else None

@@ -19,7 +19,7 @@ _SECRET_NAME = (
     r"|[\w-]{0,40}(?:hf|hub|auth|api|access|session|security|github|refresh)[-_]?token|--token|[\w-]{1,40}[-_]key(?==)"
 )
 _ONE = r"""(?!\[removed)(?:b?"[^"\n]*"|b?'[^'\n]*'|[^\s"',&)\]}]+)"""
-# A whole list, even one that was cut short, or one value, or several with commas between.
+# A secret may be one value, several with commas between, or a whole list, even one that was cut short.
 _MORE = rf"""(?:,(?!["']){_ONE}|, (?=[\w-]*\d)[\w-]{{6,}}(?![\w-]* ?[=:]))*"""
 _VALUE = rf"(?:Some\(|SecretStr\()?(?!\[removed)(?:[\[({{][^\])}}\n]*[\])}}]?|{_ONE}{_MORE})"
 _SECRET_FLAG = r"(?:--[\w-]{0,20}(?:key|token|password|secret)s?|-hft)"
@@ -48,7 +48,7 @@ _SECRETS = (
 
 
 def without_prompts(text: str) -> str:
-    """Also before a log is judged: what someone asked a model is no evidence."""
+    """Remove the prompts. This also runs before a log is judged, since what someone asked a model is no evidence."""
     if '"' not in text and "'" not in text:
         return text
     return _without(text, (*_PROMPT_KEYS, "content") if "role" in text else _PROMPT_KEYS)
@@ -56,7 +56,8 @@ def without_prompts(text: str) -> str:
 
 def _without(text: str, keys: Iterable[str]) -> str:
     for key in keys:
-        if key in text:  # one pattern for each key: one that begins with a literal is found many times faster
+        # Each key has its own pattern, since one that begins with a literal is found many times faster.
+        if key in text:
             text = re.sub(f"({key}(?<![A-Za-z]{key}){_VALUE_OF}", _removed, text)
     return text
 
