@@ -1,4 +1,4 @@
-"""Plans as JSON. Scripts rely on these keys: add to them, and never rename one."""
+"""Writes plans, verdicts and findings as JSON. Scripts rely on these keys: add to them, and never rename one."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A request's speeds and guesses, beside the plan's predictions."""
+"""Compares a request's speeds with the plan's predictions, and learns how well speculative decoding guesses."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -10,18 +10,22 @@ from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.speed.times import TokenTime
 from elbowroom.app.planning.wording.changes import describe_change
 
-_PRIOR_STEPS = 30  # the published rate counts for so many steps
-_MOST_REMEMBERED = 2000  # steps, so that the rate follows what the model is used for now
+_PRIOR_STEPS = 30  # The published acceptance rate weighs as much as this many measured steps.
+# Only this many steps are remembered, so that the rate follows what the model is used for at present.
+_MOST_REMEMBERED = 2000
 _SCALE_PULL = 0.3
 
 
 def is_by_head_alone(plan: Plan, reading: Reading) -> bool:
-    """A guess from earlier text is far longer than the head's, so it shows in the count."""
+    """Tell whether all guesses came from the model's own prediction head.
+
+    A guess from earlier text (n-gram) is far longer, so it shows in the count.
+    """
     return 0 < reading.guessed <= plan.settings.context.guesses * (reading.steps + 1)
 
 
 def expected_token_time(plan: Plan, reading: Reading) -> TokenTime:
-    """For this request's depth, and for as many right guesses as it had."""
+    """Predict a token's time at this request's depth, with as many right guesses as it had."""
     depth = _mean_depth(reading)
     if is_by_head_alone(plan, reading):
         return plan.step_time_at(depth).times(1 / reading.tokens_per_step)
@@ -29,7 +33,10 @@ def expected_token_time(plan: Plan, reading: Reading) -> TokenTime:
 
 
 def gain_of(plan: Plan, reading: Reading) -> float | None:
-    """Its writing speed over that without guesses. The right guesses are counted, and what a step costs is modelled."""
+    """Return how many times as fast speculation made writing.
+
+    The right guesses are counted, and what a step costs is modelled.
+    """
     if not is_by_head_alone(plan, reading):
         return None
     plain = plan.step_time_at(_mean_depth(reading), guessing=False)
@@ -37,7 +44,7 @@ def gain_of(plan: Plan, reading: Reading) -> float | None:
 
 
 def guessing_text(plan: Plan, reading: Reading | None) -> str:
-    """Empty where nothing is guessed."""
+    """Describe what speculation gained, or return an empty string where nothing was guessed."""
     if not reading or not reading.guessed:
         return ""
     counts = (
@@ -50,7 +57,10 @@ def guessing_text(plan: Plan, reading: Reading | None) -> str:
 
 
 def learn_guessing(known: Guessing, plan: Plan, reading: Reading, times_the_step: bool) -> Guessing:
-    """`times_the_step` where the machine's own speed is known, so that what is left over is the cost of guessing."""
+    """Update the acceptance rate and the cost of a step from a request.
+
+    Set `times_the_step` where the machine's own speed is known, so that the time left over is the cost of guessing.
+    """
     guesses, weight = plan.settings.context.guesses, min(known.steps, _MOST_REMEMBERED) + _PRIOR_STEPS
     seen = bisect_left(range(1000), reading.tokens_per_step, key=lambda n: Guessing(n / 1000).tokens_per_step(guesses))
     acceptance = (known.acceptance * weight + seen / 1000 * reading.steps) / (weight + reading.steps)
@@ -67,7 +77,7 @@ def _mean_depth(reading: Reading) -> float:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Tokens a second. The prediction is for this request's own prompt and depth."""
+    """Pairs a measured speed with the one predicted for that request's prompt and depth, in tokens a second."""
 
     measured: float | None
     predicted: float
@@ -91,7 +101,7 @@ def compare_decode(plan: Plan, reading: Reading | None) -> Comparison:
 
 @dataclass(frozen=True)
 class Before:
-    """What ran until a fix was applied, with its last measured speeds."""
+    """Remembers what ran until a fix was applied, with its last measured speeds."""
 
     plan: Plan
     prefill: float | None

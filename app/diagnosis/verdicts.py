@@ -1,4 +1,4 @@
-"""The verdict on a running model and on a log. What was measured outranks what was predicted."""
+"""Gives the verdict on a running model and on a log. What was measured outranks what was predicted."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ _MEASURED = "measured"
 
 
 def live_verdict(predicted: Verdict, plan: Plan, findings: Findings | None) -> Verdict:
-    """`predicted` is the verdict on `plan`."""
+    """Correct `predicted`, which is the verdict on `plan`, with what has been measured."""
     if not findings:
         return predicted
     verdict, top = predicted, next(iter(findings.others), None)
@@ -41,7 +41,10 @@ def live_verdict(predicted: Verdict, plan: Plan, findings: Findings | None) -> V
 
 
 def beside_a_program(verdict: Verdict, sentence: str) -> Verdict:
-    """While Elbowroom has stepped aside, that is the whole reason, and it mends itself."""
+    """Give `sentence` as the whole reason while Elbowroom makes room for a program.
+
+    No fix is offered, since that ends by itself.
+    """
     return replace(verdict, ceiling=sentence, fix=None) if sentence else verdict
 
 

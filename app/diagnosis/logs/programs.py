@@ -1,4 +1,4 @@
-"""Which program wrote a log, and on which operating system."""
+"""Tells which program wrote a log, and on which operating system."""
 
 from enum import StrEnum
 

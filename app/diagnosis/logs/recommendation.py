@@ -1,4 +1,7 @@
-"""What would be faster on a given machine, planned for a model that is rebuilt from the figures in its log."""
+"""Advises on options that llama.cpp has replaced, and on what would be faster on a given machine.
+
+For the second, it plans for a model that is rebuilt from the figures in the log.
+"""
 
 import math
 import re
@@ -49,9 +52,9 @@ _NEWER = (
 )
 
 _HEAD_LENGTH = 128
-_WEIGHTS_IN_A_BLOCK = 14  # times the width squared, in a typical model
+_WEIGHTS_IN_A_BLOCK = 14  # A typical model's block has this many weights, times the width squared.
 _MOST_BLOCKS = 256
-_WORTH_CHANGING = 1.1  # times the speed
+_WORTH_CHANGING = 1.1  # A change must multiply the speed by this much.
 
 
 def advice_on_option(log: Log, since: int) -> str | None:
@@ -81,7 +84,7 @@ def recommendations(load: LoadReport, machine: Machine, controls: Controls) -> I
     evidence = evidence_of(*load.placement_lines)
     others = alternatives_for(plan, ())
     speed = plan.speed.decode.value
-    if not load.has_experts:  # the sketch is of a dense model
+    if not load.has_experts:  # The rebuilt model is dense, so its layers say nothing about a mixture of experts.
         layers = f"{plan.gpu_layers} of {plan.variant.shape.layers} layers"
         detail = f"At best, with {layers} on the GPU, it would write about {rate_text(speed)} tokens/s (predicted)."
         gains = plan.gpu_layers > (load.gpu_layers or 0) and speed > (load.decode or 0) * _WORTH_CHANGING
@@ -110,12 +113,15 @@ def best_plan(load: LoadReport, machine: Machine) -> Plan | None:
         variant = _variant(load, blocks, size)
         goal = Goal(pins=Pins(ctx_size=load.numbers.get("n_ctx") or None))
         return plan_variant(Model("The model", "", (variant,)), variant, Situation(machine, goal))
-    except Problem:  # figures that no model has
+    except Problem:  # The log gave figures that no model has.
         return None
 
 
 def _variant(load: LoadReport, blocks: int, size: int) -> Variant:
-    """Its size is the log's, which is what decides its speed. Dimensions that the log lacks are typical ones."""
+    """Rebuild a model with the log's size, which is what decides its speed.
+
+    Dimensions that the log lacks get typical values.
+    """
     known = {name: value for name, value in load.numbers.items() if value}
     quant = load.quant if load.quant in MIXES else "Q4_K_M" if (load.bits or 8) < 6 else "Q8_0"
     weights = 8 * size / (load.bits or 8.5)

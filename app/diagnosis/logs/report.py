@@ -1,4 +1,4 @@
-"""A diagnosis as Markdown that is safe to post."""
+"""Writes a diagnosis as Markdown that is safe to post."""
 
 import re
 from dataclasses import replace
@@ -9,12 +9,12 @@ from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
 
 
 def without_markup(finding: Finding) -> Finding:
-    """For the window. Advice marks settings as Markdown does."""
+    """Remove the backticks with which advice marks settings, since the window shows plain text."""
     return replace(finding, detail=finding.detail.replace("`", ""), fix=finding.fix.replace("`", ""))
 
 
 def markdown_report(diagnosis: Diagnosis) -> str:
-    """Of the log, it holds only the lines of evidence, which are already redacted."""
+    """Write the report. It quotes only the log's lines of evidence, which are already redacted."""
     parts = ["# Elbowroom diagnosis", f"- Cause: `{diagnosis.cause}`\n- Program: {diagnosis.program or 'not known'}"]
     for finding in diagnosis.findings:
         parts += [f"## {finding.summary}", finding.detail]

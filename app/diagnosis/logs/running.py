@@ -1,4 +1,4 @@
-"""The cause and findings of a log that shows no failure."""
+"""Finds the cause and the findings of a log that shows no failure."""
 
 from elbowroom.app.common.units import GIB
 from elbowroom.app.diagnosis.finding import Cause, Finding, warning
@@ -19,7 +19,7 @@ _MISPLACED = (Cause.GPU_NOT_USED, Cause.PARTIAL_OFFLOAD)
 def judge_run(
     log: Log, load: LoadReport, verdict: RankedMatches, stated: list[Found], machine: Machine | None, controls: Controls
 ) -> list[Found]:
-    """`stated` is what single lines say. The first of the result is the cause."""
+    """Return a run's findings, with the cause first. `stated` holds what single lines of the log say outright."""
     found, cards = list(stated), read_cards(log, verdict.start)
     has_none = machine and not machine.gpus
     if not has_none and (unused := performance.unused_gpu(log, load, verdict, machine, controls)):
@@ -72,7 +72,7 @@ def _misplaced(found: list[Found]) -> bool:
 
 
 def _failed_harmlessly(verdict: RankedMatches) -> bool:
-    """Someone who pastes a failure that did no harm is asking about that failure."""
+    """Tell whether the log shows a failure that did no harm. Someone who pastes one is asking about that failure."""
     return bool(verdict.survived) or any(each.rule.id.endswith("_failed") for each in verdict.harmless)
 
 

@@ -1,4 +1,4 @@
-"""Which memory ran out, and what it was wanted for."""
+"""Reads which memory ran out, and what it was wanted for."""
 
 import re
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ _SIZES = (rf"(?:tried|attempted|trying) to allocate {SIZE}", rf"failed to alloca
 
 
 def read_shortage(log: Log, failure: Hit, on_gpu: bool, since: int) -> tuple[Shortage, list[Hit]]:
-    """With the lines that tell. `since` is where the run began."""
+    """Return what ran out, with the lines that show it. `since` is where the run began."""
 
     def first(*patterns: str) -> Hit | None:
         return next(iter(log.find(*patterns, since=failure.place)), None)

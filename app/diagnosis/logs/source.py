@@ -31,7 +31,7 @@ def read_log_file(path: Path) -> str:
 def read_log(stream: BinaryIO, name: str) -> str:
     with suppress(OSError):  # a file behind standard input tells its size, and a pipe gives 0
         _refuse_if_unfit(b"", os.fstat(stream.fileno()).st_size, name)
-    # In pieces, since asking for the most at once would set that much memory aside.
+    # The stream is read in pieces, since asking for the limit at once would set that much memory aside.
     raw = b"".join(islice(iter(partial(stream.read, MIB), b""), LARGEST_LOG // MIB + 1))
     _refuse_if_unfit(raw[:_SAMPLE], len(raw), name)
     # llama.cpp prints tokens that end in the middle of a character, so a broken byte must not refuse the log.
@@ -56,7 +56,7 @@ def _refuse_if_unfit(start: bytes, size: int, name: str) -> None:
 
 
 def preview(text: str) -> str:
-    """Its end, where it is too long to show."""
+    """Return the log's printable text, or only its end where it is too long to show."""
     lines = text[-PREVIEW_LENGTH:].replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if len(text) > PREVIEW_LENGTH:
         lines = ["…", *(lines[1:] or lines)]
@@ -64,7 +64,7 @@ def preview(text: str) -> str:
 
 
 def is_log(path: Path) -> bool:
-    """For a dropped file, which may as well be a model. A broken download under a model's name is still a model."""
+    """Tell whether a dropped file is a log and not a model. A broken download under a model's name is still a model."""
     try:
         if not path.is_file() or path.suffix.lower() in _MODEL_SUFFIXES or path.name == "config.json":
             return False

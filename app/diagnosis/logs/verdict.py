@@ -41,7 +41,7 @@ _OLLAMA_ON_GPU = (
     r"model weights\W (?:device|buffer)=(?:cuda|rocm|metal|vulkan)",
 )
 _NO_GPU_AT_WORK = (r"offloaded 0/\d+ layers", r"cpu\w* (?:model |kv )?buffer size")
-# What comes before a message, in the same sentence, that makes it advice, a guess, a denial or source code.
+# Earlier in the same sentence, these words make a message advice, a guess, a denial or source code.
 _NOT_A_REPORT = re.compile(
     r"\b(?:if (?:you|this|it|the|there)|in case|to (?:avoid|prevent|reduce)|(?:may|might|can|could) "
     r"(?:be|cause|lead|result|run|mean|indicate|trigger)|risk of|is (?:this|it|that)|could (?:this|it)|maybe|perhaps"
@@ -55,7 +55,7 @@ _ERROR = re.compile(
     r"|ggml_assert|what\(\):|\d e |\[e\]"
 )
 _WARNING = re.compile(r'warn|\bdebug\b|\binfo\b|\d [wid] |\[[wiv]\]|\bfile "|\braise\b|usage:')
-# Python's own words for a slip in the code. They say nothing of models or settings.
+# These are Python's own words for a bug in the code. They say nothing of models or settings.
 _SLIP_IN_CODE = re.compile(r"TypeError: .*(?:NoneType|operand type|between instances|(?:keyword|positional) argument)")
 _PATH = re.compile(r"\S*[/\\]\S*|\S+\.(?:py|go|rs|cc|cpp|cu)\b\S*|\(\w+ pid=\d+\)")
 _OTHER_EXCEPTION = re.compile(r"[a-z](?<!Memory)Error: (?!.*(?:memory|ALLOC))")
@@ -65,7 +65,8 @@ _DRIVER_SHORT = (
     r"|nv_err_no_memory|failed to allocate a buffer|buffer eviction failed|enomem)"
 )
 _JUST_BEFORE = 3000  # characters
-_BESIDE_PINNED_MEMORY = 300  # characters: Vulkan gives the refusal and what it was for on separate lines
+# This allows, in characters, for Vulkan giving the refusal and what it was for on separate lines.
+_BESIDE_PINNED_MEMORY = 300
 
 
 @dataclass(frozen=True)
@@ -76,13 +77,13 @@ class RuleMatch:
 
 @dataclass(frozen=True)
 class RankedMatches:
-    start: int  # of the run that counts
+    start: int  # The run that counts starts at this place in the log.
     standing: list[RuleMatch]  # heaviest first
     survived: list[RuleMatch]
     earlier: list[RuleMatch]  # failures of earlier runs
     harmless: list[RuleMatch]
     success: Hit | None
-    previous_end: int  # of the run before. A run plans its memory between that place and `start`.
+    previous_end: int  # The run before ends here. A run plans its memory between this place and `start`.
 
 
 def judge(log: Log) -> RankedMatches:
@@ -126,7 +127,7 @@ def _matches(log: Log) -> list[RuleMatch]:
 
 
 def _error_message(hit: Hit) -> str:
-    """From the word that makes its line an error. The paths in it say nothing of what failed."""
+    """Return the line from the word that makes it an error, without its paths, which say nothing of what failed."""
     line = hit.line.lower()
     mark = _ERROR.search(line, 0, len(line) - len(hit.after) + 12)
     if not mark or _WARNING.search(hit.before):
@@ -151,7 +152,10 @@ def _unmasked(log: Log, seen: list[RuleMatch], harmless: list[RuleMatch]) -> lis
 
 
 def _start_of_last_run(log: Log, failures: list[RuleMatch], successes: list[Hit]) -> int:
-    """A run that is cut off before it shows anything does not count. Nor does a bare repeat of a named failure."""
+    """Return where the last run starts.
+
+    One that is cut off before it shows anything does not count, nor does a bare repeat of a named failure.
+    """
     named = [each.hit.place for each in failures if each.rule.weight > Weight.WRAPPER]
     decided = max([hit.place for hit in successes] + named, default=0)
     return max((hit.place for hit in log.find(*alarms.STARTS) if hit.place <= decided), default=0)
@@ -164,7 +168,10 @@ def _outlasts_its_run(log: Log, match: RuleMatch) -> bool:
 
 
 def _gpu_worked(log: Log, since: int) -> bool:
-    """Some builds say "offloaded 33/33" with no GPU at all, so only a buffer on one, or a device, is proof."""
+    """Tell whether the log shows a GPU at work.
+
+    Some builds say "offloaded 33/33" with no GPU at all, so only a buffer on one, or a device, is proof.
+    """
     signs = (r"(?:cuda|vulkan|rocm|sycl|metal|mtl)\d*(?:_mapped)? (?:model |kv |compute )?buffer size", _GPU_AT_WORK[1])
     return bool(log.last(*signs, *_OLLAMA_ON_GPU, since=since))
 
@@ -172,7 +179,7 @@ def _gpu_worked(log: Log, since: int) -> bool:
 def _got_past(log: Log, match: RuleMatch, went_on: list[int], gave_up: list[int]) -> bool:
     rule, place = match.rule, match.hit.place
     if rule.cause is Cause.GPU_NOT_USED or rule.id in ("driver_not_working", "driver_too_old"):
-        return _gpu_worked(log, place + 1)  # through another back end
+        return _gpu_worked(log, place + 1)  # The GPU may have worked through another back end.
     if not rule.survivable or (resumed := min((each for each in went_on if each > place), default=None)) is None:
         return False
     if rule.weight is Weight.WRAPPER:
@@ -183,14 +190,16 @@ def _got_past(log: Log, match: RuleMatch, went_on: list[int], gave_up: list[int]
 
 
 def _blames_memory_for_another_error(match: RuleMatch, standing: list[RuleMatch]) -> bool:
-    """TGI has said "Not enough memory" for any exception during its warm-up."""
+    """Tell whether a warm-up failed for another reason, since TGI has said "Not enough memory" for any
+    exception there.
+    """
     return match.rule.id == "warmup_failed" and any(
         each.hit.place < match.hit.place and _OTHER_EXCEPTION.search(each.hit.line) for each in standing
     )
 
 
 def _without_explained_crashes(standing: list[RuleMatch]) -> list[RuleMatch]:
-    """An error that says itself that the GPU is unused explains its line, and the traceback above it."""
+    """Drop the crashes that an error about an unused GPU explains: its own line, and the traceback above it."""
     crashes = [each for each in standing if each.rule.id == "crashed"]
     lines = {each.hit.place for each in crashes} & {s.hit.place for s in standing if s.rule.weight is Weight.DEGRADED}
     explained = max(lines, default=-1)
@@ -198,7 +207,10 @@ def _without_explained_crashes(standing: list[RuleMatch]) -> list[RuleMatch]:
 
 
 def _without_vaguer_readings(standing: list[RuleMatch]) -> list[RuleMatch]:
-    """A file that is known to be of another kind is not also damaged, though reading it fails in the same words."""
+    """Drop the matches that a precise one overrules.
+
+    A file that is known to be of another kind is not also damaged, though reading it fails in the same words.
+    """
     precise = [each for each in standing if each.rule.weight is Weight.PRECISE]
     lines = {each.hit.place for each in precise}
     is_whole = any(each.rule.cause is Cause.UNSUPPORTED_MODEL for each in precise)
@@ -212,7 +224,7 @@ def _without_vaguer_readings(standing: list[RuleMatch]) -> list[RuleMatch]:
 
 
 def _inferred(log: Log, standing: list[RuleMatch], start: int, went_on: int) -> list[RuleMatch]:
-    """Memory that no single line proves."""
+    """Infer a lack of memory that no single line proves."""
     if any(each.rule.weight >= Weight.CAUSE for each in standing):
         return []
     if short := _shortage_before_loss(log, standing, max(start, went_on)):
@@ -222,7 +234,7 @@ def _inferred(log: Log, standing: list[RuleMatch], start: int, went_on: int) -> 
         detail = "TensorRT found no way to run a layer within the memory (workspace) that it had."
         return [RuleMatch(replace(_BY_ID["allocator_failed"], detail=detail), hit)]
     if hit := log.last(*_UNPLACED_ALLOCATION, since=max(start, went_on)):
-        # With nothing else to go by, weights that found no room were mostly bound for RAM.
+        # With nothing else to go by, weights that could not be allocated were mostly bound for RAM.
         likely_ram = "backend" in hit.line or log.last(*_NO_GPU_AT_WORK, since=start)
         on_cpu = likely_ram and not log.last(*_GPU_AT_WORK, since=start)
         rule = _BY_ID["host_out_of_memory" if on_cpu else "gpu_out_of_memory"]

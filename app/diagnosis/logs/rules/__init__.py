@@ -1,1 +1,1 @@
-"""What each program can print, and what it means."""
+"""Lists what each program can print, and what it means."""

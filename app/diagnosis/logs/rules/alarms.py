@@ -1,4 +1,6 @@
-"""Lines that name no cause: harmless alarms, and failures that only wrap another."""
+"""Lists the lines that name no cause: harmless alarms, failures that only wrap another, and signs of a run's
+progress.
+"""
 
 from functools import partial
 
@@ -192,7 +194,7 @@ STARTS = (
     r"vllm api server version",
     r"text_generation_launcher: args \{",
 )
-# Not "HTTP server is listening" or Ollama's "Listening on": those come before the model loads.
+# "HTTP server is listening" and Ollama's "Listening on" are left out, since they come before the model loads.
 SUCCESSES = (
     r": server is listening on",
     r"llama_server: listening on",

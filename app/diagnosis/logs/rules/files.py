@@ -1,4 +1,4 @@
-"""Models that a program does not know, and files that are damaged or out of reach."""
+"""Recognises models that a program does not know, and files that are damaged or out of reach."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Drivers, processors, and GPUs that go unused."""
+"""Recognises faulty drivers, unsuitable processors, and GPUs that go unused."""
 
 from functools import partial
 

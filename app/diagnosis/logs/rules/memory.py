@@ -1,4 +1,4 @@
-"""Memory that ran out. A line belongs here only if nothing else can make a program print it."""
+"""Recognises memory that ran out. A line belongs here only if nothing else can make a program print it."""
 
 from functools import partial
 

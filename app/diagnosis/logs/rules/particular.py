@@ -1,4 +1,4 @@
-"""Lines that resemble a common failure, and need other advice than it does."""
+"""Recognises lines that resemble a common failure but need different advice."""
 
 from functools import partial
 
@@ -19,7 +19,8 @@ RULES = (
     _too_old(
         "tensors_differ",
         detail="Early files of Mixtral and its relatives keep each expert apart, which is no longer read.",
-        # Not the gate or the up tensor: newer files join those two, so there it is the program that is too old.
+        # Only the down tensor counts. Newer files join the gate and the up tensor, so where one of those is missing it
+        # is the program that is too old.
         signs=r"missing tensor 'blk\.0\.ffn_down_exps\.weight",
     ),
     _too_old(

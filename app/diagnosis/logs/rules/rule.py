@@ -1,4 +1,4 @@
-"""One thing that a program can print."""
+"""Defines a rule, which pairs lines that a program can print with what they mean."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -9,9 +9,9 @@ from elbowroom.app.diagnosis.logs.programs import System
 
 
 class Weight(IntEnum):
-    """Where a run shows several things, the heaviest is its cause, and among equals the first."""
+    """Ranks the rules. Where a run shows several things, the heaviest is its cause, and among equals the first."""
 
-    HARMLESS = 0  # and nothing else is read from its line
+    HARMLESS = 0  # Nothing else is read from a line that is harmless.
     DEGRADED = 1  # the program goes on, worse than it could
     WRAPPER = 2  # something failed, and the line does not say why
     HINT = 3  # only its wording suggests the cause
@@ -28,12 +28,12 @@ class Rule:
     cause: Cause
     weight: Weight
     summary: str
-    signs: str  # a pattern on each line; one that begins with ~ is also everyday language
+    signs: str  # Each line is a pattern. One that begins with ~ also occurs in everyday language.
     detail: str = ""
     survivable: bool = False  # programs often get past it
     about: str | None = None  # where set, the sign must be in an error's message, and this pattern too
     beside: str | None = None  # where set, this must be somewhere in the log too
-    fix: str = ""  # where the usual one for its id or cause would point the wrong way
+    fix: str = ""  # This replaces the usual fix for its id or cause, where that would point the wrong way.
     system: System | None = None  # where set, only this system prints it
     of_request: bool = False  # one request failed, and the program itself is sound
     newer_helps: bool = True  # whether a newer version of the program may read the file

@@ -1,4 +1,4 @@
-"""Settings, ports and prompts that a program refuses."""
+"""Recognises settings, ports and prompts that a program refuses."""
 
 from functools import partial
 

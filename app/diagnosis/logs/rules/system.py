@@ -1,4 +1,4 @@
-"""Builds that the operating system cannot run, or will not."""
+"""Recognises builds that the operating system cannot run, or will not."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Chat templates that refuse a request's messages, or that the program cannot run."""
+"""Recognises chat templates that refuse a request's messages, or that the program cannot run."""
 
 import re
 from functools import partial

@@ -1,4 +1,4 @@
-"""Errors that no exact rule knows, read by their wording: a complaint, and what on that line it is about."""
+"""Recognises errors that no exact rule knows by their wording: a complaint, and what on that line it is about."""
 
 from functools import partial
 
@@ -22,7 +22,7 @@ _NO_MEMORY = r"""
     ~(?:: |\(|'|")(?:not enough|insufficient) (?:free |available )?(?:\w+ )?(?:memory|v?ram)\b
 """
 
-# Of two that fit one line, the first counts.
+# Where two rules match one line, the first counts.
 RULES = (
     _hint(
         "unsupported_cpu",
