@@ -1,1 +1,1 @@
-"""Readers that describe this computer as a Machine."""
+"""Reads this computer's hardware, and describes it as a Machine."""

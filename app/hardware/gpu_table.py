@@ -1,4 +1,4 @@
-"""What is known about a GPU from its name: its published figures, or its class if it is integrated."""
+"""Looks a GPU up by its name, for its published figures or, if it is integrated, its class."""
 
 import re
 from dataclasses import dataclass, replace
@@ -28,12 +28,13 @@ _MAKERS = {
 }
 _BACKEND_MAKERS = {Backend.CUDA: "NVIDIA", Backend.ROCM: "AMD"}
 _LEAST_CARVE_OUT = 16 * GIB
-# About the slowest that cards of each size are sold with.
+# These are about the lowest bandwidths that cards of each size are sold with.
 _ASSUMED_GBS = ((4, 80), (8, 160), (16, 250), (float("inf"), 350))
 _ASSUMED_UNIFIED_GBS = 50
-# The lower end of consumer cards: operations for each byte of bandwidth.
+# This is at the lower end for consumer cards, in operations for each byte of bandwidth.
 _ASSUMED_FLOPS_PER_BYTE = 18
-# For NVIDIA's cards. Those without tensor cores are judged by their arithmetic, at their generation's usual clock.
+# These are for NVIDIA's cards. Those without tensor cores are judged by their arithmetic, at their generation's usual
+# clock.
 _EIGHT_TENSOR_CORES_EACH = ("Volta", "Turing")
 _FLOPS_PER_MULTIPROCESSOR = {"Maxwell": 0.3e12, "Pascal": 0.4e12, "Volta": 0.18e12, "Turing": 0.2e12}
 _USUAL_FLOPS_PER_MULTIPROCESSOR = 0.43e12
@@ -45,7 +46,7 @@ _APPLE_GBS_PER_CORE = 12.5
 class IntegratedClass:
     names: str  # a pattern for the names that drivers give it
     tflops: float  # its maker's count of shaders, times two, times their usual clock
-    ram_share: float  # how fast it reads RAM, over what the processor does
+    ram_share: float  # This is how fast it reads RAM, relative to the processor.
     architecture: str | None = None
 
 
@@ -68,7 +69,10 @@ _CLASSES = (
 
 
 def integrated_class(name: str) -> IntegratedClass | None:
-    """None for Apple's and NVIDIA's, whose figures are published, and for a name that says too little."""
+    """Return an integrated GPU's class.
+
+    It is None for Apple's and NVIDIA's, whose figures are published, and for a name that says too little.
+    """
     plain = re.sub(r"\((?:r|tm)\)", "", name.lower())
     return next((each for each in _CLASSES if re.search(each.names, plain)), None)
 
@@ -94,7 +98,7 @@ def describe_gpu(
     flops: Figure | None = None,
     unified: bool | None = None,
 ) -> Gpu:
-    """A card with every figure that planning needs. Readings win over what its name suggests."""
+    """Return a card with every figure that planning needs. Readings win over what its name suggests."""
     row = look_up(name, total)
     if unified is None:
         unified = is_integrated(name) or (backend is Backend.METAL and maker_of(name, backend) != "AMD")
@@ -111,7 +115,7 @@ def describe_gpu(
 
 
 def describe_integrated(name: str, set_aside: int, used_there: int, shared: int, used_shared: int) -> Gpu:
-    """A GPU that has some RAM set aside by the firmware, and may borrow more from the system."""
+    """Describe a GPU that has some RAM set aside by the firmware, and may borrow more from the system."""
     total = set_aside + shared
     gpu = describe_gpu(name, Backend.VULKAN, total, max(total - used_there - used_shared, 0), unified=True)
     if set_aside >= max(shared, _LEAST_CARVE_OUT):
@@ -121,7 +125,7 @@ def describe_integrated(name: str, set_aside: int, used_there: int, shared: int,
 
 
 def multiprocessors(gpu: Gpu) -> int:
-    """How many an NVIDIA card has (its SM count)."""
+    """Return how many streaming multiprocessors (SMs) an NVIDIA card has."""
     if (row := look_up(gpu.name, gpu.total)) and row.tensor_cores:
         return row.tensor_cores // (8 if row.architecture in _EIGHT_TENSOR_CORES_EACH else 4)
     generation = (gpu.architecture or "").partition(" ")[0]
@@ -140,7 +144,10 @@ def maker_of(name: str, backend: Backend = Backend.VULKAN) -> str | None:
 
 @lru_cache(maxsize=256)
 def look_up(name: str, total: int) -> Published | None:
-    """The row for a name. Among the versions of a card, the one with this much memory, then the slowest."""
+    """Return the table's row for a name.
+
+    Among the versions of a card, choose the one with this much memory, and then the slowest.
+    """
     if not (words := name_words(name)):
         return None
     model, maker = _model(words), maker_of(name)
@@ -154,13 +161,17 @@ def look_up(name: str, total: int) -> Published | None:
 
 
 def _model(words: tuple[str, ...]) -> tuple[str, ...]:
-    """Without the words that tell its versions apart. Sorted: the table's word order is not the drivers'."""
+    """Return a name's words without those that tell its versions apart.
+
+    They are sorted, since the table orders them differently from the drivers.
+    """
     return tuple(sorted(word for word in words if not _VERSION.fullmatch(word)))
 
 
 def name_words(name: str) -> tuple[str, ...]:
-    """What is left of a name without each driver's own additions."""
-    plain = re.sub(r"^microsoft direct3d12 \((.*)\)$", r"\1", name.lower())  # Vulkan under WSL
+    """Split a name into words, without what each driver adds to it."""
+    # Vulkan under WSL wraps the name in this way.
+    plain = re.sub(r"^microsoft direct3d12 \((.*)\)$", r"\1", name.lower())
     plain = _NOISE.sub(" ", plain).replace("laptop", "mobile")
     return tuple(re.findall(r"[a-z0-9]+", re.sub(r"(\d)[ -](gb|core)\b", r"\1\2", plain)))
 

@@ -1,4 +1,4 @@
-"""The processor and the system's memory, within a container's limits."""
+"""Reads the processor and the system's memory, within the limits of a container's cgroups."""
 
 import os
 import platform
@@ -24,7 +24,7 @@ _SYSCTL = ("/usr/sbin/sysctl", "-n")
 
 
 def cpu_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
-    """How many cores' worth of time this process may use."""
+    """Return how many cores' worth of time this process may use, or None if there is no limit."""
     quotas = [file_text(group / "cpu.max").split() for group in _groups(root, membership, "")]
     quotas += [
         file_text(group / "cpu.cfs_quota_us").split() + file_text(group / "cpu.cfs_period_us").split()
@@ -34,7 +34,10 @@ def cpu_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | 
 
 
 def memory_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple[int, int] | None:
-    """The tightest (limit, available) in bytes. Cached files count as available: the system drops them."""
+    """Return the tightest cgroup's limit and available bytes.
+
+    Cached files count as available, since the system drops them.
+    """
     limits = []
     for controller, limit_file, usage_file, prefix in (
         ("", "memory.max", "memory.current", ""),
@@ -51,7 +54,7 @@ def memory_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple
 
 
 def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:
-    """This process's group and all above it. Version 2 has no controller name."""
+    """Yield this process's cgroup and all above it. In version 2 the controller's name is empty."""
     for line in file_text(membership).split():
         fields = line.split(":", 2)
         if len(fields) == 3 and controller in fields[1].split(","):
@@ -81,7 +84,7 @@ def _performance_cores() -> int | None:
 
 
 def read_memory() -> tuple[int, int]:
-    """(total, available) in bytes."""
+    """Return the total and the available RAM, in bytes."""
     memory = psutil.virtual_memory()
     available = memory.available
     if sys.platform == "darwin":
@@ -93,7 +96,7 @@ def read_memory() -> tuple[int, int]:
 
 @cache
 def is_under_rosetta() -> bool:
-    """Whether this is an Intel Python on Apple silicon, to which macOS describes an Intel Mac."""
+    """Tell whether this is an Intel Python on Apple silicon, to which macOS describes an Intel Mac."""
     if sys.platform == "darwin" and platform.machine() == "x86_64":
         with suppress(OSError):  # An Intel Mac has no such name. A program that we start is translated as we are.
             return "ARM64" in platform.version() or tool_output(*_SYSCTL, "sysctl.proc_translated").strip() == "1"
@@ -106,12 +109,12 @@ def processor_kind() -> str:
 
 
 def _mac_tool(*command: str) -> str:
-    """Run it natively, since Rosetta would give it a made-up processor and page size."""
+    """Run a system tool natively, since Rosetta would give it a made-up processor and page size."""
     return tool_output(*(("/usr/bin/arch", "-arm64") if is_under_rosetta() else ()), *command)
 
 
 def _process_limit() -> int | None:
-    """What `ulimit -v` or `ulimit -d` allows a process, and so the engine that we start."""
+    """Return the bytes that `ulimit -v` or `ulimit -d` allows a process, and so the engine that we start."""
     if sys.platform == "win32":
         return None
     import resource
@@ -121,7 +124,7 @@ def _process_limit() -> int | None:
 
 
 def has_display_adapter() -> bool:
-    """Whether a GPU of any make is worth looking for. Only Linux servers and containers go without one."""
+    """Tell whether a GPU of any make is worth looking for. Only Linux servers and containers go without one."""
     return sys.platform != "linux" or any(Path("/dev/dri").glob("renderD*")) or Path("/dev/dxg").exists()
 
 
@@ -157,7 +160,7 @@ def _has_avx2() -> bool | None:
 
 
 def _sysctl(name: str) -> str:
-    """Return nothing for a name that this Mac lacks."""
+    """Return a sysctl's value, or an empty string if this Mac lacks it."""
     with suppress(OSError, subprocess.TimeoutExpired):
         return _mac_tool(*_SYSCTL, name)
     return ""

@@ -16,7 +16,7 @@ _CLOSE = 32 * MIB
 
 @dataclass(frozen=True)
 class Device:
-    """A line of `llama-server --list-devices`."""
+    """Holds one line of `llama-server --list-devices`."""
 
     name: str
     backend: Backend
@@ -26,23 +26,23 @@ class Device:
 
 
 def match_devices(cards: Sequence[Gpu], devices: Sequence[Device]) -> dict[int, Device]:
-    """Each card's device, by the card's index.
+    """Return the engine's device for each card, by the card's index.
 
-    The list has no PCI address. Cards of one name and size are told apart by their free memory, so
-    both lists must have been read at the same moment. Where that ties too, order decides: CUDA is
-    started in the driver's order, and cards that are equally free can take the same plan.
+    The list has no PCI address. Cards of one name and size are told apart by their free memory, so both lists must have
+    been read at the same moment. Where that ties too, order decides: CUDA is started in the driver's order, and cards
+    that are equally free can take the same plan.
     """
     return _pair(cards, devices)
 
 
 def join_devices(cards: Sequence[Gpu], devices: Sequence[Device], matched: dict[int, Device]) -> tuple[Gpu, ...]:
-    """The cards under the engine's names, then the devices that only the engine knows."""
+    """List the cards under the engine's names, and then the devices that only the engine knows."""
     known = [_joined(card, matched[index]) if index in matched else card for index, card in enumerate(cards)]
     return (*known, *(_as_card(device) for device in devices if device not in matched.values()))
 
 
 def without_repeats(devices: Sequence[Device]) -> list[Device]:
-    """A build with two back ends lists a card twice: keep the faster back end's entry."""
+    """Keep the faster back end's entry where a build with two back ends lists a card twice."""
     kept: list[Device] = []
     for backend in _PREFERRED:
         listed = [device for device in devices if device.backend is backend]
@@ -125,7 +125,10 @@ def _distance(card: Gpu, listed: Gpu) -> tuple[bool, bool, bool, int]:
 
 
 def merge_cards(readouts: Sequence[Readout]) -> list[Gpu]:
-    """Each card once. On Windows, NVML has a card's totals and sensors, and the counters have its programs."""
+    """Merge the readers' cards so that each appears once.
+
+    On Windows, NVML has a card's totals and sensors, and the counters have its programs.
+    """
     cards: list[Gpu] = []
     for readout in readouts:
         unclaimed = list(range(len(cards)))
@@ -149,7 +152,7 @@ def is_same_card(first: Gpu, second: Gpu) -> bool:
 
 
 def sort_out(gpus: Sequence[Gpu], ram: Ram) -> tuple[tuple[Gpu, ...], tuple[Accelerator, ...]]:
-    """The GPUs that plans may use, and those that are only listed."""
+    """Split the GPUs into those that plans may use and those that are only listed."""
     card = next((gpu for gpu in gpus if gpu.total and not gpu.unified), None)
     planned, listed = [], []
     for gpu in (_within_ram(gpu, ram) for gpu in gpus):

@@ -1,4 +1,4 @@
-"""The memory that macOS can give a model without swapping, from the output of vm_stat.
+"""Works out from vm_stat's output how much memory macOS can give a model without swapping.
 
 psutil counts free and inactive pages, which leaves out the active file cache and all that macOS would compress. The
 "free percentage" of memory_pressure errs the other way, since it counts every page that programs are using.
@@ -11,14 +11,15 @@ vm_stat.c in system_cmds gives the format.
 
 import re
 
-_KEPT_PER_COMPRESSOR_PAGE = 10 / (25 - 10)  # uncompressed pages, at the threshold for swapping
+# At the threshold for swapping, this many pages stay uncompressed for each of the compressor's.
+_KEPT_PER_COMPRESSOR_PAGE = 10 / (25 - 10)
 # These are our own assumptions. Pages that are swapped out count as stored, which flatters the ratio that is measured.
 _USUAL_RATIO, _BEST_RATIO = 2.0, 3.0
-_IDLE_SHARE = 0.5  # of the programs' pages
+_IDLE_SHARE = 0.5  # This share of the programs' pages is taken to be idle.
 
 
 def available(vm_stat: str) -> int:
-    """Return bytes. Raise KeyError where the text is not vm_stat's."""
+    """Return the available bytes. Raises KeyError where the text is not vm_stat's."""
     counts = {name: int(count) for name, count in re.findall(r"^(.+): +(\d+)\.$", vm_stat, re.MULTILINE)}
     if not (page := re.search(r"page size of (\d+) bytes", vm_stat)):
         raise KeyError("page size")

@@ -1,4 +1,4 @@
-"""A computer at one moment. Sizes are bytes, bandwidths are bytes a second, and unknown is None."""
+"""Describes a computer at one moment. Sizes are bytes, bandwidths are bytes a second, and unknown is None."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -42,14 +42,14 @@ class Pcie:
 
     @property
     def bandwidth(self) -> float:
-        """The link's peak, after its line coding."""
+        """Return the link's peak in bytes a second, after its line coding."""
         per_lane = {1: 0.25e9, 2: 0.5e9}.get(self.generation, 0.985e9 * 2 ** (self.generation - 3))
         return float(per_lane * self.width)
 
 
 @dataclass(frozen=True)
 class Link:
-    """The way to one device of another computer."""
+    """Describes the network link to one device of another computer."""
 
     address: str  # HOST:PORT
     round_trip: float  # seconds
@@ -59,7 +59,7 @@ class Link:
 
     @property
     def device(self) -> str:
-        """A name that lasts. llama.cpp's own depends on which servers it is given."""
+        """Return a name for the device that lasts. llama.cpp's own depends on which servers it is given."""
         return f"RPC{self.index}[{self.address}]"
 
 
@@ -82,10 +82,10 @@ class Gpu:
     load: float | None = None  # 0 to 1
     throttle: str | None = None  # what holds its clocks down, such as "heat"
     temperature: int | None = None  # in degrees Celsius
-    lanes_now: int | None = None  # of its PCIe link; only a busy card shows them all
+    lanes_now: int | None = None  # This is its PCIe link's current width. Only a busy card shows all its lanes.
     pci_address: str | None = None  # such as 0000:01:00.0
-    carved_out: bool = False  # integrated, but with so much RAM set aside for it that it is planned as a card
-    link: Link | None = None  # where it is in another computer
+    carved_out: bool = False  # It is integrated, but has so much RAM set aside that it is planned as a card.
+    link: Link | None = None  # This is set if the card is in another computer.
 
     @property
     def used(self) -> int:
@@ -93,7 +93,7 @@ class Gpu:
 
     @property
     def unattributed(self) -> int:
-        """In use by nobody that the driver names."""
+        """Return the bytes in use that the driver attributes to no program."""
         return max(self.used - sum(program.memory or 0 for program in self.programs), 0)
 
     def memory_by_program(self) -> dict[str, int]:
@@ -119,12 +119,12 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Accelerator:
-    """A device that is listed and never planned on."""
+    """Describes a device that is listed but never used in a plan."""
 
     name: str
     total: int | None
     free: int | None
-    note: str  # why not
+    note: str  # This says why no plan uses it.
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Cpu:
     name: str
     cores: int  # physical cores that this process may use
     avx2: bool | None = None
-    performance_cores: int | None = None  # of those, where the rest are efficiency cores
+    performance_cores: int | None = None  # This is set where the other cores are efficiency cores.
 
     @property
     def fast_cores(self) -> int:
@@ -157,5 +157,5 @@ class Machine:
 
 
 def free_by_card(machine: Machine) -> dict[str, int]:
-    """By uuid, for the cards whose own memory a driver reports."""
+    """Return each card's free bytes by its UUID, for the cards whose own memory a driver reports."""
     return {gpu.uuid: gpu.free for gpu in machine.gpus if gpu.uuid and not gpu.unified and not gpu.link}

@@ -1,4 +1,4 @@
-"""A machine as JSON: what `hardware --json` prints, and `--machine` reads."""
+"""Writes and reads a machine as JSON, which `hardware --json` prints and `--machine` takes."""
 
 import json
 from collections import Counter
@@ -186,7 +186,7 @@ class _Machine(_Format):
     ram: _Ram
     gpus: tuple[_Gpu, ...] = ()
     accelerators: tuple[_Accelerator, ...] = ()
-    notes: Any = None  # for people
+    notes: Any = None  # These are for people to read, and are ignored.
 
 
 def read_machine_file(path: Path) -> Machine:
@@ -211,7 +211,10 @@ def read_machine_file(path: Path) -> Machine:
 
 
 def _without_remarks(pairs: list[tuple[str, object]]) -> dict[str, object]:
-    """Also refuse a repeated key. JSON would keep the last, so that a second "gpus" would drop the first card."""
+    """Drop the keys that are remarks, and refuse a repeated key.
+
+    JSON would keep the last, so that a second "gpus" would drop the first card.
+    """
     pairs = [(key, value) for key, value in pairs if not key.startswith("_")]
     for key, count in Counter(key for key, _ in pairs).items():
         if count > 1 and key.isidentifier() and not key.startswith("comment"):
@@ -220,7 +223,7 @@ def _without_remarks(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 
 def machine_from_json(content: object) -> Machine:
-    load(_Format, content)  # a later format's new keys are not mistakes
+    load(_Format, content)  # The format is checked first, since a later format's new keys are not mistakes.
     refuse_unknown_keys(_Machine, content)
     ram = (root := load(_Machine, content)).ram
     available = _at_most(ram.available_mib, ram.total_mib, "ram.available_mib")

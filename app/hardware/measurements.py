@@ -1,4 +1,4 @@
-"""Figures that were measured on this computer, and the measuring of the RAM's bandwidth."""
+"""Stores the figures that were measured on this computer, and measures the RAM's bandwidth."""
 
 import ctypes
 import mmap
@@ -20,12 +20,12 @@ _MOST_THREADS = 16
 
 
 def measurements(home: Home, section: str) -> Records[float]:
-    """By the name of the hardware that each was measured on."""
+    """Return one section of the stored figures, keyed by the name of the hardware that each was measured on."""
     return Records(Document(home.root / "measurements.json"), section, _Positive)
 
 
 def measure_ram_bandwidth(cores: int, available: int) -> float:
-    """Bytes a second with every core reading at once, as llama.cpp does. Takes about a second."""
+    """Measure bytes a second with every core reading at once, as llama.cpp does. This takes about a second."""
     # The C library's search is vectorised and runs outside the interpreter's lock. numpy would stay in memory.
     search = ctypes.CDLL("vcruntime140" if sys.platform == "win32" else None).memchr
     search.argtypes = (ctypes.c_void_p, ctypes.c_int, ctypes.c_size_t)
@@ -34,7 +34,8 @@ def measure_ram_bandwidth(cores: int, available: int) -> float:
     with mmap.mmap(-1, size * threads, access=mmap.ACCESS_COPY) as memory, ThreadPoolExecutor(threads) as pool:
         first = ctypes.addressof(ctypes.c_char.from_buffer(memory))
         parts = range(first, first + len(memory), size)
-        # Ones, since untouched pages all map to one page of zeros and would be read from the cache.
+        # The pages are filled with ones, since untouched pages all map to one page of zeros and would be read from the
+        # cache.
         list(pool.map(lambda part: ctypes.memset(part, 1, size), parts))
         deadline, quickest = time.perf_counter() + _SECONDS, float("inf")
         while (started := time.perf_counter()) < deadline or quickest == float("inf"):

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from elbowroom.app.hardware.readers.base import file_number, file_text
 
-_FAST_ENOUGH = 0.75  # of the fastest core's capacity: ARM's middle cores keep up, and its little ones do not
+# A fast core has this share of the fastest one's capacity. ARM's middle cores keep up, and its little ones do not.
+_FAST_ENOUGH = 0.75
 # SYSTEM_CPU_SET_INFORMATION: Size, Type, Id, Group, LogicalProcessorIndex, CoreIndex, two more, EfficiencyClass
 _CPU_SET = struct.Struct("<IIIHBB2xB")
 
 
 def on_linux(allowed: Collection[int], devices: Path = Path("/sys/devices")) -> int | None:
-    """Among the `allowed` logical processors. None where they are all alike."""
+    """Count the performance cores among the `allowed` logical processors, or return None if they are all alike."""
     folders = {cpu: devices / f"system/cpu/cpu{cpu}" for cpu in allowed}
     if listed := file_text(devices / "cpu_core/cpus").strip():  # only hybrid Intel processors have it
         spans = [span.split("-") for span in listed.split(",")]
@@ -26,7 +27,7 @@ def on_linux(allowed: Collection[int], devices: Path = Path("/sys/devices")) -> 
 
 
 def on_macos(sysctl: Callable[[str], str]) -> int | None:
-    """Some chips have two kinds of fast core, so the slow kind is known by its name."""
+    """Count all cores but those named Efficiency, since some chips have two kinds of fast core."""
     levels = range(int(sysctl("hw.nperflevels") or 0))
     fast = [level for level in levels if sysctl(f"hw.perflevel{level}.name").strip() != "Efficiency"]
     count = sum(int(sysctl(f"hw.perflevel{level}.physicalcpu") or 0) for level in fast)
@@ -34,7 +35,7 @@ def on_macos(sysctl: Callable[[str], str]) -> int | None:
 
 
 def on_windows(cpu_sets: bytes) -> int | None:
-    """From what GetSystemCpuSetInformation wrote. A higher class is a faster core."""
+    """Count the cores of the highest class, which are the fastest, in what GetSystemCpuSetInformation wrote."""
     classes, offset = {}, 0
     while offset + _CPU_SET.size <= len(cpu_sets):
         size, _, _, group, _, core, efficiency_class = _CPU_SET.unpack_from(cpu_sets, offset)

@@ -11,13 +11,13 @@ import psutil
 from elbowroom.app.common.text import one_line
 from elbowroom.app.hardware.machine import GpuProcess
 
-# Browsers' children that are named for their job. Linux cuts names to 15 letters.
+# Browsers name these child processes for their job. Linux cuts names to 15 letters.
 _HELPER = re.compile(
     r"Isolated (Web|Serv).*|(Web|file://) Content|Privileged Cont.*|(RDD|GPU|Socket|Utility) Process|WebExtensions"
     r"|forkserver|plugin-container|WebKit(Web|GPU|Network)Pr.*|QtWebEngineProc.*|msedgewebview2|bwrap"
 )
 _SUFFIX = re.compile(r"(\.exe|-bin|\.bin| Helper( \(.*\))?)$", re.IGNORECASE)
-# They hold a handle on every window's surface, which its program counts too.
+# Windows's compositors hold a handle on every window's surface, which that window's program counts too.
 _COMPOSITORS = ("dwm", "csrss")
 # Closing one of these would end the desktop itself.
 _DISPLAY_PROGRAMS = frozenset(
@@ -43,7 +43,7 @@ def is_browser(name: str | None) -> bool:
 
 
 def program_name(pid: int) -> str:
-    """A helper process goes by the name of the program that started it."""
+    """Name a process. A helper process goes by the name of the program that started it."""
     with suppress(psutil.Error, OSError):
         process = psutil.Process(pid)
         name = _plain(process.name())
@@ -62,7 +62,7 @@ def largest_first(programs: Iterable[GpuProcess]) -> tuple[GpuProcess, ...]:
 
 
 def fitted(programs: Iterable[GpuProcess], used: int) -> tuple[GpuProcess, ...]:
-    """Programs that add up to no more than the card's own figure, which is the one to trust."""
+    """Scale the programs' shares to add up to no more than `used`, the card's own figure, which is the one to trust."""
     shares = [replace(each, memory=min(each.memory or 0, used)) for each in programs if each.memory or each.spilled]
     for index, each in enumerate(shares):
         if each.name.lower() in _COMPOSITORS and (excess := _sum(shares) - used) > 0:

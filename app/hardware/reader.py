@@ -14,11 +14,12 @@ from elbowroom.app.hardware.readers.base import Glance, GlancingReader, Reader, 
 from elbowroom.app.hardware.readers.nvidia import NvidiaReader
 from elbowroom.app.store.home import Home
 
-_WITHOUT_A_QUICK_WAY = 0.75  # seconds between whole readings
+# Where no reader has a quick way, a glance does a whole reading at most once in this many seconds.
+_WITHOUT_A_QUICK_WAY = 0.75
 
 
 class MachineReader:
-    """After the first reading, which may measure the RAM's bandwidth, a reading takes milliseconds."""
+    """Combines all the readers. The first reading may measure the RAM's bandwidth, and later ones take milliseconds."""
 
     def __init__(self, home: Home, readers: Sequence[Reader] | None = None) -> None:
         self.nvidia = NvidiaReader()
@@ -53,7 +54,7 @@ class MachineReader:
             return machine
 
     def free_memory(self) -> dict[str, int]:
-        """As `free_by_card(read())`, but cheap enough to ask several times a second. It wakes no card."""
+        """Return the same as `free_by_card(read())`, cheaply enough to ask several times a second. It wakes no card."""
         return {key: each.free or 0 for key, each in self.glance(None).items()}
 
     def glance(self, pid: int | None) -> dict[str, Glance]:
@@ -69,7 +70,10 @@ class MachineReader:
         return {key: _filled(quick.get(key, Glance()), each) for key, each in known.items()}
 
     def _glance(self, gpu: Gpu, pid: int | None) -> Glance:
-        """On Windows, NVML has the free memory and the counters have the process's share."""
+        """Ask the readers in turn until both figures are known.
+
+        On Windows, NVML has the free memory and the counters have the process's share.
+        """
         found = Glance()
         for reader in self._glancing:
             if found.free is None or (pid and found.held is None):
@@ -82,7 +86,10 @@ class MachineReader:
         return [box.finish() for box in self._boxes]
 
     def _match(self, cards: Sequence[Gpu]) -> dict[int, Device]:
-        """A card keeps its device. One that has turned up since, as a reader recovered, gets one that is left."""
+        """Pair the cards with the engine's devices.
+
+        A card keeps its device, and one that turns up later, as a reader recovers, gets one that is left.
+        """
         identities = [card.pci_address or card.uuid or f"{card.name} {index}" for index, card in enumerate(cards)]
         known = {each: device for each, device in self._device_of_card.items() if each in identities}
         new = [index for index, each in enumerate(identities) if each not in known]
@@ -111,7 +118,10 @@ def _glances_in(machine: Machine, pid: int | None) -> dict[str, Glance]:
 
 
 def _pinnable(total: int) -> int | None:
-    """Windows lends the GPUs half of the RAM at most, of which the desktop and llama.cpp's own buffers need some."""
+    """Return how much RAM can be pinned.
+
+    Windows lends the GPUs half of it at most, of which the desktop and llama.cpp's own buffers need some.
+    """
     return max(total // 2 - GIB, 0) if sys.platform == "win32" else None
 
 

@@ -1,4 +1,4 @@
-"""Another computer that runs llama.cpp's RPC server: its address, and its devices as a plan sees them."""
+"""Checks the address of another computer that runs llama.cpp's RPC server, and describes its devices for planning."""
 
 import re
 from contextlib import suppress
@@ -23,7 +23,7 @@ _EXAMPLE = "such as 192.168.1.20:50052"
 
 
 def parse_address(text: str) -> str:
-    """In the one spelling that is stored, and that is safe as the value of --rpc."""
+    """Check HOST:PORT, and return it in the one spelling that is stored and is safe as the value of --rpc."""
     shown, found = one_line(text.strip(), 60), _ADDRESS.fullmatch(text.strip().lower())
     if not found and ("::" in text or "[" in text):
         raise Problem("llama.cpp's RPC does not use IPv6 addresses.", f"Give a name or an IPv4 address, {_EXAMPLE}.")
@@ -43,7 +43,7 @@ def remote_gpu(link: Link, total: int, free: int) -> Gpu:
 
 
 def _is_host(host: str) -> bool:
-    """Systems read a short or padded number as some other address."""
+    """Accept a name or a complete IPv4 address. Systems read a short or padded number as some other address."""
     if not host.replace(".", "").isdigit():
         return True
     with suppress(ValueError):

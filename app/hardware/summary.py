@@ -1,11 +1,14 @@
-"""A machine in sentences, for both faces."""
+"""Describes a machine in sentences, for the window and the command line."""
 
 from elbowroom.app.common.units import bandwidth_text, count_text, duration_text, size_text
 from elbowroom.app.hardware.machine import Accelerator, Figure, Gpu, Link, Machine
 
 
 def is_use_unknown(gpu: Gpu) -> bool:
-    """Only a card whose memory a driver counts has a uuid. Any other may look empty while a game fills it."""
+    """Tell whether the card may look empty while a game fills it.
+
+    Only a card whose memory a driver counts has a UUID.
+    """
     return not (gpu.uuid or gpu.used or gpu.unified or gpu.link)
 
 
@@ -34,7 +37,7 @@ def link_facts(link: Link) -> str:
 
 
 def no_gpu(machine: Machine, has_engine: bool) -> str:
-    """Say what the lack of a GPU means. Empty where this computer has one."""
+    """Say what the lack of a GPU means, or return an empty string if this computer has one."""
     if any(not gpu.link for gpu in machine.gpus):
         return ""
     if machine.gpus:

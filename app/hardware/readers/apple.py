@@ -1,4 +1,6 @@
-"""Apple silicon: Metal's working-set limit, the GPU's use, and memory pressure. macOS names no program's share."""
+"""Reads Metal's working-set limit, the GPU's use and the memory pressure on Apple silicon. macOS names no program's
+share.
+"""
 
 import ctypes
 import re
@@ -24,7 +26,7 @@ _PRESSURE_NOTES = {
 
 @cache
 def working_set_limit() -> int:
-    """recommendedMaxWorkingSetSize, or 0 where Metal has no device."""
+    """Return Metal's recommendedMaxWorkingSetSize, or 0 where Metal has no device."""
     # Without Core Graphics loaded, Metal has no default device.
     ctypes.CDLL("/System/Library/Frameworks/CoreGraphics.framework/CoreGraphics")
     metal = ctypes.CDLL("/System/Library/Frameworks/Metal.framework/Metal")
@@ -54,7 +56,7 @@ class AppleReader:
 
 
 def parse_ioreg(output: str, limit: int) -> Gpu | None:
-    """None on an Intel Mac, whose GPUs come from the engine's list."""
+    """Parse the GPU from ioreg's output. Return None on an Intel Mac, whose GPUs come from the engine's list."""
     if not (model := re.search(r'"model" = <?"(Apple [^"]+)"', output)):
         return None
     used, load, cores = (

@@ -1,4 +1,6 @@
-"""What every reader gives, the tools that readers share, and the time limit that guards against a hung driver."""
+"""Defines what every reader gives, the tools that readers share, and the time limit that guards against a
+hung driver.
+"""
 
 import subprocess
 import time
@@ -30,28 +32,28 @@ class Readout:
 
 
 class Reader(Protocol):
-    subject: str  # what is lost when it fails, as the start of a sentence
+    subject: str  # This names what is lost when the reader fails, as the start of a sentence.
 
     def read(self) -> Readout:
-        """May raise or hang: the caller keeps it in a time box."""
+        """Read the cards. This may raise or hang, so the caller runs it in a TimeBox."""
 
 
 @dataclass(frozen=True)
 class Glance:
-    """The two figures of a card that are cheap enough to read several times a second."""
+    """Holds the two figures of a card that are cheap enough to read several times a second."""
 
     free: int | None = None
-    held: int | None = None  # on the card itself, by one process
+    held: int | None = None  # One process holds this many bytes on the card itself.
 
 
 @runtime_checkable
 class GlancingReader(Protocol):
     def glance(self, gpu: Gpu, pid: int | None) -> Glance:
-        """Leave out a figure that would need a whole reading. It must not wake the card."""
+        """Read the cheap figures without waking the card, and leave out any that would need a whole reading."""
 
 
 class Paced(Generic[Value]):
-    """Repeats a dear call's last outcome, failure included, until it is `seconds` old."""
+    """Caches an expensive call's last outcome, even a failure, until it is `seconds` old."""
 
     def __init__(self, call: Callable[[], Value], seconds: float) -> None:
         self._call, self._seconds = call, seconds
@@ -87,7 +89,7 @@ def tool_output(*command: str) -> str:
 
 
 def file_text(path: Path) -> str:
-    """Empty where the kernel lacks the file, or refuses it."""
+    """Read a kernel file, or return an empty string where it is missing or refused."""
     try:
         return path.read_text(encoding="utf-8", errors="replace").strip()
     except OSError:
@@ -102,7 +104,7 @@ def file_number(path: Path, base: int = 10) -> int | None:
 
 
 class TimeBox:
-    """A call that hangs is waited for once, and no other is made until it returns."""
+    """Runs a reader with a time limit. A call that hangs is waited for once, and no other is made until it returns."""
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
@@ -129,7 +131,10 @@ class TimeBox:
         return self._last
 
     def _without_reader(self, why: str) -> Readout:
-        """The last figures stand for a moment, so that one slow answer does not take a card away."""
+        """Report a failed reading.
+
+        The last figures stand for a moment, so that one slow answer does not take a card away.
+        """
         self._failing_since = min(self._failing_since, time.monotonic())
         known = self._last if time.monotonic() - self._failing_since < _GRACE_SECONDS else Readout()
         note = f"{self._reader.subject} could not be read ({why}). If this lasts, restart or update the driver."

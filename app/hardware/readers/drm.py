@@ -1,4 +1,4 @@
-"""AMD and Intel GPUs on Linux, from sysfs, each process's fdinfo and Intel's own query."""
+"""Reads AMD and Intel GPUs on Linux, from sysfs, each process's fdinfo and Intel's own memory query."""
 
 import ctypes
 import os
@@ -27,7 +27,8 @@ _XE_QUERY, _XE_REGIONS = 0xC0286440, 1
 _REGION_SIZE = 88
 _DEVICE_MEMORY = 1
 
-_SCAN_SECONDS = 2.0  # going through every process's descriptors is the dear part; known ones are read each time
+# Going through every process's descriptors is expensive, so it is done only this often. Known ones are read each time.
+_SCAN_SECONDS = 2.0
 _INTEL_INTEGRATED = "0000:00:02.0"
 _LENDERS = ("systemd", "systemd-logind", "elogind", "seatd")  # they open the card for the compositor
 
@@ -40,7 +41,7 @@ class Held:
 
 @dataclass(frozen=True)
 class DrmClient:
-    """One opening of a card. Any number of descriptors, in any number of processes, can refer to it."""
+    """Stands for one opening of a card. Any number of descriptors, in any number of processes, can refer to it."""
 
     identity: str
     on_card: Held
@@ -62,14 +63,17 @@ def _held(regions: dict[str, dict[str, int]], names: re.Pattern[str]) -> Held:
     size = shared = 0
     for name, sizes in regions.items():
         if names.fullmatch(name):
-            # Three views of the same buffers, best first.
+            # These are three views of the same buffers, with the best first.
             resident = sizes.get("resident", sizes.get("memory", sizes.get("total", 0)))
             size, shared = size + resident, shared + min(sizes.get("shared", 0), resident)
     return Held(size, shared)
 
 
 def counted_once(holdings: Iterable[tuple[int, Held]]) -> dict[int, int]:
-    """Bytes by process. The kernel does not say who shares a buffer: it is taken to be two, program and compositor."""
+    """Return each process's bytes, with shared buffers counted once.
+
+    The kernel does not say who shares a buffer, so it is taken to be two: a program and the compositor.
+    """
     holdings = list(holdings)
     shared = [held.shared for _, held in holdings]
     claimed, real = sum(shared), max([sum(shared) // 2, *shared])
@@ -80,7 +84,10 @@ def counted_once(holdings: Iterable[tuple[int, Held]]) -> dict[int, int]:
 
 
 def find_descriptors(proc: Path) -> dict[str, list[tuple[int, Path]]]:
-    """The fdinfo files of each node in /dev/dri, oldest process first. Other users' processes are closed to us."""
+    """Return the fdinfo files of each node in /dev/dri, oldest process first.
+
+    Other users' processes are closed to us.
+    """
     found: dict[str, list[tuple[int, Path]]] = {}
     for pid in sorted(int(each.name) for each in proc.iterdir() if each.name.isdigit()):
         with suppress(OSError), os.scandir(proc / str(pid) / "fd") as descriptors:
@@ -93,7 +100,10 @@ def find_descriptors(proc: Path) -> dict[str, list[tuple[int, Path]]]:
 
 
 def parse_regions(driver: str, reply: bytes) -> tuple[int, int]:
-    """(total, used) of the card's own memory. Without privileges, many kernels say that nothing is used."""
+    """Return the total and the used bytes of an Intel card's own memory.
+
+    Without privileges, many kernels say that nothing is used.
+    """
     total = used = 0
     first = 8 if driver == "xe" else 16
     for index in range(struct.unpack_from("=I", reply)[0]):
@@ -104,7 +114,10 @@ def parse_regions(driver: str, reply: bytes) -> tuple[int, int]:
 
 
 def query_regions(driver: str, node: Path) -> bytes:
-    """Both drivers are asked twice: for the reply's length, then for the reply."""
+    """Ask Intel's i915 or xe driver for its memory regions.
+
+    It takes two calls: one for the reply's length, and one for the reply.
+    """
     if sys.platform != "linux":
         raise OSError("only Linux has this call")
     import fcntl
@@ -146,13 +159,14 @@ class DrmReader:
         self._descriptors = Paced(lambda: find_descriptors(root / "proc"), _SCAN_SECONDS)
         self._links: dict[Path, Pcie | None] = {}
         self._intel_totals: dict[Path, int] = {}
-        self._client_files: dict[str, list[tuple[int, Path]]] = {}  # by the card's address, as of the last reading
+        # The key is the card's address, and the files are those of the last reading.
+        self._client_files: dict[str, list[tuple[int, Path]]] = {}
 
     def read(self) -> Readout:
         return Readout(tuple(gpu for card in self._cards() if (gpu := self._read(card))))
 
     def glance(self, gpu: Gpu, pid: int | None) -> Glance:
-        """AMD's driver keeps these counts in RAM, so reading them wakes nothing."""
+        """Read the cheap figures. AMD's driver keeps these counts in RAM, so reading them wakes nothing."""
         if not gpu.pci_address:
             return Glance()
         used = file_number(self._root / "sys/bus/pci/devices" / gpu.pci_address / "mem_info_vram_used")
@@ -216,7 +230,7 @@ class DrmReader:
         return list(clients.values())
 
     def _rocm_memory(self, card: _Card) -> dict[int, int]:
-        """ROCm allocates through another device, which fdinfo may not cover."""
+        """Return each process's ROCm memory. ROCm allocates through another device, which fdinfo may not cover."""
         kfd, sizes = self._root / "sys/class/kfd/kfd", {}
         processes = [each for each in (kfd / "proc").glob("*") if each.name.isdigit()]
         for node in (kfd / "topology/nodes").glob("*") if processes and not card.asleep else ():
@@ -228,7 +242,7 @@ class DrmReader:
 
     def _intel(self, card: _Card, on_card: int, in_ram: int) -> Gpu:
         if card.device.name == _INTEL_INTEGRATED:
-            # Until the engine gives its limit: half of the RAM is the least that Intel's drivers offer.
+            # Half of the RAM is the least that Intel's drivers offer, so it stands until the engine gives its limit.
             return describe_integrated(card.name, 0, 0, host.read_memory()[0] // 2, in_ram)
         used = on_card
         if not card.asleep and (card.device not in self._intel_totals or card.may_poll(on_card)):
@@ -274,7 +288,9 @@ def _amd(card: _Card) -> Gpu | None:
 
 
 def _heat(device: Path) -> tuple[int | None, bool]:
-    """The first sensor's degrees, and whether any has reached the limit at which the card slows itself."""
+    """Return the first sensor's degrees, and whether any sensor has reached the limit at which the card slows
+    itself.
+    """
     sensors = [
         (degrees, file_number(path.with_name(path.name.replace("input", "crit"))))
         for path in sorted(device.glob("hwmon/*/temp?_input"))

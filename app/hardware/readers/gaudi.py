@@ -1,4 +1,4 @@
-"""Intel Gaudi cards, through hl-smi. They are listed, and never planned on."""
+"""Reads Intel Gaudi cards through hl-smi. They are listed, but no plan uses them."""
 
 import re
 import shutil

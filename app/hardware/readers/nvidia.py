@@ -1,4 +1,4 @@
-"""NVIDIA cards, through NVML. Any call may be missing or unsupported, and then costs only its own figure."""
+"""Reads NVIDIA cards through NVML. Any call may be missing or unsupported, and then only its own figure is lost."""
 
 import platform
 import threading
@@ -20,7 +20,7 @@ from elbowroom.app.hardware.programs import largest_first, program_name
 from elbowroom.app.hardware.readers import base, pci
 from elbowroom.app.hardware.readers.base import Glance, Readout
 
-# The first compute capability of each generation, under the GPU table's names.
+# These are the first compute capabilities of each generation, under the GPU table's names.
 _GENERATIONS = (
     ((12, 0), "Blackwell 2.0"),
     ((10, 0), "Blackwell"),
@@ -34,11 +34,12 @@ _GENERATIONS = (
     ((0, 0), "Kepler"),
 )
 _INTEGRATED_CAPABILITIES = ((8, 7), (11, 0), (12, 1))  # Orin, Thor, and GB10 or RTX Spark
-# The bits of nvmlClocksEventReason*: both thermal slowdowns, HwPowerBrakeSlowdown, HwSlowdown, SwPowerCap.
+# These are the bits of nvmlClocksEventReason*: both thermal slowdowns, HwPowerBrakeSlowdown, HwSlowdown and SwPowerCap.
 _THROTTLES = ((0x60, "heat"), (0x80, "its power supply"), (0x08, "heat or its power supply"), (0x04, "its power limit"))
 _CORE_SENSOR = 0
-_REST_SECONDS = 30.0  # without a question, for an unused card to fall asleep: owners report 6 to 10
-_RETRY_SECONDS = 60.0  # after the driver did not answer
+# An unused card is left unasked for this long, so that it can fall asleep. Owners report that it takes 6 to 10 seconds.
+_REST_SECONDS = 30.0
+_RETRY_SECONDS = 60.0  # A driver that did not answer is tried again after this long.
 _LOST = (
     "An NVIDIA card has fallen off the bus. Restart the computer; if it comes back, check the card's power and heat."
 )
@@ -47,7 +48,7 @@ _PARTITIONED = "An NVIDIA card is split by MIG. The engine's list gives the part
 
 @dataclass(frozen=True)
 class CudaSupport:
-    """What decides which CUDA build can run."""
+    """Holds the facts that decide which CUDA build can run."""
 
     driver_version: tuple[int, int] | None  # the newest CUDA that the driver runs
     capabilities: tuple[tuple[int, int], ...]
@@ -62,7 +63,7 @@ class NvidiaReader:
         self._nvml, self._pci_devices = nvml, pci_devices
         self.note: str | None = None
         self._using = threading.Lock()
-        self._started = False  # on first use, inside a time box: starting can hang too
+        self._started = False  # NVML is started on first use, inside a TimeBox, since starting can hang too.
         self._retry_at = 0.0
         self._last: dict[int, Gpu] = {}
         self._rests_until: dict[int, float] = {}
@@ -72,7 +73,7 @@ class NvidiaReader:
         return Readout(gpus, notes=(self.note,) if self.note else ())
 
     def gpus(self) -> list[Gpu]:
-        """In NVML's order, which is the order on the PCI bus."""
+        """Return the cards in NVML's order, which is their order on the PCI bus."""
         cards: dict[int, Gpu | None] = {index: self._left_alone(index) for index in self._last}
         if not cards or not all(cards.values()):
             with self._driver() as count:
@@ -82,7 +83,7 @@ class NvidiaReader:
         return [gpu for gpu in cards.values() if gpu]
 
     def glance(self, gpu: Gpu, pid: int | None) -> Glance:
-        """The driver stays open until `rest`."""
+        """Read the cheap figures. The driver stays open until `rest` is called."""
         index = next((index for index, each in self._last.items() if each.uuid == gpu.uuid), None)
         if (
             index is None
@@ -94,7 +95,8 @@ class NvidiaReader:
             self._started = self._started or (time.monotonic() >= self._retry_at and self._start())
             handle = self._ask("nvmlDeviceGetHandleByIndex", index) if self._started else None
             memory = handle and self._memory(handle)
-            gives_sizes = any(each.memory for each in self._last[index].programs)  # not on Windows
+            # NVML gives no sizes for processes on Windows.
+            gives_sizes = any(each.memory for each in self._last[index].programs)
             held = self._memory_by_process(handle).get(pid) or 0 if memory and pid and gives_sizes else None
         finally:
             self._using.release()
@@ -126,7 +128,10 @@ class NvidiaReader:
 
     @contextmanager
     def _driver(self) -> Iterator[int]:
-        """Yields how many cards there are. While NVML is open a laptop's card cannot sleep, so it is closed again."""
+        """Open NVML, and yield how many cards there are.
+
+        A laptop's card cannot sleep while NVML is open, so it is closed again.
+        """
         with self._using:
             if not self._started and time.monotonic() >= self._retry_at:
                 self._started = self._start()
@@ -164,10 +169,13 @@ class NvidiaReader:
         return gpu.pci_address is not None and pci.does_sleep(self._pci_devices / gpu.pci_address)
 
     def _left_alone(self, index: int) -> Gpu | None:
-        """Any question wakes a laptop's card, or keeps it awake. None where it should be asked."""
+        """Return the last reading of a card that should not be disturbed, or None if it should be read.
+
+        Any call to NVML wakes a laptop's card, or keeps it awake.
+        """
         gpu = self._last[index]
         if gpu.pci_address and pci.is_asleep(self._pci_devices / gpu.pci_address):
-            self._rests_until[index] = 0  # whatever wakes it is worth a look
+            self._rests_until[index] = 0  # Once something wakes it, it is read at once.
             return _at_rest(gpu)
         rests = time.monotonic() < self._rests_until.get(index, 0) and gpu.used < pci.IN_USE and self._does_sleep(gpu)
         return gpu if rests and not psutil.Process().children() else None  # a child of ours may be loading a model
@@ -188,7 +196,7 @@ class NvidiaReader:
         elif memory and memory.total:
             total, free, bandwidth = memory.total, memory.free, self._bandwidth(handle)
         else:
-            return None  # a lost card: the engine's device list still has it if it works
+            return None  # The card is lost to NVML. The engine's device list still has it if it works.
         gpu = describe_gpu(name, Backend.CUDA, total, free, bandwidth, self._flops(handle), unified)
         place = self._ask("nvmlDeviceGetPciInfo", handle)
         load = self._ask("nvmlDeviceGetUtilizationRates", handle)
@@ -201,7 +209,8 @@ class NvidiaReader:
             uuid=self._ask("nvmlDeviceGetUUID", handle),
             load=load.gpu / 100 if load else None,
             throttle=self._throttle(handle),
-            temperature=self._ask("nvmlDeviceGetTemperature", handle, _CORE_SENSOR)  # due to go in CUDA 14
+            # This call is due to go in CUDA 14.
+            temperature=self._ask("nvmlDeviceGetTemperature", handle, _CORE_SENSOR)
             or self._ask("nvmlDeviceGetTemperatureV", handle, _CORE_SENSOR),
             lanes_now=self._ask("nvmlDeviceGetCurrPcieLinkWidth", handle),
             pci_address=pci.pci_address(_text(place.busId)) if place else None,
@@ -249,7 +258,7 @@ class NvidiaReader:
     def _memory_by_process(self, handle: Any) -> dict[int, int | None]:
         memory: dict[int, int | None] = {}
         for call in ("nvmlDeviceGetGraphicsRunningProcesses", "nvmlDeviceGetComputeRunningProcesses"):
-            listed = self._ask(call, handle)  # the third version, which old drivers lack
+            listed = self._ask(call, handle)  # This calls the third version, which old drivers lack.
             for process in (self._ask(f"{call}_v2", handle) if listed is None else listed) or ():
                 # A process can be on both lists, each time with its whole use: never add them.
                 memory[process.pid] = max(memory.get(process.pid) or 0, process.usedGpuMemory or 0) or None
@@ -257,7 +266,10 @@ class NvidiaReader:
 
 
 def _at_rest(gpu: Gpu) -> Gpu:
-    """A sleeping card, from its last reading. Programs that have ended since, such as our engine, hold nothing."""
+    """Describe a sleeping card from its last reading.
+
+    Programs that have ended since, such as our engine, hold nothing.
+    """
     living = tuple(each for each in gpu.programs if each.pid is None or psutil.pid_exists(each.pid))
     freed = sum(each.memory or 0 for each in gpu.programs if each not in living)
     free = gpu.free + min(freed, gpu.used)

@@ -1,4 +1,4 @@
-"""A card's place on the bus, its name and its sleep, from Linux's files."""
+"""Reads a card's place on the PCI bus, its name and whether it sleeps, from Linux's files."""
 
 import re
 from functools import cache
@@ -17,13 +17,16 @@ _PCI_LISTS = ("usr/share/misc/pci.ids", "usr/share/hwdata/pci.ids", "usr/share/p
 
 
 def pci_address(text: str) -> str | None:
-    """As sysfs writes it. NVML has eight digits of domain, in upper case."""
+    """Normalise a PCI address to sysfs's form. NVML writes eight digits of domain, in upper case."""
     found = _ADDRESS.fullmatch(text.lower())
     return f"{int(found[1], 16):04x}:{found[2]}" if found else None
 
 
 def is_asleep(device: Path) -> bool:
-    """Asking this does not wake a card. Its sensors, its link and its clients' files do."""
+    """Tell whether a card sleeps.
+
+    This does not wake it, as reading its sensors, its link or its clients' files does.
+    """
     return file_text(device / "power/runtime_status") in ("suspended", "suspending")
 
 
@@ -32,12 +35,14 @@ def may_sleep(device: Path) -> bool:
 
 
 def does_sleep(device: Path) -> bool:
-    """Many desktop cards are allowed to, and never have."""
+    """Tell whether a card has ever slept. Many desktop cards are allowed to, and never have."""
     return may_sleep(device) and bool(file_number(device / "power/runtime_suspended_time"))
 
 
 def best_link(device: Path) -> Pcie | None:
-    """The narrowest and slowest hop: many cards sit behind a bridge of their own, and report only that link."""
+    """Return the link at its narrowest and slowest hop, since many cards sit behind a bridge of their own and report
+    only that link.
+    """
     speeds = [re.match(r"\d+(\.\d+)?", file_text(hop / "max_link_speed")) for hop in _hops(device)]
     generations = [_GENERATIONS[float(speed[0])] for speed in speeds if speed and float(speed[0]) in _GENERATIONS]
     width = _narrowest(device, "max_link_width")
@@ -60,7 +65,10 @@ def _hops(device: Path) -> list[Path]:
 
 @cache
 def card_name(root: Path, vendor: int, device: int, revision: int) -> str:
-    """From the lists that the system's own drivers use. The engine's name for the card replaces a vague one."""
+    """Look a card's name up in the lists that the system's own drivers use.
+
+    The engine's name for it later replaces a vague one.
+    """
     maker = _MAKERS.get(vendor, "")
     name = amd_name(file_text(root / "usr/share/libdrm/amdgpu.ids"), device, revision) if vendor == AMD else None
     name = name or next(filter(None, (pci_name(file_text(root / path), vendor, device) for path in _PCI_LISTS)), None)
@@ -74,7 +82,7 @@ def amd_name(ids: str, device: int, revision: int) -> str | None:
 
 
 def pci_name(ids: str, vendor: int, device: int) -> str | None:
-    """The name that a card is sold under is in square brackets, after its chip's."""
+    """Look a card up in pci.ids. The name that it is sold under is in square brackets, after its chip's."""
     section = re.search(rf"^{vendor:04x}  .*\n((?:[\t#].*\n?)*)", ids, re.MULTILINE)
     found = section and re.search(rf"^\t{device:04x}  (?:.*\[(.+)\]|(.+))", section[1], re.MULTILINE)
     return (found[1] or found[2]) if found else None

@@ -1,4 +1,4 @@
-"""Any maker's GPU on Windows, from DXGI and the counters that Task Manager shows."""
+"""Reads any maker's GPU on Windows, from DXGI and the counters that Task Manager shows."""
 
 import re
 from collections import Counter
@@ -22,7 +22,7 @@ PROCESS_DEDICATED = r"\GPU Process Memory(*)\Dedicated Usage"
 PROCESS_SHARED = r"\GPU Process Memory(*)\Shared Usage"
 ENGINE_LOAD = r"\GPU Engine(*)\Utilization Percentage"
 COUNTERS = (CARD_DEDICATED, CARD_SHARED, PROCESS_LOCAL, PROCESS_DEDICATED, PROCESS_SHARED, ENGINE_LOAD)
-# The load has an instance for each process and engine, which makes it the dear one.
+# The load is left out, since it has an instance for each process and engine, which makes it the expensive counter.
 QUICK_COUNTERS = (CARD_DEDICATED, PROCESS_LOCAL, PROCESS_DEDICATED)
 
 Readings = Mapping[str, Sequence[tuple[str, int]]]
@@ -68,7 +68,10 @@ class WindowsReader:
 
 
 def real_adapters(adapters: Sequence[Adapter]) -> list[Adapter]:
-    """In bus order. A remote desktop or a USB dock lists the card that draws for it a second time."""
+    """Return each physical GPU once, in bus order.
+
+    A remote desktop or a USB dock lists the card that draws for it a second time.
+    """
     real: dict[str | int, Adapter] = {}
     for adapter in adapters:
         kind = _RENDERS if adapter.kind is None else adapter.kind
@@ -124,5 +127,5 @@ def _is_integrated(adapter: Adapter) -> bool:
 
 def _pci_address(adapter: Adapter) -> str | None:
     if not adapter.address or not any(adapter.address) or adapter.address[0] > 0xFF:
-        return None  # not on the PCI bus
+        return None  # The adapter is not on the PCI bus.
     return "0000:{:02x}:{:02x}.{:x}".format(*adapter.address)

@@ -1,4 +1,4 @@
-"""DXGI's list of adapters and the performance counters, through ctypes."""
+"""Calls DXGI for its list of adapters, and reads the performance counters, through ctypes."""
 
 import ctypes
 import struct
@@ -34,7 +34,7 @@ if sys.platform == "win32":
     from uuid import UUID
 
     _FACTORY1 = UUID("770aae78-f26f-4dba-a829-253c83d1b387").bytes_le
-    _RELEASE, _GET_DESC1, _ENUM_ADAPTERS1 = 2, 10, 12  # places in the interfaces' tables
+    _RELEASE, _GET_DESC1, _ENUM_ADAPTERS1 = 2, 10, 12  # These are the methods' places in the COM interfaces' tables.
     _ADAPTER_ADDRESS, _ADAPTER_TYPE = 6, 15
     _LARGE, _MORE_DATA = 0x400, 0x800007D2
     _SYSTEM_FOLDER = 0x800  # LOAD_LIBRARY_SEARCH_SYSTEM32
@@ -81,7 +81,10 @@ if sys.platform == "win32":
         return replace(adapter, kind=kind[0] if kind else None, address=address)
 
     class Counters:
-        """One query, kept open: a rate such as utilisation is the change since the last collection."""
+        """Reads performance counters.
+
+        The query is kept open, since a rate such as utilisation is the change since the last collection.
+        """
 
         def __init__(self, paths: tuple[str, ...]) -> None:
             self._paths, self._query = paths, ctypes.c_void_p()
@@ -89,11 +92,11 @@ if sys.platform == "win32":
             self._pdh = ctypes.WinDLL("pdh", winmode=_SYSTEM_FOLDER)
 
         def __call__(self) -> dict[str, list[tuple[str, int]]]:
-            """Each counter's instances and values. One that this Windows lacks is left out."""
+            """Return each counter's instances and values. A counter that this Windows lacks is left out."""
             if not self._query and not self._pdh.PdhOpenQueryW(None, None, ctypes.byref(self._query)):
                 for path in self._paths:
                     counter = ctypes.c_void_p()
-                    # The names are translated with Windows, except through this call.
+                    # Counters' names are translated with Windows, and only this call takes the English ones.
                     if not self._pdh.PdhAddEnglishCounterW(self._query, path, None, ctypes.byref(counter)):
                         self._counters[path] = counter
             if not self._counters or self._pdh.PdhCollectQueryData(self._query):
@@ -109,4 +112,5 @@ if sys.platform == "win32":
             if self._pdh.PdhGetFormattedCounterArrayW(*arguments, buffer):
                 return []
             items = (_Item * count.value).from_buffer(buffer)
-            return [(item.name, item.value) for item in items if item.status in (0, 1)]  # valid, and new
+            # 0 means valid data, and 1 means new data.
+            return [(item.name, item.value) for item in items if item.status in (0, 1)]
