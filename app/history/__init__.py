@@ -1,1 +1,1 @@
-"""The record of requests: how fast each was, and in what conditions. Never what it said."""
+"""Records how fast each request was, and in what conditions, but never what it said."""

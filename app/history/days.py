@@ -1,4 +1,4 @@
-"""Each model's speeds by day, and what changed between the days."""
+"""Sums up each model's speeds by day, and finds what changed between the days."""
 
 from array import array
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ _LABELS = {
     "flags": "extra flags",
 }
 
-_MOST_CHANGES = 8  # of one day
+_MOST_CHANGES = 8  # A day lists at most this many changes.
 
 
 @dataclass(frozen=True)
 class ConditionChange:
     kind: str  # engine, settings or program
-    subject: str  # the program's name, where it is one
+    subject: str  # This is the program's name, for a change of that kind.
     text: str  # a phrase that can stand in a list
 
 
@@ -96,7 +96,7 @@ class DayTotals:
         model.add(record)
 
     def models(self) -> list[ModelHistory]:
-        """The one that was used last comes first."""
+        """Return each model's days, with the model that was used last first."""
         return [
             ModelHistory(model.setup, tuple(totals.summary(day) for day, totals in sorted(model.days.items())))
             for model in sorted(self._models.values(), key=lambda model: -model.last_used)
@@ -104,7 +104,7 @@ class DayTotals:
 
 
 class _Speeds:
-    """Short or overlapping requests count only on a day that has no others."""
+    """Collects a day's speeds. Short or overlapping requests count only on a day that has no others."""
 
     def __init__(self) -> None:
         self._comparable, self._others = array("d"), array("d")
@@ -138,7 +138,8 @@ class _Model:
     def __init__(self, setup: EngineSetup) -> None:
         self.setup, self.last_used = setup, 0.0
         self.days: dict[date, _Day] = {}
-        self._programs: Programs | None = None  # as at the last change, so that slow growth adds up to one
+        # These are as of the last noted change, so that slow growth adds up to a change.
+        self._programs: Programs | None = None
 
     def add(self, record: RequestRecord) -> None:
         if not (day := self.days.get(when := date.fromtimestamp(record.time))):

@@ -1,4 +1,4 @@
-"""The history as JSON, CSV and plain text. Requests are written as they are read, so that none is held."""
+"""Exports the history as JSON, CSV and plain text. Requests are written as they are read, so that none is held."""
 
 import csv
 import json
@@ -53,7 +53,10 @@ def _model_text(model: ModelHistoryView) -> str:
 
 
 def _records(home: Home) -> Iterator[RequestRecord]:
-    """The first is read at once, so that a history that cannot be opened fails before anything is printed."""
+    """Iterate over the records.
+
+    The first is read at once, so that a history that cannot be opened fails before anything is printed.
+    """
     records = (record for _, record in HistoryStore(home).after())
     return chain(list(islice(records, 1)), records)
 
@@ -114,5 +117,5 @@ def _cell(value: object) -> object:
 
 @lru_cache(maxsize=256)
 def _as_text(text: str) -> str:
-    """An apostrophe makes a spreadsheet show what it would otherwise run."""
+    """Put an apostrophe before what a spreadsheet would run as a formula, so that it is shown as text."""
     return _FORMULA.sub("'", one_line(text, 2000))

@@ -1,4 +1,4 @@
-"""What is kept of one request, and how that is taken from its reading. The words are never kept."""
+"""Defines what is kept of one request, and takes that from its reading. The words are never kept."""
 
 import re
 from collections import Counter
@@ -18,16 +18,16 @@ FEWEST_WRITTEN, FEWEST_READ = 32, 128
 SettingValue = str | int | float | bool
 Programs = tuple[tuple[str, int], ...]  # each name with its bytes of VRAM, largest first
 
-# They follow the free RAM, so they differ at most loads, and they change no speed.
+# These flags follow the free RAM, so they differ at most loads, and they change no speed.
 _LEFT_OUT = ("--cache-ram", "--ctx-checkpoints")
-# Any other value among the user's own flags could be a key, a template or a prompt.
+# Only these words of the user's own flags are stored. Any other could be a key, a template or a prompt.
 _HARMLESS = re.compile(r"--?[a-zA-Z][\w.-]{0,40}|-?\d{1,6}(\.\d{1,6})?|on|off|auto")
 _MOST_PROGRAMS = 8
 
 
 @dataclass(frozen=True)
 class EngineSetup:
-    """What stays the same for as long as one engine runs."""
+    """Holds what stays the same for as long as one engine runs."""
 
     model: str
     quant: str
@@ -43,7 +43,7 @@ class EngineSetup:
 
 
 class RequestRecord(NamedTuple):
-    """A tuple, because a hundred thousand of them are made in one reading of the history."""
+    """Records one request. It is a tuple, because a hundred thousand are made in one reading of the history."""
 
     setup: EngineSetup
     time: float  # when it ended, in seconds since 1970
@@ -54,7 +54,7 @@ class RequestRecord(NamedTuple):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     answer_tokens: int = 0
-    accepted_tokens: int = 0  # of the answer, guessed by speculation
+    accepted_tokens: int = 0  # Speculation guessed this many of the answer's tokens.
     prefill_tps: float | None = None
     decode_tps: float | None = None
     first_token_seconds: float | None = None
@@ -72,12 +72,12 @@ class RequestRecord(NamedTuple):
 
     @property
     def writing(self) -> float | None:
-        """Its writing speed, if that can be compared with another request's."""
+        """Return the writing speed, if it can be compared with another request's."""
         return self.decode_tps if self.answer_tokens >= FEWEST_WRITTEN and self.is_comparable else None
 
     @property
     def reading(self) -> float | None:
-        """Its reading speed, if that can be compared with another request's."""
+        """Return the reading speed, if it can be compared with another request's."""
         return self.prefill_tps if self.read_tokens >= FEWEST_READ and self.is_comparable else None
 
 
@@ -128,7 +128,7 @@ def record_of(setup: EngineSetup, reading: Reading, alone: bool, ended: float, s
 
 
 def _free_vram(sample: Sample) -> int | None:
-    """Of the cards that the model uses or, where it uses none, of those that it left alone."""
+    """Return the free VRAM of the cards that the model uses or, where it uses none, of all the local cards."""
     free = [card.pool.free for card in sample.cards] or [gpu.free for gpu in sample.machine.gpus if not gpu.link]
     return sum(free) if free else None
 

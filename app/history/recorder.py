@@ -1,4 +1,8 @@
-"""Takes records from the engine's thread, which must never wait for a disk or for another instance's lock."""
+"""Records each engine's requests, and notices when they slow down.
+
+A thread of its own does the writing, since the engine's thread must never wait for a disk or for another instance's
+lock.
+"""
 
 import threading
 from collections import deque
@@ -11,12 +15,12 @@ from elbowroom.app.history.record import EngineSetup, RequestRecord
 from elbowroom.app.history.slowdown import slower_than_before
 from elbowroom.app.store.home import Home
 
-_MOST_WAITING = 5000  # while the history cannot be written
+_MOST_WAITING = 5000  # At most this many records wait while the history cannot be written.
 _NUMBERS_KEPT = 256
 
 
 class HistoryRecorder:
-    """It has a thread only while there is something to write, and no call raises."""
+    """Writes records in the background. It has a thread only while there is something to write, and no call raises."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -34,12 +38,15 @@ class HistoryRecorder:
         self._start()
 
     def recent(self, setup: EngineSetup) -> tuple[RequestRecord, ...]:
-        """This model's latest stored requests, as far as they have been read."""
+        """Return this model's latest stored requests, as far as they have been read."""
         model_key, records = self._recent
         return records if model_key == setup.model_key else ()
 
     def add(self, records: Mapping[int, RequestRecord]) -> None:
-        """By request number: one that was kept when its engine stopped may still be reported as ended."""
+        """Queue records by their request's number, and skip repeats.
+
+        A request that was recorded when its engine stopped may still be reported as ended.
+        """
         with self._lock:
             self._waiting.extend(record for number, record in records.items() if number not in self._numbers)
             self._numbers.extend(records)
@@ -54,7 +61,7 @@ class HistoryRecorder:
         with self._lock, suppress(RuntimeError):  # no thread can be started
             self._has_news = True
             if not self._thread:
-                # Not a daemon, so that the app does not end before its last request is written.
+                # The thread is no daemon, so that the app does not end before its last request is written.
                 thread = threading.Thread(target=self._work, name="history", daemon=False)
                 thread.start()
                 self._thread = thread
@@ -96,7 +103,10 @@ class EngineHistory:
         recorder.follow(setup)
 
     def slowdown(self, newest: Sequence[RequestRecord]) -> Finding | None:
-        """Asked twice a second, and worked out again only after a request."""
+        """Return a finding if the model has become slower.
+
+        This is asked twice a second, so it is worked out again only after a request.
+        """
         if not newest:
             return None
         stored, (judged, until, finding) = self._recorder.recent(self.setup), self._judged

@@ -1,4 +1,7 @@
-"""The rule for "it was faster before". It compares like with like, so noise or a longer context is no slowdown."""
+"""Decides whether a model was faster before.
+
+It compares like with like, so noise or a longer context is no slowdown.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,10 +14,10 @@ from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.history.days import ConditionChange, program_changes, setup_changes
 from elbowroom.app.history.record import EngineSetup, RequestRecord
 
-_IN_A_ROW = 3  # slow requests, and also the fewest earlier ones that make a speed to compare with
-_SLOW = 0.75  # of the earlier speed
+_IN_A_ROW = 3  # This many slow requests make a slowdown, and this many earlier ones make a speed to compare with.
+_SLOW = 0.75  # A request is slow below this share of the earlier speed.
 _UNMISTAKABLE = 0.5  # one request this slow is enough, where something has changed too
-_SAME_DEPTH, _SAME_DEPTH_SHARE = 256, 0.2  # tokens, or this share of them
+_SAME_DEPTH, _SAME_DEPTH_SHARE = 256, 0.2  # Two depths are alike within this many tokens, or this share of them.
 _FIXES = {
     "engine": "Choose the earlier engine in Settings, or with `elbowroom engines --use`.",
     "settings": "Load the model again when more memory is free, or with the earlier settings.",
@@ -30,7 +33,7 @@ class _Work:
 
 @dataclass(frozen=True)
 class _Faster:
-    """Earlier requests, of one day and one setup, that were like a slow one."""
+    """Sums up the earlier requests, of one day and one setup, that were like a slow one but faster."""
 
     speed: float
     count: int
@@ -38,7 +41,10 @@ class _Faster:
 
 
 def slower_than_before(records: Sequence[RequestRecord]) -> Finding | None:
-    """`records` come oldest first. The newest says which model file, engine and settings are judged."""
+    """Report a slowdown among `records`, which come oldest first.
+
+    The newest says which model file, engine and settings are judged.
+    """
     if not records:
         return None
     setup = records[-1].setup
@@ -80,7 +86,7 @@ def _faster(
 
 
 def _changes(then: RequestRecord, now: RequestRecord) -> list[ConditionChange]:
-    """A program that gave memory back cannot be the cause, so it is left out."""
+    """List the changes that could have caused a slowdown. A program that gave memory back is left out."""
     before = dict(then.programs or ())
     grown = {name for name, size in now.programs or () if size > before.get(name, 0)}
     changes = [each for each in program_changes(then.programs, now.programs) if each.subject in grown]
@@ -125,7 +131,10 @@ def _wrote_alike(one: RequestRecord, other: RequestRecord) -> bool:
 
 
 def _read_alike(one: RequestRecord, other: RequestRecord) -> bool:
-    """A short prompt fills no batch, so it is read more slowly than a long one."""
+    """Tell whether two prompts are alike in length.
+
+    A short one fills no batch, so it is read more slowly than a long one.
+    """
     fewer, more = sorted((one.read_tokens, other.read_tokens))
     return more <= 1.2 * fewer and _near(one.prompt_tokens, other.prompt_tokens)
 

@@ -1,4 +1,4 @@
-"""The history in SQLite, whose own locks and journal make it safe from a second instance and from a kill."""
+"""Stores the history in SQLite, whose own locks and journal make it safe from a second instance and from a kill."""
 
 import json
 import sqlite3
@@ -45,15 +45,15 @@ Result = TypeVar("Result")
 
 
 class DamagedHistory(Problem):
-    """The file has been set aside, so the next use starts a new one."""
+    """The file was damaged and has been set aside, so the next use starts a new one."""
 
 
 class _Nonsense(Exception):
-    """SQLite has no checksums, so damage may also show as a value that makes no sense."""
+    """A stored value makes no sense. SQLite has no checksums, so damage can show in this way too."""
 
 
 class HistoryStore:
-    """Each call opens the file for itself, so any thread may make it. Each may raise a Problem."""
+    """Opens the file anew for each call, so that any thread may use it. Each call may raise a Problem."""
 
     def __init__(self, home: Home) -> None:
         self.path = home.root / "history.sqlite"
@@ -65,7 +65,10 @@ class HistoryStore:
             self._write(lambda file: _add(file, records))
 
     def after(self, row: int = 0) -> Iterator[tuple[int, RequestRecord]]:
-        """Oldest first, each with its row. No lock is held between pages, so a slow reader keeps no writer waiting."""
+        """Yield the records after `row`, oldest first and each with its row.
+
+        No lock is held between pages, so a slow reader keeps no writer waiting.
+        """
         query = "SELECT * FROM requests WHERE id > ? ORDER BY id LIMIT ?"
         while page := self._read(lambda file: _select(file, query, row, _PAGE)):  # noqa: B023
             yield from page
@@ -76,11 +79,11 @@ class HistoryStore:
         return found[0] if found else None
 
     def recent(self, model_key: str) -> list[RequestRecord]:
-        """The last requests of each of the last days on which this model was used, oldest first."""
+        """Return the last requests of each of the last days on which this model was used, oldest first."""
         return self._read(lambda file: _recent(file, model_key))
 
     def clear(self) -> int:
-        """Return how many requests there were."""
+        """Delete the history, and return how many requests it had."""
         count = 0
         with using_file(self.path):
             with suppress(DamagedHistory):
@@ -143,7 +146,8 @@ class HistoryStore:
     def _set_aside(self, inode: int) -> DamagedHistory:
         kept = self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}")
         with locked(self.path.with_name(f".{self.path.name}.lock")), suppress(FileNotFoundError):
-            if self.path.stat().st_ino == inode:  # or another instance has set it aside, and begun a new one
+            # Otherwise another instance has already set it aside, and begun a new one.
+            if self.path.stat().st_ino == inode:
                 with suppress(FileNotFoundError):
                     replace_file(Path(f"{self.path}-journal"), Path(f"{kept}-journal"))
                 replace_file(self.path, kept)

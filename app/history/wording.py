@@ -1,4 +1,4 @@
-"""The history as both faces show it: by model and day, with what changed."""
+"""Puts the history into words for the window and the command line: by model and day, with what changed."""
 
 import threading
 from collections import Counter
@@ -35,18 +35,21 @@ class ModelHistoryView:
     key: str
     name: str
     headline: str
-    days: tuple[DayView, ...]  # the last on which it was used, oldest first
+    days: tuple[DayView, ...]  # These are the last days on which it was used, oldest first.
 
     @property
     def changes(self) -> str:
-        """What the chart's marks stand for, newest first."""
+        """Say what the chart's marks stand for, newest first."""
         marked = [f"({day.mark}) {day.label}: {day.changes}" for day in reversed(self.days) if day.changes]
         more = ["Point at a day to see an earlier change."] if len(marked) > _CHANGES_LISTED else []
         return "\n".join([*marked[:_CHANGES_LISTED], *more]) or "Nothing that affects speed is known to have changed."
 
 
 class HistoryReader:
-    """Its calls wait for the disk. After the first, `models` reads only the requests that are new."""
+    """Reads the history for display.
+
+    Its calls wait for the disk, and after the first, `models` reads only new requests.
+    """
 
     def __init__(self, home: Home) -> None:
         self._home, self._lock = home, threading.Lock()
@@ -67,14 +70,14 @@ class HistoryReader:
             return history_views(self._totals.models(), date.today())
 
     def clear(self) -> int:
-        """Return how many requests there were."""
+        """Delete the history, and return how many requests it had."""
         from elbowroom.app.history.store import HistoryStore
 
         return HistoryStore(self._home).clear()
 
 
 def model_to_show(models: Sequence[ModelHistoryView], chosen: str | None, running: Plan | None) -> ModelHistoryView:
-    """The one that the user chose, or else the one that runs, or else the one that was used last."""
+    """Return the model that the user chose, or else the one that runs, or else the one that was used last."""
     by_key = {each.key: each for each in models}
     return by_key.get(chosen or "") or by_key.get(setup_of(running, "").model_key if running else "") or models[0]
 
@@ -99,7 +102,10 @@ def _name(model: ModelHistory) -> str:
 
 
 def _headline(days: Sequence[HistoryDay], today: date) -> str:
-    """Figures only: days differ in the length of their requests, so "slower" is for the finding to say."""
+    """State the last two speeds without comparing them.
+
+    Days differ in the length of their requests, so only the slowdown finding may say "slower".
+    """
     speeds = [(rate_text(day.decode_tps), _when(day.day, today)) for day in days if day.decode_tps]
     if not speeds:
         return "No answer has been long enough to measure."
