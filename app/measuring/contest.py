@@ -13,7 +13,7 @@ from elbowroom.app.planning.plan import Plan
 
 _FINAL_PAIRS, _FEWEST_FINAL_PAIRS = 5, 2
 _PAIRS_AT_EASE = 10
-_MOST_FOR_THE_FINAL = 0.3  # of the time
+_MOST_FOR_THE_FINAL = 0.3  # The final check may reserve at most this share of the time.
 
 
 class OutOfTime(Exception):
@@ -30,22 +30,28 @@ class Benchmark(Protocol):
 
     @property
     def reaches_depth(self) -> bool:
-        """Whether the prompts that there is time for are long enough to stand for the goal's."""
+        """Tell whether the prompts that there is time for are long enough to stand for the goal's."""
 
     def plan_for(self, tuning: Tuning, to_run: bool) -> Plan | None:
-        """None where it does not fit. Only one that is to run is worth the time of a dry run."""
+        """Plan with this tuning, or return None where it does not fit.
+
+        Only a plan that is `to_run` is worth the time of a dry run.
+        """
 
     def announce(self, stage: str) -> None: ...
 
     def time(self, plan: Plan, rival: Plan, text: int) -> Timing:
-        """Raises TrialFailed or OutOfTime. `rival` is timed next to it, on the same numbered text."""
+        """Time `plan` on the numbered text, on which `rival` is timed just before or after.
+
+        Raises TrialFailed or OutOfTime.
+        """
 
 
 @dataclass(frozen=True)
 class Trial:
     label: str
     verdict: TrialOutcome
-    gain: float | None = None  # over the best until then
+    gain: float | None = None  # This is relative to the best plan until then.
     pairs: int = 0
     note: str = ""
 
@@ -60,7 +66,7 @@ class Contest:
         self._turn = start.situation.goal.turn
         self._met = {_identity(start)}
         self._texts = 0
-        self._pair_seconds: list[float] = []  # starts included
+        self._pair_seconds: list[float] = []  # These include the time to start the engines.
         self._most_reserved = _MOST_FOR_THE_FINAL * benchmark.seconds_left
 
     def run(self, changes: Sequence[Change]) -> None:
@@ -71,7 +77,7 @@ class Contest:
             self._final()
 
     def _try(self, change: Change) -> Trial | None:
-        """None where it changes nothing."""
+        """Measure one change against the best so far, or return None where it changes nothing."""
         tuning, pairs = change.applied_to(self.best.tuning, self.best), list[Pair]()
         if tuning == self.best.tuning or tuning.allowed(self.start.situation, self.start.variant.shape) != tuning:
             return None
@@ -109,13 +115,13 @@ class Contest:
         return self._benchmark.seconds_left < _PAIRS_AT_EASE * self._pair_seconds[-1]
 
     def _has_time(self) -> bool:
-        """For one more pair, and for the final once there is a winner."""
+        """Tell whether there is time for one more pair, and for the final check once there is a winner."""
         pair = statistics.median_low(self._pair_seconds or [0.0])
         final = min(_FINAL_PAIRS * pair, self._most_reserved) if self.after else 0
         return self._benchmark.seconds_left > final + pair
 
     def _final(self) -> None:
-        """The start against the winner, on fresh timings. These are the before and after that are shown."""
+        """Time the starting plan against the winner afresh. These timings are shown as before and after."""
         pairs: list[Pair] = []
         self._benchmark.announce("Checking the result")
         try:
@@ -139,7 +145,7 @@ class Contest:
         ]
 
     def _pair(self, old: Plan, new: Plan) -> Pair:
-        """They take turns to go first, which cancels a drift and halves the restarts."""
+        """Time both plans. They take turns to go first, which cancels a drift and halves the restarts."""
         self._texts += 1
         left = self._benchmark.seconds_left
         if self._texts % 2:
@@ -150,7 +156,9 @@ class Contest:
         return of_old, of_new
 
     def _time_proven(self, plan: Plan, rival: Plan) -> Timing:
-        """It has worked before, so one mishap is not held against its rival."""
+        """Time a plan that has worked before, with one retry, so that a mishap of its own is not held against its
+        rival.
+        """
         try:
             return self._benchmark.time(plan, rival, self._texts)
         except TrialFailed:

@@ -10,14 +10,15 @@ from elbowroom.app.planning.inputs.goal import TypicalTurn
 
 LEAST_GAIN = 0.03
 FEWEST_PAIRS, MOST_PAIRS = 3, 7
-_STUDENT_99 = {3: 6.96, 4: 4.54, 5: 3.75, 6: 3.36, 7: 3.14}  # one-sided, by the number of pairs
+# These are Student's one-sided 99% limits, by the number of pairs.
+_STUDENT_99 = {3: 6.96, 4: 4.54, 5: 3.75, 6: 3.36, 7: 3.14}
 _LEAST_NOISE = 0.005  # a few pairs can agree by chance
-_HOPELESS = -0.4  # the logarithm of a loss for which one pair must do, where pairs are dear
+_HOPELESS = -0.4  # Where time is short, one pair that loses this much, as a logarithm, is enough to give up.
 
 
 @dataclass(frozen=True)
 class Timing:
-    """Tokens a second."""
+    """Holds a sample's speeds, in tokens a second."""
 
     prefill: float
     decode: float
@@ -39,24 +40,27 @@ class TrialOutcome(StrEnum):
 
 
 def typical(timings: Sequence[Timing]) -> Timing:
-    """Geometric means, so that their ratios are those of the pairs."""
+    """Average the timings geometrically, so that the averages have the same ratios as the pairs."""
     mean = statistics.geometric_mean
     return Timing(mean(each.prefill for each in timings), mean(each.decode for each in timings))
 
 
 def gain(pairs: Sequence[Pair], turn: TypicalTurn) -> float:
-    """How much faster the candidate gets through the turn: 0.1 for a tenth."""
+    """Return how much faster the candidate gets through the turn, where 0.1 means a tenth."""
     return math.expm1(statistics.fmean(_log_gains(pairs, turn)))
 
 
 def scatter(timings: Sequence[Timing], turn: TypicalTurn) -> float:
-    """How much the same settings' turn varies: 0.1 for a tenth either way."""
+    """Return how much a turn's time varies with the same settings, where 0.1 means a tenth either way."""
     logs = [math.log(each.turn_seconds(turn)) for each in timings]
     return math.expm1(statistics.stdev(logs)) if logs[1:] else 0.0
 
 
 def judge(pairs: Sequence[Pair], turn: TypicalTurn, hurried: bool) -> TrialOutcome | None:
-    """None while another pair could settle it. One bad pair may be another program's doing."""
+    """Decide a trial, or return None while another pair could settle it.
+
+    One bad pair may be another program's doing.
+    """
     gains, least = _log_gains(pairs, turn), math.log1p(LEAST_GAIN)
     count, mean = len(gains), statistics.fmean(gains)
     if count < FEWEST_PAIRS:
@@ -69,7 +73,10 @@ def judge(pairs: Sequence[Pair], turn: TypicalTurn, hurried: bool) -> TrialOutco
 
 
 def holds_up(pairs: Sequence[Pair], turn: TypicalTurn) -> bool:
-    """For fresh pairs. The best of many candidates is flattered by the very timings that chose it."""
+    """Tell whether fresh pairs confirm a gain.
+
+    The best of many candidates is flattered by the very timings that chose it.
+    """
     gains = _log_gains(pairs, turn)
     noise = statistics.stdev(gains) / math.sqrt(len(gains))
     return statistics.fmean(gains) >= max(math.log1p(LEAST_GAIN) / 2, 2 * noise)

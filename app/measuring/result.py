@@ -1,4 +1,4 @@
-"""What a tuning run found, in figures and in words."""
+"""Presents what a tuning run found, in figures and in words."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ _DECIDED = (TrialOutcome.KEPT, TrialOutcome.NO_GAIN, TrialOutcome.UNCONFIRMED)
 class TuningResult:
     start: Plan
     plan: Plan  # what runs from now on
-    before: Timing | None  # None where there was no time even for that
+    before: Timing | None  # This is None where there was no time to measure even the starting plan.
     after: Timing | None  # None where nothing was kept
     trials: tuple[Trial, ...]
     seconds: float
@@ -33,7 +33,7 @@ class TuningResult:
 
     @property
     def speedup(self) -> float:
-        """Of the goal's typical turn."""
+        """Return how many times as fast the goal's typical turn has become."""
         turn = self.start.situation.goal.turn
         return self.before.turn_seconds(turn) / self.after.turn_seconds(turn) if self.before and self.after else 1.0
 
@@ -66,7 +66,7 @@ class TuningResult:
         return lines + [f"With {trial.label}: {trial.note}" for trial in self.trials if trial.note]
 
     def speed_rows(self) -> list[tuple[str, str, str]]:
-        """What was measured, before and after."""
+        """Return the table of measured speeds, before and after."""
         if not self.before:
             return []
         both, turn = (self.before, self.after or self.before), self.start.situation.goal.turn
