@@ -1,1 +1,1 @@
-"""Each model on this computer, with its profile and how it would run now."""
+"""Lists each model on this computer, with its profile and how it would run at present."""

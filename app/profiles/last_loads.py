@@ -1,4 +1,4 @@
-"""When each model file was last started, and its profile: the settings that later starts use."""
+"""Stores when each model file was last started, and its profile: the settings that later starts use."""
 
 import os
 import time
@@ -26,18 +26,21 @@ class LastLoad:
     time: float
     goal: Goal
     projector: Path | None
-    context: int | None = None  # of one request
+    context: int | None = None  # This is the context of one request.
     chosen: float = field(default=0, compare=False)  # when these settings were chosen, or 0 for the usual ones
     one_off: bool = False  # they came from a command line, and are not stored
 
     @property
     def precedence(self) -> tuple[float, float]:
-        """Of a model's quants, the highest is started. One run of another quant does not change the profile's."""
+        """Rank this start against those of the model's other quants, of which the highest is started.
+
+        One run of another quant does not change the profile's.
+        """
         return self.chosen, self.time
 
     @property
     def flags(self) -> list[str]:
-        """What was fixed beyond the goal, as it is typed."""
+        """Return the settings that were fixed beyond the goal, as flags."""
         cap = [] if self.goal.vram_cap is None else [f"--max-vram {mib(self.goal.vram_cap)}"]
         return pinned_flags(self.goal, [*cap, *(["--vision"] if self.goal.vision else [])])
 
@@ -57,7 +60,7 @@ class _Use:
 
 
 class LastLoads:
-    """By the file's real path, so that it is one model under all of its links."""
+    """Keeps the starts by the real path of each model's file, so that all links to a file share them."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
@@ -100,7 +103,7 @@ class LastLoads:
             self._profiles.learn(lambda _: {key: stored})
 
     def reset(self, key: str, goal: Goal) -> None:
-        """It stays on the list, with when it was last used."""
+        """Give a model's profile this goal. The model stays on the list, with when it was last used."""
         self._one_offs.pop(key, None)
         if last := self.load().get(key):
             self._profiles.save(key, _Stored(**vars(goal), path=last.path, time=last.time))

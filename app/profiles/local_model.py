@@ -1,4 +1,4 @@
-"""A model on this computer, in the words and figures that the window and the command line both show."""
+"""Describes, sorts and finds the models on this computer, for both the window and the command line."""
 
 import os
 import re
@@ -33,7 +33,7 @@ class LocalModel:
     start: LastLoad | None
     contents: Contents | None = None  # None until its header is read
     plan: Plan | None = None
-    refusal: Problem | None = None  # of its remembered settings
+    refusal: Problem | None = None  # This says why its remembered settings cannot be planned.
     mark: str = ""  # what sets it apart from another file of the same name and quant
     sources: int = 0  # its share of the bytes that were fetched to convert it
 
@@ -56,7 +56,7 @@ class LocalModel:
 
     @property
     def label(self) -> str:
-        """With its name before a colon, this means no other file."""
+        """Return the label that makes NAME:LABEL mean this file and no other."""
         return "@".join(filter(None, (self.quant, self.mark)))
 
     @property
@@ -65,7 +65,7 @@ class LocalModel:
 
     @property
     def fit(self) -> tuple[str, str]:
-        """In words, with a tone. Both are empty until it is known."""
+        """Say how well the model fits, with the tone to show that in. Both are empty until it is known."""
         if self.contents and self.contents.problem:
             return "Ollama only" if self.contents.needs_ollama else "Cannot chat", "neutral"
         if self.refusal or (self.plan and not self.plan.fits and self.start and self.start.flags):
@@ -78,7 +78,7 @@ class LocalModel:
 
     @property
     def outlook(self) -> str:
-        """What starting it would do."""
+        """Say what starting the model would do."""
         if self.problem or not self.plan:
             return str(self.problem or "Working out how it would run…")
         summary = self.plan.summary.partition(" · ")[2] if self.plan.fits else "too large for the memory that is free"
@@ -88,7 +88,7 @@ class LocalModel:
         return bool(plan and plan.variant.path in self.found.paths)
 
     def cells(self) -> tuple[str, ...]:
-        """Under HEADINGS."""
+        """Return the model's row of the table, in the order of HEADINGS."""
         speed = rate_text(self.speed) if self.speed else _UNKNOWN
         used = _when(self.start.time) if self.start else _UNKNOWN
         quant, size = self.label or _UNKNOWN, size_text(self.size_on_disk)
@@ -110,7 +110,9 @@ BY_LAST_USE = HEADINGS.index("Last used")
 def arranged(
     local_models: Iterable[LocalModel], words: str = "", column: int = BY_LAST_USE, backwards: bool = False
 ) -> list[LocalModel]:
-    """Those that have all the words, with the best, largest or latest first, and then by name."""
+    """Keep the models that have all the words, and sort them with the best, largest or latest first, and then
+    by name.
+    """
     wanted = words.casefold().split()
 
     def matches(each: LocalModel) -> bool:
@@ -158,7 +160,7 @@ def names_of(local_model: LocalModel) -> set[str]:
 
 
 def with_label(typed: str, local_models: Sequence[LocalModel]) -> list[LocalModel]:
-    """For a repository, a folder or a title, followed by a label as a plan for that shows it."""
+    """Find the models meant by a repository, a folder or a title, followed by a label as `plan` shows it."""
     start, _, label = typed.strip().rpartition(":")
     files = {each.found.path.as_posix(): each for each in local_models if start and _belongs_to(start, each)}
     title = title_of_repository(start) or start
@@ -182,7 +184,7 @@ def repository_of(path: Path) -> str | None:
 
 
 def told_apart(local_models: Sequence[LocalModel]) -> list[LocalModel]:
-    """Files of one name and quant are marked with the nearest part of their paths that differs."""
+    """Mark files of the same name and quant with the nearest part of their paths that differs."""
     alike: dict[object, list[Path]] = defaultdict(list)
     for each in local_models:
         alike[each.found.name.casefold(), each.quant].append(each.found.path)

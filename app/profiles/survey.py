@@ -1,4 +1,4 @@
-"""The models on this computer: listed at once, then read and planned, then started or deleted."""
+"""Lists the models on this computer at once, reads and plans them afterwards, and starts or deletes them."""
 
 import math
 import os
@@ -31,7 +31,10 @@ _SAVE_INTERVAL = 5.0  # seconds
 
 
 class Survey:
-    """Making one lists the files, with what the cache knows of them. `fill` does the rest, on one thread at a time."""
+    """Lists the model files, with what the cache knows of them.
+
+    `fill` reads and plans them, on one thread at a time.
+    """
 
     def __init__(self, home: Home, starts: dict[str, LastLoad], job: Job) -> None:
         ownership = deleting.Ownership(home)
@@ -59,7 +62,7 @@ class Survey:
             for found in (*scan.models, *whole)
         )
         self.local_models = told_apart(listed)
-        self.filled = 0  # how many of the models, from the first
+        self.filled = 0  # This many of the models, from the first on, have been read and planned.
         self._plans: dict[Hashable, Plan] = {}
         self._saved = time.monotonic()
 
@@ -68,14 +71,14 @@ class Survey:
         return self.filled == len(self.local_models)
 
     def keep_plans(self, earlier: Iterable[LocalModel]) -> None:
-        """Until each is planned again, so that a list on screen does not blink."""
+        """Keep the earlier plans until each model is planned again, so that a list on screen does not blink."""
         known = {each.found.path: each for each in earlier}
         for index, local_model in enumerate(self.local_models):
             if (old := known.get(local_model.found.path)) and old.found == local_model.found:
                 self.local_models[index] = replace(local_model, plan=old.plan, refusal=old.refusal)
 
     def fill(self, situation: Situation, job: Job, remembered: bool = False, seconds: float = math.inf) -> None:
-        """Reads and plans for about so long. With `remembered`, a model's last goal replaces the situation's."""
+        """Read and plan models for about `seconds`. With `remembered`, a model's last goal replaces the situation's."""
         deadline = time.monotonic() + seconds
         try:
             while not self.complete:
@@ -97,7 +100,7 @@ class Survey:
                 self._saved = time.monotonic()
 
     def read_headers(self, seconds: float) -> None:
-        """Without planning, for about so long."""
+        """Read headers for about `seconds`, without planning."""
         deadline = time.monotonic() + seconds
         for index, each in enumerate(self.local_models):
             if (not each.contents or each.contents.may_have_mended) and time.monotonic() < deadline:
@@ -127,19 +130,19 @@ class Library:
         return Survey(self._home, self._last_loads.load(), job)
 
     def local_entries(self, situation: Situation, job: Job) -> list[Entry]:
-        """Those that can chat, most recently used first."""
+        """Return the models that can chat, most recently used first."""
         survey = self.survey(job)
         survey.fill(replace(situation, goal=replace(situation.goal, pins=Pins())), job)
         return [Entry(_about(local_model), local_model.plan) for local_model in survey.local_models if local_model.plan]
 
     def prepare_deletion(self, local_model: LocalModel, running: Plan | None = None) -> deleting.Deletion:
-        """What to ask the user about. Nothing is deleted yet."""
+        """Work out what would be deleted, so that the user can be asked. Nothing is deleted yet."""
         deletion = deleting.plan_deletion(local_model.found, self._home)
         deleting.refuse_if_running(local_model.found, running.variant.path if running else None)
         return deletion
 
     def delete(self, local_model: LocalModel, running: Plan | None = None) -> deleting.Deletion:
-        """Everything is checked again, since the user may have taken a while to confirm."""
+        """Delete a model. Everything is checked again, since the user may have taken a while to confirm."""
         deletion, key = self.prepare_deletion(local_model, running), start_key(local_model.found.path)
         deleting.carry_out(deletion, self._home)
         if not os.path.lexists(key):
@@ -164,7 +167,7 @@ class Library:
         self._settings.keep_model_folder(os.path.realpath(folder), True)
 
     def remove_folder(self, folder: Path) -> None:
-        """Its files stay as they are."""
+        """Stop looking for models in a folder. Its files stay as they are."""
         added = self._settings.load().model_folders
         if not (same := [each for each in added if each in (str(folder), os.path.realpath(folder))]):
             known = f"Choose one of {', '.join(added)}." if added else "No folder has been added."
@@ -174,11 +177,11 @@ class Library:
 
 
 class NoLongerFits(Problem):
-    """The wizard can make another plan, or start this one regardless."""
+    """The model does not fit as it last ran. The wizard can make another plan, or start this one regardless."""
 
 
 def plan_again(local_model: LocalModel, today: Situation) -> Plan:
-    """With the goal and pins of its last start, if it had one."""
+    """Plan a model for today's memory, with the goal and pins of its last start if it had one."""
     found, start = local_model.found, local_model.start
     if local_model.contents and local_model.contents.needs_ollama and local_model.problem:
         raise local_model.problem
