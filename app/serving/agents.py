@@ -1,4 +1,4 @@
-"""How each coding agent is pointed at Elbowroom, with variables and flags alone, so that none of its files change."""
+"""Points each coding agent at Elbowroom with variables and flags alone, so that none of its files change."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _LONGEST_ANSWER = 16_384
 
 @dataclass(frozen=True)
 class ClientSetup:
-    """What a client must be told."""
+    """Holds what a client must be told in order to use a model."""
 
     endpoint: Endpoint
     model: str
@@ -34,12 +34,12 @@ class ClientSetup:
 
     @property
     def answer(self) -> int:
-        """The part of the context that a client should keep for the answer."""
+        """Return how many tokens of the context a client should keep for the answer."""
         return min(self.context // 4, _LONGEST_ANSWER)
 
     @property
     def agent_warning(self) -> str:
-        """Why an agent will not work with this, if it will not."""
+        """Say why an agent will not work with this model, or return an empty string if it will."""
         turn = TURNS[Purpose.AGENT]
         if not self.calls_tools:
             return f"{self.model} cannot call tools, so an agent cannot work with it."
@@ -93,7 +93,7 @@ def _codex(setup: ClientSetup) -> Invocation:
         "model": setup.model,
         "model_provider": "elbowroom",
         "model_context_window": setup.context,
-        "web_search": "disabled",  # OpenAI's servers carry it out
+        "web_search": "disabled",  # Only OpenAI's own servers can carry out a web search.
         **{f"model_providers.elbowroom.{name}": value for name, value in provider.items()},
     }
     flags = (

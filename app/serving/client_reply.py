@@ -1,4 +1,4 @@
-"""What is sent back to a client: the engine's reply, signs of life while it waits, or an error in its API's form."""
+"""Sends a client its reply: the engine's own, signs of life while it waits, or an error in its API's form."""
 
 import asyncio
 import json
@@ -24,7 +24,8 @@ CORS = {
     "Access-Control-Allow-Headers": "*, Authorization",
     "Access-Control-Allow-Methods": "*",
 }
-PING_INTERVAL = 5.0  # seconds. A failure that comes sooner still gets its own HTTP status
+# A failure that comes within this many seconds, before the first ping, still gets its own HTTP status.
+PING_INTERVAL = 5.0
 PING = b":\n\n"
 _NOT_PASSED_BACK = {"content-length", "connection", "keep-alive", "transfer-encoding", "server", "date"}
 _STREAM_HEADERS = [
@@ -33,7 +34,9 @@ _STREAM_HEADERS = [
 
 
 async def off_thread(call: Callable[[], Value]) -> Value:
-    """asyncio's own threads are waited for when the gateway closes, and a scan of a sleeping disk can take long."""
+    """Run `call` on a daemon thread. asyncio's own threads are waited for when the gateway closes, and a scan of a
+    sleeping disk can take long.
+    """
     return await asyncio.shield(asyncio.wrap_future(in_background(call, "gateway-call")))
 
 
@@ -43,10 +46,10 @@ class ClientReply:
         self._last_sent = time.monotonic()
         self._opened = self._ended = False
         self._is_stream = False
-        self.has_content = False  # until then, another engine can still answer instead
+        self.has_content = False  # Until content has been sent, another engine can still answer instead.
 
     async def keep_alive(self) -> None:
-        """Until it is cancelled. Clients give up on a stream that is silent for minutes."""
+        """Ping a silent stream until this is cancelled, since clients give up on one that is silent for minutes."""
         while not self._ended and (self._is_stream or not self._opened):
             if (due := self._last_sent + PING_INTERVAL - time.monotonic()) > 0:
                 await asyncio.sleep(due)
@@ -54,7 +57,7 @@ class ClientReply:
                 await self.send_event(PING)
 
     async def send_event(self, event: bytes) -> None:
-        """One of our own."""
+        """Send an event of our own, opening the stream if need be."""
         await self._open(200, _STREAM_HEADERS, is_stream=True)
         await self._write(event)
 
@@ -83,7 +86,10 @@ class ClientReply:
             await self._write(bytes(failure.body), more=False)
 
     def _error_event(self, error: Json) -> bytes:
-        """A client skips an event that it does not know, and would take half an answer for a whole one."""
+        """Word an error as this API's own event.
+
+        A client skips an event that it does not know, and would take half an answer for a whole one.
+        """
         name, content = "", Json(error=error)
         if self._api is Api.MESSAGES:
             name = "error"
@@ -120,7 +126,7 @@ def error_response(status: int, message: str, kind: str) -> JSONResponse:
 
 
 def json_response(content: object, status: int = 200) -> Response:
-    """In ASCII, since a file's name need not be valid Unicode."""
+    """Reply with JSON in ASCII, since a file's name need not be valid Unicode."""
     return Response(json.dumps(content), status, CORS, "application/json")
 
 
@@ -135,7 +141,8 @@ def model_not_found(unknown: UnknownModel, request: Request) -> JSONResponse:
     path, error = request.scope["path"], error_body(404, str(unknown), "not_found_error")
     if Api.of(path) is Api.MESSAGES or "anthropic-version" in request.headers:
         return JSONResponse({"type": "error", "error": error}, 404, CORS)
-    if request.method == "POST" and not path.startswith(("/models", "/v1/models")):  # the router has llama.cpp's form
+    # The routes under /models keep llama.cpp's form of the error.
+    if request.method == "POST" and not path.startswith(("/models", "/v1/models")):
         error |= {"type": "invalid_request_error", "param": "model", "code": "model_not_found"}
     return JSONResponse({"error": error}, 404, CORS)
 

@@ -11,7 +11,7 @@ from elbowroom.app.serving.tool_translation import ClientTool, keep_chosen_tools
 
 _GENERATING = ("/completion", "/completions", "/infill", "/responses", "/messages")
 _SYSTEM_ROLES = ("system", "developer")
-_OPENING = 200  # characters by which a conversation is known
+_OPENING = 200  # A conversation is recognised by this many of its first characters.
 
 
 class Api(Enum):
@@ -34,8 +34,8 @@ class ClientRequest:
     streams: bool = False
     model: str = ""
     wants_progress: bool = False
-    conversation: int = 0  # the same for requests that begin alike; 0 where unknown
-    dropped_tools: int = 0  # built-in ones, such as web search, which llama.cpp leaves out
+    conversation: int = 0  # This is the same for requests that begin alike, and 0 where it is unknown.
+    dropped_tools: int = 0  # This counts built-in tools, such as web search, which llama.cpp leaves out.
     translated_tools: Mapping[str, ClientTool] = field(default_factory=dict)  # by the name that the model sees
     mistake: str = ""  # why it is refused without asking the engine
 
@@ -68,7 +68,10 @@ def read_client_request(path: str, body: bytes) -> ClientRequest:
 
 
 def _encoded(content: dict[str, Any]) -> bytes:
-    """Escapes would double Chinese text, past the engine's own limit. Only half a surrogate pair needs one."""
+    """Encode JSON as UTF-8, since escapes would double Chinese text past the engine's own limit.
+
+    Only half a surrogate pair is escaped.
+    """
     return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
 
 
@@ -96,7 +99,7 @@ def _is_system(message: Any) -> bool:
 
 
 def _text(content: Any) -> str:
-    """Clients send the same message now as a string, and now as a list of parts."""
+    """Return a message's text, which clients send sometimes as a string and sometimes as a list of parts."""
     return (
         content if isinstance(content, str) else "\n\n".join(str(each.get("text", "")) for each in objects_in(content))
     )

@@ -22,7 +22,7 @@ from elbowroom.app.store.scratch import is_running, start_of
 
 _PATIENCE = 30.0  # seconds
 LONGEST_WAIT_TO_YIELD = 5.0  # a game must start even if Elbowroom hangs
-_LONGEST_WAIT_FOR_ONE = 12.0  # which is longer than an engine may take to end
+_LONGEST_WAIT_FOR_ONE = 12.0  # This is longer than an engine may take to end.
 _POLL_INTERVAL = 0.1
 
 
@@ -48,7 +48,7 @@ class ServerList:
             delete_file(self._own)
 
     def running(self) -> list[RunningServer]:
-        """The newest first. What a kill left behind is removed."""
+        """Return the running servers, newest first, and remove the records that a kill left behind."""
         found = []
         for path in self._folder.glob("*.json"):
             server = Document(path).load(RunningServer)
@@ -87,14 +87,17 @@ class ServerConnection:
         return f"the Elbowroom at {self.endpoint.url}" + (f" (process {self._pid})" if self._pid else "")
 
     def order(self, name: str, **content: object) -> dict[str, Any]:
-        """Return the status after it."""
+        """Give the server an order, and return its status afterwards."""
         return self._ask(f"/control/{name}", content)
 
     def status(self) -> dict[str, Any]:
         return self._ask("/control/status")
 
     def setup(self, model: str) -> ClientSetup:
-        """For a model as it runs or would load. Without a name, for the first of the list."""
+        """Return what a client needs for a model as it runs or would load.
+
+        Without a name, the first listed model is used.
+        """
         reply = self._ask(f"/v1/models/{quote(model, '', errors='replace')}" if model else "/v1/models", missing=model)
         if not (entry := reply if model else next(iter(reply["data"]), None)):
             raise no_model_called(model)
@@ -102,7 +105,7 @@ class ServerConnection:
         return ClientSetup(self.endpoint, entry["id"], entry["meta"]["n_ctx"], sees, entry["calls_tools"])
 
     def load(self, model: str, goal: str | None, job: Job, remember: bool = False) -> dict[str, Any]:
-        """Return the status once the model is ready."""
+        """Load a model, and return the status once it is ready."""
         status = self.order("load", model=model, goal=goal, remember=remember)
         wanted, named = status["model"], status["routes_by_name"]
         while status["state"] in ("preparing", "loading", "stopping"):

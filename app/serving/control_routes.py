@@ -1,4 +1,4 @@
-"""The routes by which the command line reaches an Elbowroom that serves. They answer only this computer."""
+"""Answers the routes by which the command line controls an Elbowroom that serves. They accept only this computer."""
 
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -33,7 +33,8 @@ class ControlRoutes:
         self._controls = controls
 
     async def answer(self, request: Request, body: bytes) -> Response:
-        if not request.client or not ip_address(request.client.host).is_loopback:  # `load` opens any path
+        # `load` opens any path, so no other computer may ask.
+        if not request.client or not ip_address(request.client.host).is_loopback:
             return error_response(403, "Only programs on the same computer may control Elbowroom.", "permission_error")
         controls = self._controls
         try:
