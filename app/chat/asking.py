@@ -1,6 +1,5 @@
 """Asks the running model for one answer, and carries on with it if the engine is replaced meanwhile."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +13,7 @@ from elbowroom.app.engine.http_client import (
     parse_event,
 )
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.planning.request import LoadOrigin
 from elbowroom.app.serving.own_request import EngineLost, OwnRequest
 from elbowroom.app.session.retrying import Break
@@ -27,7 +26,7 @@ from elbowroom.app.session.tickets import Ending, ServedModel, Ticket
 class Message:
     role: str  # system, user or assistant
     content: str
-    images: tuple[str, ...] = ()  # data: addresses
+    images: tuple[str, ...] = ()  # Each is a `data:` URL.
     reasoning: str = ""
 
     def as_sent(self) -> dict[str, Any]:
@@ -53,8 +52,8 @@ class Answer:
     reading: Reading
     text: str = ""
     reasoning: str = ""
-    cut_off: bool = False  # by the token limit or the end of the context
-    earlier_tokens: int = 0  # written before it made way for another program
+    cut_off: bool = False  # The token limit or the end of the context stopped the answer.
+    earlier_tokens: int = 0  # These were written before the engine made way for another program.
 
     @property
     def tokens(self) -> int:
@@ -80,10 +79,12 @@ def ask(
     model: ServedModel | None = None,
     patient: bool = False,
 ) -> Answer:
-    """`fields` join the request as they are. A `patient` question waits even for a pause that began before it.
+    """Ask one question, and stream the answer to `on_piece`.
 
-    An answer that has made way for another program carries on from where it was. Where a recovery or a fix replaces
-    the engine, the question is sent again, and RESTART comes between.
+    `fields` join the request as they are. A `patient` question waits even for a pause that began before it.
+
+    An answer that has made way for another program carries on from where it was. Where a recovery or a fix replaces the
+    engine, the question is sent again, and RESTART comes between.
     """
     question = _Question(supervisor, messages, on_piece, limit, fields or {}, model)
     job.run(question.send(question.naming(Ticket(own=True, patient=patient))))
@@ -91,7 +92,7 @@ def ask(
 
 
 def is_swapped_out(files: frozenset[str], status: Status) -> bool:
-    """Whether a model that the user did not start has taken the place of the one with these files."""
+    """Tell whether a model that the user did not start has taken the place of the one with these files."""
     is_users = not status.request or status.request.origin is LoadOrigin.USER
     return not is_users and files.isdisjoint(status.files)
 
@@ -110,14 +111,16 @@ class _Question(OwnRequest):
         self._messages, self._on_piece, self._limit, self._fields = messages, on_piece, limit, fields
         self._model = model
         self._said: list[Piece] = []
-        self._earlier = 0  # of those, the pieces that an earlier engine wrote
-        self._reading = Reading(0, time.monotonic())
+        self._earlier = 0  # An earlier engine wrote this many of the pieces in `_said`.
         self._finish_reason: str | None = None
         self._refusal: Problem | None = None
         self._failed_on: Endpoint | None = None
 
     def naming(self, ticket: Ticket) -> Ticket:
-        """The name keeps another program's model from answering. The user's own later choice may."""
+        """Name the chat's model on the ticket, so that a model which another program loaded does not answer.
+
+        If the user has since started another model, the ticket names none, and that one answers.
+        """
         model, status = self._model, self.supervisor.status
         is_named = model is not None and (
             is_swapped_out(model.files, status) or not model.files.isdisjoint(status.files)
@@ -130,7 +133,7 @@ class _Question(OwnRequest):
         return {**self._fields, "messages": [each.as_sent() for each in sent], "stream": True, "max_tokens": limit}
 
     async def attempt(self, engine: Endpoint, ticket: Ticket) -> Ending:
-        if engine == self._failed_on and self._refusal:  # it is still there, so the request was at fault
+        if engine == self._failed_on and self._refusal:  # The engine is still running, so the request was at fault.
             return Ending.REFUSED
         if not self._earlier:
             self._begin_again()
@@ -145,7 +148,7 @@ class _Question(OwnRequest):
         return ending
 
     async def _read(self, engine: Endpoint, ticket: Ticket) -> Ending:
-        self._reading, self._finish_reason, self._refusal = Reading(0, time.monotonic()), None, None
+        self._finish_reason, self._refusal = None, None
         return await super().attempt(engine, ticket)
 
     def take(self, status: int, chunk: bytes) -> None:
@@ -156,7 +159,6 @@ class _Question(OwnRequest):
             if "error" in event:
                 self._refusal = _refusal(event, 500)
                 return
-            self._reading = self._reading.after(event, time.monotonic())
             for choice in event.get("choices", ()):
                 self._finish_reason = choice.get("finish_reason") or self._finish_reason
                 delta = choice.get("delta") or {}
@@ -172,8 +174,8 @@ class _Question(OwnRequest):
     def answer(self) -> Answer:
         if self._refusal:
             raise self._refusal
-        whole, reading = self._joined(), replace(self._reading, phase=Phase.IDLE)
-        return Answer(reading, whole.content, whole.reasoning, self._finish_reason == "length", self._earlier)
+        whole = self._joined()
+        return Answer(self.reading, whole.content, whole.reasoning, self._finish_reason == "length", self._earlier)
 
     def _begin_again(self) -> None:
         if self._said:

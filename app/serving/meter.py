@@ -160,9 +160,10 @@ class Meter:
     def fail(self, code: int | str) -> None:
         self._report(self._reading.after({"error": {"code": code}}, time.monotonic()))
 
-    def finish(self) -> None:
-        last = self._reading.after(parse_event(self._unread), time.monotonic())
-        self._on_reading(replace(last, phase=Phase.IDLE))
+    def finish(self) -> Reading:
+        last = replace(self._reading.after(parse_event(self._unread), time.monotonic()), phase=Phase.IDLE)
+        self._on_reading(last)
+        return last
 
     def _take_usage(self, event: dict[str, Any]) -> None:
         holders = (event, event.get("message"), event.get("response"))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.http_client import OWN_CLIENT, EngineGone, ask_engine, json_headers
 from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.serving.client_request import read_client_request
 from elbowroom.app.serving.meter import Meter
 from elbowroom.app.session.retrying import Break, until_answered
@@ -34,6 +35,7 @@ class OwnRequest:
     def __init__(self, supervisor: Supervisor, path: str, client: str = OWN_CLIENT) -> None:
         self.supervisor, self._path, self._client = supervisor, path, client
         self.was_refused = False
+        self.reading = Reading(0, 0.0)  # of the last attempt
 
     def content(self) -> Mapping[str, object]:
         raise NotImplementedError
@@ -67,7 +69,7 @@ class OwnRequest:
                 meter.fail("recalled" if recalled.result() else "stopped")
             raise
         finally:
-            meter.finish()
+            self.reading = meter.finish()
         return Ending.REFUSED if self.was_refused else Ending.ANSWERED
 
     def after(self, broken: Break, ticket: Ticket) -> Ticket | None:

@@ -1,12 +1,13 @@
 """Signing in to Hugging Face."""
 
 from collections.abc import Callable
+from types import ModuleType
 
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLineEdit
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.models.hub import account
+from elbowroom.app.common.jobs import Job
 from elbowroom.widgets.common.controls import Banner, Card, button, line_edit
 from elbowroom.widgets.common.layouts import row
 from elbowroom.widgets.common.text import Label
@@ -20,7 +21,7 @@ class AccountCard(Card):
         self.state, self.problem = Label(_SIGNED_OUT, "muted", wrap=True), Banner()
         self.token = line_edit("Access token", "Access token", self._sign_in)
         self.enter = button("Sign in", self._sign_in)
-        self.leave = button("Sign out", lambda: self._run(lambda: account.sign_out()))
+        self.leave = button("Sign out", lambda: self._run(lambda account: account.sign_out()))
         super().__init__(
             Label("Hugging Face", "heading"),
             row((self.state, 1), self.leave),
@@ -32,16 +33,22 @@ class AccountCard(Card):
         self.worker = Worker(self, self._show, self._show_problem)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._run(lambda: account.account_name())
+        self._run(lambda account: account.account_name())
 
     def _sign_in(self) -> None:
         token = self.token.text()
-        self._run(lambda: account.sign_in(token))
+        self._run(lambda account: account.sign_in(token))
 
-    def _run(self, work: Callable[[], str | None]) -> None:
-        """Pass a lambda: naming one of the client's calls imports it, which is too slow for the UI thread."""
+    def _run(self, work: Callable[[ModuleType], str | None]) -> None:
+        """The Hub's client is imported on the worker's thread, since that is too slow for the window's."""
         self.problem.hide()
-        self.worker.run(lambda job: work())
+
+        def call(job: Job) -> str | None:
+            from elbowroom.app.models.hub import account
+
+            return work(account)
+
+        self.worker.run(call)
 
     def _show(self, name: str | None) -> None:
         self.state.setText(f"Signed in as {name}." if name else _SIGNED_OUT)
