@@ -1,4 +1,4 @@
-"""What the gateway's own routes do, with the supervisor and the models on this computer."""
+"""Carries out the gateway's own routes, with the supervisor and the models on this computer."""
 
 import os
 from collections.abc import Callable
@@ -30,7 +30,7 @@ _LONGEST_EXIT = 10.0  # seconds
 
 
 class ServerControls:
-    """It is the gateway's GatewayControls."""
+    """Implements GatewayControls."""
 
     def __init__(
         self, supervisor: Supervisor, directory: ModelDirectory, usual_goal: Callable[[], Goal], home: Home
@@ -90,13 +90,13 @@ class ServerControls:
         return models[0] if models and (models[0].last_used or len(models) == 1) else None
 
     def load(self, model: str, purpose: Purpose | None, remember: bool) -> None:
-        """`model` is a name from the list, a path or a repository. Without one, the usual model is loaded."""
+        """Load a model by a name from the list, a path or a repository. Without one, load the usual model."""
         if (status := self._supervisor.catch_up()).holds:
             raise status.unavailable()
         known = (self.find(model) or next(iter(self._directory.find(model)), None)) if model else self.usual_model()
         if not known and "/" not in model and not os.path.lexists(model):
             raise no_model_called(model)
-        # Opened first, so that a mistyped path does not cost the model that runs.
+        # The model is opened first, so that a mistyped path does not cost the model that runs.
         opened = None if known else open_model(model, self._home, Job())
         request = known.request if known else LoadRequest(model, self._usual_goal(), any_quant=True)
         request = replace(request, origin=LoadOrigin.COMMAND)
@@ -108,7 +108,10 @@ class ServerControls:
             self._supervisor.load(request, opened)
 
     def unload(self) -> None:
-        """`run` has only its one model, which the next request must find."""
+        """Take the model off the card.
+
+        Under `run` it only sleeps, since the next request must still find that one model.
+        """
         self._supervisor.unload() if self.routes_by_name() else self._supervisor.sleep()
         self.wait_until_off_card()
 
@@ -116,7 +119,7 @@ class ServerControls:
         self._supervisor.wait_until(lambda now: now.state is not State.STOPPING, seconds=_LONGEST_EXIT)
 
     def describe(self) -> Json:
-        """Scripts rely on these keys: add to them, and never rename one."""
+        """Describe the server as JSON. Scripts rely on these keys: add to them, and never rename one."""
         status, model = self._supervisor.catch_up(), self._resident()
         progress, problem = status.progress, status.problem
         return {
@@ -137,7 +140,7 @@ class ServerControls:
         }
 
     def _resident(self) -> ServedModel | None:
-        """The model that runs, or that will when it is woken."""
+        """Return the model that runs, or that will run when it is woken."""
         status = self._supervisor.status
         return self.served(status) if status.active or status.slept or not status.by_name else None
 
@@ -167,7 +170,7 @@ def _has_lost_its_file(status: Status) -> bool:
 
 
 def _is_called(name: str, current: ServedModel, status: Status) -> bool:
-    """Whether `name` means the current model, which the library does not know if it was opened from elsewhere."""
+    """Tell whether `name` means the current model, which the library does not know if it was opened from elsewhere."""
     if len(name) > LONGEST_NAME:
         return False
     names = [current.id, plain_alias(current.id), status.model_name, current.request.model]

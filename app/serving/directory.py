@@ -1,4 +1,4 @@
-"""The models on this computer, under the names by which clients ask for them."""
+"""Lists the models on this computer, under the names by which clients ask for them."""
 
 import os
 import threading
@@ -19,14 +19,14 @@ from elbowroom.app.profiles.survey import Library
 from elbowroom.app.serving.model_names import LONGEST_NAME, folded, means_any_model, spellings
 from elbowroom.app.session.tickets import ServedModel
 
-_READING_SECONDS = 3.0  # for headers that are not known yet. Open WebUI waits 10 s for the list
+_READING_SECONDS = 3.0  # Unknown headers are read for at most this long, since Open WebUI waits only 10 s for the list.
 _STAYS_FRESH = 10.0  # seconds for which a hosted model's name is not looked for on the disk again
 
 
 @dataclass(frozen=True)
 class _Known:
     id: str
-    numbered: str  # its id before files were told apart by where they are, which clients may still have
+    numbered: str  # This was its id before files were told apart by where they are. Clients may still have it.
     names: frozenset[str]  # case folded
     files: frozenset[str]
     local: LocalModel
@@ -37,7 +37,7 @@ class _Known:
 
 
 class ModelDirectory:
-    """Safe to call from several threads. It reads no GPU, so that looking wakes none."""
+    """Finds models by name, from any thread. It reads no GPU, so that looking wakes none."""
 
     def __init__(self, library: Library, last_loads: LastLoads, usual_goal: Callable[[], Goal]) -> None:
         self._library, self._last_loads, self._usual_goal = library, last_loads, usual_goal
@@ -46,7 +46,7 @@ class ModelDirectory:
         self._scanning = threading.Lock()
 
     def models(self) -> list[ServedModel]:
-        """The most recently used first."""
+        """Return every model, the most recently used first."""
         return sorted(self._served(self._scan(), self._last_loads.for_requests()), key=lambda it: -(it.last_used or 0))
 
     def find(self, name: str) -> list[ServedModel]:
@@ -63,13 +63,13 @@ class ModelDirectory:
         return self._served(found, starts)
 
     def id_of(self, files: frozenset[str]) -> str | None:
-        """As of the last scan."""
+        """Return the id that the last scan gave to the model with these files."""
         return next((each.id for each in self._known if not files.isdisjoint(each.files)), None)
 
     def _scan(self) -> list[_Known]:
         asked = time.monotonic()
         with self._scanning:
-            if self._scanned < asked:  # or one that began later has just ended
+            if self._scanned < asked:  # Otherwise a scan that began after this call has just ended.
                 began, survey = time.monotonic(), self._library.survey(Job())
                 survey.read_headers(_READING_SECONDS)
                 usable = [each for each in survey.local_models if each.can_chat or not each.contents]
@@ -101,7 +101,10 @@ def _start_of(known: _Known, starts: Mapping[str, LastLoad]) -> LastLoad | None:
 
 
 def _with_ids(local_models: list[LocalModel]) -> list[_Known]:
-    """A model goes by its name. Where several share one, the quant follows, and if need be its mark."""
+    """Give each model its id, which is its name.
+
+    Where several share one, the quant follows, and if need be its mark.
+    """
     sharing, taken = Counter(as_alias(each.found.name).casefold() for each in local_models), Counter[str]()
     known = []
     for each in sorted(local_models, key=lambda each: (each.found.name.casefold(), each.found.path)):

@@ -24,7 +24,10 @@ class CannotRun(Problem):
 
 
 def run_in_foreground(command: Sequence[str], variables: Mapping[str, str] | None = None) -> int:
-    """Return its exit status, which is 128 and the number of a signal that ended it. For the main thread only."""
+    """Run a command and return its exit status, which is 128 plus the signal's number if a signal ended it.
+
+    Only the main thread may call this.
+    """
     try:
         with outside_dll_path():
             # Windows finds npm's .cmd files only by their full names. A launcher may pass descriptors through us.
@@ -36,7 +39,8 @@ def run_in_foreground(command: Sequence[str], variables: Mapping[str, str] | Non
         raise CannotRun(command[0], error) from None
 
     def pass_on(number: int, _: object) -> None:
-        if signal.Signals(number).name not in _FROM_THE_KEYBOARD or not _has_keyboard():  # it has had those itself
+        # The command gets the keyboard's signals by itself.
+        if signal.Signals(number).name not in _FROM_THE_KEYBOARD or not _has_keyboard():
             child.send_signal(number)
 
     before = {number: signal.signal(number, pass_on) for name in _PASSED_ON if (number := getattr(signal, name, None))}

@@ -1,4 +1,4 @@
-"""The address that stays the same while engines come and go."""
+"""Holds the address that stays the same while engines come and go."""
 
 import errno
 import selectors
@@ -30,7 +30,7 @@ class Gateway:
         self._thread.join()
 
     def _serve(self, dispatcher: Dispatcher, controls: GatewayControls) -> None:
-        """The server's libraries take 7 MiB, so they wait for the first caller."""
+        """Start the HTTP server once the first client connects, since its libraries take 7 MiB."""
         with self._listener:
             with self._closing, selectors.DefaultSelector() as callers:
                 for each in (self._listener, self._closing):
@@ -44,7 +44,7 @@ class Gateway:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), backlog=socket.SOMAXCONN)  # Windows cannot raise it later
+        return socket.create_server((host, port), backlog=socket.SOMAXCONN)  # Windows cannot raise the backlog later.
     except OSError as error:
         taken = error.errno == errno.EADDRINUSE
         what = (

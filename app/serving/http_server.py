@@ -17,14 +17,15 @@ if sys.platform == "win32":
 
     class _Accepted(socket.socket):
         def shutdown(self, how: int) -> None:
-            """After a reset this fails, and asyncio would then neither close the socket nor stop counting it."""
+            """Ignore the error after a reset, or asyncio would neither close the socket nor stop counting it."""
             with suppress(OSError):
                 super().shutdown(how)
 
     class _SteadyProactor(asyncio.IocpProactor):
-        """asyncio closes the listener when one accept fails (https://github.com/python/cpython/issues/93821).
+        """Retries a failed accept, after which asyncio would close the listener.
 
-        Its other loop does not, but holds only 512 sockets.
+        See https://github.com/python/cpython/issues/93821. asyncio's selector loop does not do that, but holds only 512
+        sockets.
         """
 
         def accept(self, listener: socket.socket) -> asyncio.Future[Any]:
@@ -46,7 +47,7 @@ if sys.platform == "win32":
             return self._accepting
 
     def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-        """This loop reports each client that resets as a fault of its own."""
+        """Ignore socket errors, since the proactor loop reports each client that resets as a fault of its own."""
         if not isinstance(context.get("exception"), OSError):
             loop.default_exception_handler(context)
 
@@ -60,7 +61,9 @@ else:
 
 
 class _QuietServer(uvicorn.Server):
-    """uvicorn's own loop wakes ten times a second, to keep a date and to see whether it should stop."""
+    """Sleeps until it is stopped. uvicorn's own loop wakes ten times a second, to keep a date and to see whether it
+    should stop.
+    """
 
     def __init__(self, config: uvicorn.Config, stop: Future[None]) -> None:
         super().__init__(config)
@@ -83,7 +86,8 @@ def serve(
         proxy_headers=False,
         server_header=False,
         date_header=False,
-        timeout_keep_alive=600,  # longer than clients keep a connection, or one would send on it as it closes
+        # This is longer than clients keep a connection, or one would send on it just as it closes.
+        timeout_keep_alive=600,
         timeout_graceful_shutdown=1,
     )
     with asyncio.Runner(loop_factory=_new_loop) as runner:

@@ -48,7 +48,10 @@ def launch_agent(command: list[str]) -> bytes:
 
 
 def desktop_entry(command: list[str]) -> bytes:
-    """The Desktop Entry Specification escapes twice: once inside the quotes, and once for the whole value."""
+    """Write a .desktop file.
+
+    The Desktop Entry Specification escapes twice: once inside the quotes, and once for the whole value.
+    """
     quoted = " ".join('"{}"'.format(re.sub(r'["`$\\]', r"\\\g<0>", word)) for word in command)
     line = quoted.replace("\\", "\\\\").replace("\n", "\\n").replace("%", "%%")
     return os.fsencode(f"[Desktop Entry]\nType=Application\nName={_NAME}\nIcon=elbowroom\nExec={line}\n")

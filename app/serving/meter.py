@@ -37,7 +37,7 @@ class SlotProgress:
 
 @dataclass(frozen=True)
 class EngineTotals:
-    """Since the engine started."""
+    """Holds the engine's counters, which add up from when it started."""
 
     read_seconds: float
     written_tokens: float
@@ -58,7 +58,7 @@ async def read_totals(engine: Endpoint) -> EngineTotals | None:
 async def follow_slot(
     engine: Endpoint, is_ours: Callable[[], bool], on_progress: Callable[[SlotProgress], None]
 ) -> None:
-    """Until it is cancelled."""
+    """Poll the engine's /slots for a request's progress, until this is cancelled."""
     await asyncio.sleep(_POLL_INTERVAL / 2)
     stale = None  # until the prompt is read, older engines give the count of the previous request
     while True:
@@ -70,7 +70,7 @@ async def follow_slot(
 
 
 def only_busy_slot(slots: Any) -> SlotProgress | None:
-    """With several at work, none can be told to be ours."""
+    """Return the progress of the only busy slot. With several at work, none can be told to be ours."""
     try:
         (slot,) = (slot for slot in slots if slot["is_processing"])
         state = slot["next_token"]
@@ -87,7 +87,7 @@ class Meter:
         self._on_reading = on_reading
         self._next_report, self._unread = 0.0, b""
         self._first_token: tuple[int, float] | None = None  # the first count that we saw, and when
-        self.has_timings = asked.has_live_timings  # the engine's own
+        self.has_timings = asked.has_live_timings  # The reply carries the engine's own timings.
         client = one_line(agent.partition("/")[0], 30) or "Another program"
         self._reading = Reading(
             next(_NUMBERS),
@@ -115,10 +115,11 @@ class Meter:
         yield pending
 
     def take(self, raw: bytes) -> bool:
-        """Whether the client should see this event: it may not have asked for progress."""
+        """Meter one event, and return whether the client should see it. The client may not have asked for progress."""
         now = time.monotonic()
         if self._reading.written_tokens > 1 and now < self._next_report and any(mark in raw for mark in _ONLY_A_TOKEN):
-            self._unread = raw  # the engine may need every core, and nobody reads figures that fast
+            # Parsing is put off, since the engine may need every core and nobody reads figures that fast.
+            self._unread = raw
             return True
         event, reading = parse_event(raw), self._reading.after(parse_event(self._unread), now)
         self._next_report, self._unread = now + _REPORT_INTERVAL, b""
@@ -144,7 +145,7 @@ class Meter:
             self._report(replace(self._reading, cached_tokens=slot.cached, read_tokens=slot.read, read_seconds=seconds))
 
     def take_totals(self, spent: EngineTotals) -> None:
-        """`spent` is what the engine's totals grew by. It counts only if that was this request alone."""
+        """Take the timings from `spent`, which is what the engine's totals grew by, if that was this request alone."""
         reading = self._reading
         if not self.has_timings and spent.written_tokens and abs(spent.written_tokens - reading.written_tokens) <= 1:
             self._report(

@@ -1,4 +1,4 @@
-"""How clients spell a model's name, and which names leave the choice of model to us."""
+"""Knows how clients spell a model's name, and which names leave the choice of model to us."""
 
 import re
 from collections.abc import Iterable
@@ -37,7 +37,9 @@ def folded(name: str) -> str:
 
 
 def means_any_model(name: str) -> bool:
-    """Whether a name is a placeholder, or that of a hosted model, which many clients cannot be told to leave out."""
+    """Tell whether a name is a placeholder or that of a hosted model, which many clients cannot be told to
+    leave out.
+    """
     if len(name) > LONGEST_NAME:
         return False
     bare = spellings(name)[-1].casefold()

@@ -1,4 +1,7 @@
-"""A request from the chat or a batch. It takes its turn and is metered like any other, without the HTTP server."""
+"""Sends a request from the chat or a batch.
+
+It takes its turn and is metered like any other, but skips the HTTP server.
+"""
 
 import asyncio
 import json
@@ -30,7 +33,7 @@ class EngineLost(Problem):
 
 
 class OwnRequest:
-    """An Asker. A subclass says what to send, and takes what comes back."""
+    """Implements Asker for our own requests. A subclass says what to send, and takes what comes back."""
 
     def __init__(self, supervisor: Supervisor, path: str, client: str = OWN_CLIENT) -> None:
         self.supervisor, self._path, self._client = supervisor, path, client
@@ -73,7 +76,10 @@ class OwnRequest:
         return Ending.REFUSED if self.was_refused else Ending.ANSWERED
 
     def after(self, broken: Break, ticket: Ticket) -> Ticket | None:
-        """Work that was interrupted for a pause or a game waits until the model is back."""
+        """Return the ticket to ask again with.
+
+        Work that was interrupted for a pause or a game waits until the model is back.
+        """
         return self._with_text(replace(ticket, patient=ticket.patient or broken.reason is not None))
 
     def _with_text(self, ticket: Ticket) -> Ticket:

@@ -41,12 +41,12 @@ class _TooMuch(Exception):
 
 
 class Proxy:
-    """An ASGI application."""
+    """Handles every request to the address, as an ASGI application."""
 
     def __init__(self, key: str, dispatcher: Dispatcher, controls: GatewayControls) -> None:
         self._key, self._dispatcher, self._controls = key, dispatcher, controls
         self._router, self._control = RouterRoutes(dispatcher, controls), ControlRoutes(controls)
-        self._open: dict[object, int] = {}  # the size of each request's body
+        self._open: dict[object, int] = {}  # This holds the size of each open request's body.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, token = Request(scope, receive), object()
@@ -72,7 +72,7 @@ class Proxy:
             return Response(status_code=204, headers=CORS)
         if request.scope["path"] in _HEALTH:
             cause = self._dispatcher.unavailable()
-            # It needs no key, and the cause of a failure can name files.
+            # /health needs no key, so it must not give the cause of a failure, which can name files.
             return refusal(cause, plain=not cause.retry_after) if cause else json_response({"status": "ok"})
         if not self._has_key(request):
             return error_response(401, "The API key is missing or wrong.", "authentication_error")

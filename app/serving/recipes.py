@@ -1,4 +1,4 @@
-"""What to paste into each editor or agent."""
+"""Writes the settings or code to paste into each editor or agent."""
 
 import json
 import socket
@@ -33,7 +33,7 @@ def openai_snippet(endpoint: Endpoint, model: str) -> str:
 
 
 def network_addresses(port: int) -> list[str]:
-    """As other computers would write them."""
+    """Return this server's URLs as other computers would write them."""
     addresses = (each for interface in psutil.net_if_addrs().values() for each in interface)
     hosts = (each.address for each in addresses if each.family == socket.AF_INET)
     return [f"http://{host}:{port}/v1" for host in hosts if not host.startswith(("127.", "169.254."))]
@@ -47,7 +47,7 @@ class Recipe:
 
 
 def recipes(setup: ClientSetup, shell: Form = OWN_SHELL) -> dict[str, Recipe]:
-    """By the client's name."""
+    """Return each client's recipe, by the client's name."""
     return {
         **{agent.title: _agent(name, setup, shell) for name, agent in AGENTS.items()},
         "Continue": _continue(setup),
@@ -99,7 +99,7 @@ def _cline(setup: ClientSetup) -> Recipe:
 
 
 def _zed(setup: ClientSetup) -> Recipe:
-    """Zed's `context_window` is left out, since it would give every model this one's length."""
+    """Write Zed's settings. Its `context_window` is left out, since that would give every model this one's length."""
     settings = {"language_models": {"llama.cpp": {"api_url": setup.endpoint.url}}}
     where = (
         "Add this to Zed's settings.json. Enter the key under llama.cpp in its agent settings, or set "

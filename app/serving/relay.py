@@ -18,12 +18,13 @@ from elbowroom.app.session.tickets import INTERRUPTED, Dispatcher, Ending, Serve
 
 _NOT_PASSED = {"host", "authorization", "x-api-key", "content-length", "connection", "transfer-encoding", "expect"}
 _NOT_PASSED |= {"accept-encoding"}  # the meter must be able to read the reply
-_NOT_PASSED |= {"x-conversation-id"}  # with it, llama.cpp writes on after a hang-up, while we would think it idle
+# With this header, llama.cpp writes on after a hang-up, while we would think it idle.
+_NOT_PASSED |= {"x-conversation-id"}
 _LAST_EVENTS = (b"event: message_stop", b"event: response.completed")
 
 
 class Relay:
-    """It is the Asker for another program's request."""
+    """Implements Asker for another program's request."""
 
     def __init__(self, request: Request, asked: ClientRequest, reply: ClientReply, dispatcher: Dispatcher) -> None:
         self._request, self._asked, self._reply, self._dispatcher = request, asked, reply, dispatcher
@@ -71,12 +72,14 @@ class Relay:
     async def attempt(self, engine: Endpoint, ticket: Ticket) -> Ending:
         reply = await self._pass_on(engine)
         ending = Ending.REFUSED if reply.status >= 400 or self.was_refused else Ending.ANSWERED
-        self._finish_meter()  # first, since a client acts on the end of its reply at once
+        self._finish_meter()  # This comes first, since a client acts on the end of its reply at once.
         self._ended = reply
         return ending
 
     def after(self, broken: Break, ticket: Ticket) -> Ticket | None:
-        """Half an answer cannot be taken back, so only a request of which the client has nothing is sent again."""
+        """Send the request again only if the client has received none of it, since half an answer cannot be
+        taken back.
+        """
         self._was_dropped, self._was_stopped = not broken.reason, broken.was_stopped
         if broken.reason:
             self._finish_meter("recalled")
@@ -107,7 +110,7 @@ class Relay:
         calls = CallTranslator(tools) if meter and (tools := self._asked.translated_tools) else None
         async with ask_engine(engine, request.method, target, headers, self._asked.body) as reply:
             async for chunk in meter.watch(reply) if meter else reply.pieces():
-                # Before the last piece, after which the client may hang up.
+                # The totals are read before the last piece is sent, after which the client may hang up.
                 is_last = not reply.is_stream or any(name in chunk for name in _LAST_EVENTS)
                 if meter and totals and is_last and not meter.has_timings and (now := await read_totals(engine)):
                     meter.take_totals(now.since(totals))

@@ -1,4 +1,4 @@
-"""The routes of llama.cpp's router, and the answers that a model need not be woken for."""
+"""Answers the routes of llama.cpp's router, and those that a model need not be woken for."""
 
 import asyncio
 import re
@@ -33,7 +33,7 @@ from elbowroom.app.session.tickets import (
 )
 
 _MODELS = re.compile(r"(?:/v1)?/models(?:/(.+))?")
-# Those of llama-server's routes that only a loaded model can answer.
+# Only a loaded model can answer these routes of llama-server.
 _NEEDS_MODEL = re.compile(
     r"(/v1)?/((chat/)?completions?(/input_tokens)?|responses(/input_tokens)?|messages(/count_tokens)?|infill"
     r"|embeddings?|rerank(ing)?|(de)?tokenize|apply-template|lora-adapters|audio/\w+|tts|systemone|slots/\d+)"
@@ -50,7 +50,7 @@ class RouterRoutes:
         self._loads: set[asyncio.Future[None]] = set()
 
     async def answer(self, request: Request, body: bytes, reply: ClientReply) -> Response | None:
-        """Return None for a request that is the engine's to answer."""
+        """Answer a request here, or return None if it is the engine's to answer."""
         path, current, posts = request.scope["path"], self._controls.current(), request.method == "POST"
         if found := _MODELS.fullmatch(path):
             return await self._about_models(request.method, found[1], body, reply)
@@ -105,7 +105,10 @@ class RouterRoutes:
         return json_response(props | model.info.props | {"is_sleeping": True})
 
     def _load(self, model: ServedModel) -> Response:
-        """It takes its turn like a request, so that it cuts no answer short. As in the router, nobody waits for it."""
+        """Start a load without waiting for it, as the router does.
+
+        It takes its turn like a request, so that it cuts no answer short.
+        """
         if model.state in (ModelState.LOADING, ModelState.LOADED):
             return error_response(400, "model is already running", "invalid_request_error")
         if cause := self._dispatcher.unavailable():
@@ -130,7 +133,7 @@ class RouterRoutes:
         return json_response({"success": True})
 
     async def _follow(self, reply: ClientReply) -> NoReturn:
-        """Until the client hangs up."""
+        """Stream the models' changes of state until the client hangs up."""
         loop, changes = asyncio.get_running_loop(), asyncio.Queue[ServedModel | None]()
         last = self._controls.current()
         stop = self._controls.watch(lambda model: loop.call_soon_threadsafe(changes.put_nowait, model))
@@ -150,7 +153,7 @@ class RouterRoutes:
 
 
 def _listing(models: list[ServedModel]) -> Json:
-    """`models` is llama-server's list for clients of Ollama."""
+    """List the models. Beside OpenAI's `data`, llama-server gives a `models` list for clients of Ollama."""
     for_ollama = [
         {**next(iter(model.info.models.get("models", ())), {}), "name": model.id, "model": model.id} for model in models
     ]

@@ -28,7 +28,7 @@ _WHOLE_CHARACTERS = re.compile(
 
 @dataclass(frozen=True)
 class ClientTool:
-    """A tool as the client knows it."""
+    """Identifies a tool as the client knows it."""
 
     kind: str  # function, custom or tool_search
     name: str
@@ -70,7 +70,10 @@ def _name_in(described: Json) -> Any:
 
 
 def translate_tools(request: Json) -> ToolTranslation:
-    """A request that has only plain functions and built-in tools, and chooses none of them, gets no changes."""
+    """Turn a Responses request's tools into plain functions.
+
+    A request that has only plain functions and built-in tools, and chooses none of them, gets no changes.
+    """
     items = objects_in(request.get("input"))
     holders = [request, *(item for item in items if item.get("type") in _ITEMS_WITH_TOOLS)]
     listed = [pair for holder in holders for pair in _definitions(holder)]
@@ -130,7 +133,7 @@ def _called(item: Json) -> ClientTool | None:
 
 
 def _chosen(choice: Json, offered: list[ClientTool]) -> list[ClientTool]:
-    """A name without a namespace means the tool outside any, if there is one."""
+    """Return the tools that a choice names. A name without a namespace means the tool outside any, if there is one."""
     kind, name, namespace = choice.get("type"), choice.get("name"), choice.get("namespace")
     if kind == "namespace":
         return [tool for tool in offered if tool.namespace == name]
@@ -140,7 +143,10 @@ def _chosen(choice: Json, offered: list[ClientTool]) -> list[ClientTool]:
 
 
 def _function_names(offered: list[ClientTool], called: list[ClientTool]) -> dict[ClientTool, str]:
-    """Plain functions keep their names. Every other tool gets one of its own, with a number if that is taken."""
+    """Name each tool for the model.
+
+    Plain functions keep their names, and every other tool gets one of its own, with a number if that is taken.
+    """
     names = {tool: tool.name for tool in (*offered, *called) if tool.is_plain}
     taken = {_rule_name(tool.name) for tool in offered if tool.is_plain}
     numbers = count(2)
@@ -154,12 +160,15 @@ def _function_names(offered: list[ClientTool], called: list[ClientTool]) -> dict
 
 
 def _rule_name(name: str) -> str:
-    """Some builds name a grammar rule after each tool in this way, so `a_b` and `a__b` would share one."""
+    """Return the name that some builds give to a tool's grammar rule, which `a_b` and `a__b` would share."""
     return re.sub(r"[^a-zA-Z0-9-]+", "-", name)
 
 
 def _function(tool: ClientTool, definition: Json, name: str) -> Json:
-    """`defer_loading` is left out, since it would hide the tool until a search that may never run."""
+    """Describe a tool as a plain function.
+
+    `defer_loading` is left out, since it would hide the tool until a search that may never run.
+    """
     description, parameters = definition.get("description"), definition.get("parameters")
     if tool.kind == "custom":
         form = definition.get("format")
@@ -201,7 +210,8 @@ class CallTranslator:
 
     def __init__(self, tools: Mapping[str, ClientTool]) -> None:
         self._tools = tools
-        self._texts: dict[str, _StreamedText | None] = {}  # by item; None for a tool search, which has no deltas
+        # The key is the item's id. A tool search has no deltas, so its value is None.
+        self._texts: dict[str, _StreamedText | None] = {}
 
     def whole_reply(self, body: bytes) -> bytes:
         reply = parse_event(body)
@@ -210,7 +220,10 @@ class CallTranslator:
         return json.dumps(translated).encode()
 
     def events(self, chunk: bytes) -> bytes:
-        """`chunk` holds whole events, as the meter yields them. Those without a call are not parsed."""
+        """Translate the calls in `chunk`, which holds whole events as the meter yields them.
+
+        Events without a call are not parsed.
+        """
         *events, rest = chunk.split(b"\n\n")
         return b"".join(self._event(raw) if b"function_call" in raw else raw + b"\n\n" for raw in events) + rest
 
