@@ -1,1 +1,1 @@
-"""The supervisor, which owns the GPU: commands in, states and events out."""
+"""Holds the supervisor, which owns the GPU. It takes commands, and publishes states and events."""

@@ -1,4 +1,4 @@
-"""Where and how to serve, as it is kept between starts."""
+"""Stores where and how to serve, from one start to the next."""
 
 import re
 from contextlib import suppress
@@ -26,10 +26,11 @@ def checked_key(key: str) -> str:
 
 @dataclass(frozen=True)
 class Serving:
-    port: Annotated[int, Range(0, 65535)] = 0  # any free one
-    key: Annotated[str, checked_key] = ""  # a new one
+    port: Annotated[int, Range(0, 65535)] = 0  # 0 takes any free port.
+    key: Annotated[str, checked_key] = ""  # An empty key means that a new one is made.
     network: bool = False  # other computers may connect
-    idle_seconds: Annotated[int, Range(0, 1 << 24)] = 0  # before the model gives its memory back; 0 for never
+    # The model gives its memory back after this long without a request, or never for 0.
+    idle_seconds: Annotated[int, Range(0, 1 << 24)] = 0
     parallel: Annotated[int, Range(0, 256)] = 0  # requests at once; 0 leaves it to the plan
 
 
@@ -44,12 +45,15 @@ class ServingStore:
         self._document.update(lambda _: asdict(serving))
 
     def fill_in(self, port: int, key: str) -> None:
-        """Under the lock, so that two instances that start together end with one address."""
+        """Store a port and a key where there are none.
+
+        This takes the lock, so that two instances that start together end with one address.
+        """
         self._document.change(Serving, lambda old: {"port": old.port or port, "key": old.key or key})
 
 
 def kept_serving(home: Home) -> Serving:
-    """With a port and a key, which are made once."""
+    """Return the stored settings, making a port and a key the first time."""
     store = ServingStore(home)
     if (serving := store.load()).port and serving.key:
         return serving

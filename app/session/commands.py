@@ -1,4 +1,7 @@
-"""What the supervisor can be asked to do. Those that need the card become tasks, of which one runs at a time."""
+"""Defines what the supervisor can be asked to do.
+
+Commands that need the card become tasks, of which one runs at a time.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +31,7 @@ class Load:
 
     @property
     def is_unattended(self) -> bool:
-        """Whether nobody has asked for it in person. Such a load downloads nothing."""
+        """Tell whether nobody has asked for this load in person. Such a load downloads nothing."""
         return self.is_return or self.request.origin is LoadOrigin.CLIENT
 
 
@@ -43,7 +46,7 @@ class Tune:
 
 @dataclass(frozen=True, eq=False)
 class DryRun:
-    """Its reply is the confirmed plan, or None if a model needs the card."""
+    """Checks a plan with llama.cpp. The reply is the confirmed plan, or None if a model needs the card."""
 
     plan: Plan
     rivals: Sequence[Plan]
@@ -51,7 +54,7 @@ class DryRun:
 
 @dataclass(frozen=True)
 class Unload:
-    closing: bool = False  # for good
+    closing: bool = False  # The supervisor itself is closing, and loads nothing more.
 
 
 class Sleep:

@@ -1,4 +1,4 @@
-"""What a transition asks the supervisor's loop to carry out."""
+"""Defines what a transition asks the supervisor's loop to carry out."""
 
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -18,7 +18,7 @@ class Cancel:
     """End the task that runs, and take its open requests from its engine, which cannot save a busy slot."""
 
     answering: tuple[Ticket, ...] = ()
-    reason: Unavailable | None = None  # where that is to give the GPU away
+    reason: Unavailable | None = None  # This is set if the task ends in order to give the GPU away.
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class SetTimer:
 
 @dataclass(frozen=True)
 class Bind:
-    """Open the address anew. Bound follows before any other message."""
+    """Open the address anew. The fact Bound follows before any other message."""
 
     serving: Serving
 

@@ -1,4 +1,4 @@
-"""What the supervisor is told by its task, its gateway, its timers, the pauses or its watch on the cards."""
+"""Defines what the supervisor is told by its task, its gateway, its timers, the pauses or its watch on the cards."""
 
 from dataclasses import dataclass, field
 
@@ -38,7 +38,7 @@ class Stalled:
 
 @dataclass(frozen=True)
 class TaskEnded:
-    """A task's last fact: it has left the card."""
+    """Says that a task has left the card. It is the task's last fact."""
 
     result: object = None  # an EngineFailure, a Problem, what the task was for, or None where it was cancelled
 

@@ -1,4 +1,4 @@
-"""The pauses of this computer. Every Elbowroom of one home obeys them, also one that starts later.
+"""Keeps the pauses of this computer. Every Elbowroom of one home obeys them, also one that starts later.
 
 Each is an empty file whose name says it all, since that can usually still be made on a full disk.
 """
@@ -21,7 +21,7 @@ _SAME_BOOT = 300  # seconds by which the time of the boot may seem to move
 
 @dataclass(frozen=True)
 class Hold:
-    """One reason to stay paused."""
+    """Stands for one reason to stay paused."""
 
     program: str = ""  # the command that `elbowroom yield` runs, or nothing for the user's own pause
 
@@ -30,7 +30,7 @@ USER_PAUSE = Hold()
 
 
 class Pauses:
-    """Safe to call from several threads."""
+    """Reads and writes the pause files. It is safe to call from several threads."""
 
     def __init__(self, home: Home) -> None:
         self._folder = home.root / "pauses"

@@ -1,7 +1,8 @@
-"""The one place where a request is sent again, be it another program's, the chat's or a batch's.
+"""Sends a request again when its engine ends, be it another program's, the chat's or a batch's.
 
 An engine may end under a request because it has run out of memory, because the user has applied a fix, or because the
-GPU has been given away. The supervisor then decides whether there will be another engine. This loop asks it for one.
+GPU has been given away. The supervisor then decides whether there will be another engine. This loop asks it for one,
+and is the only place that retries.
 """
 
 import asyncio
@@ -13,7 +14,7 @@ from elbowroom.app.engine.http_client import EngineGone, first_to_end
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.session.tickets import Dispatcher, Ending, Ticket, Unavailable
 
-_MOST_BREAKS = 5  # one for each recovery, and two more. A patient request does not count making room
+_MOST_BREAKS = 5  # This allows one for each recovery, and two more. For a patient request, making room does not count.
 _DEATH_IS_KNOWN = 3.0  # seconds after which an engine that dropped a request is taken to be alive
 
 
@@ -21,8 +22,8 @@ _DEATH_IS_KNOWN = 3.0  # seconds after which an engine that dropped a request is
 class Break:
     """An engine has let go of a request before the end of its answer."""
 
-    was_stopped: bool  # by the supervisor. Otherwise the engine died
-    reason: Unavailable | None = None  # where that was to give the GPU away
+    was_stopped: bool  # The supervisor stopped the engine. Otherwise the engine died.
+    reason: Unavailable | None = None  # This is set if it was stopped in order to give the GPU away.
 
 
 class Asker(Protocol):
@@ -34,7 +35,7 @@ class Asker(Protocol):
 
     @property
     def was_refused(self) -> bool:
-        """Whether the engine has sent an error in this attempt."""
+        """Tell whether the engine has sent an error in this attempt."""
 
 
 async def until_answered(dispatcher: Dispatcher, ticket: Ticket, asker: Asker) -> Break | None:
@@ -63,7 +64,7 @@ async def until_answered(dispatcher: Dispatcher, ticket: Ticket, asker: Asker) -
 
 
 async def _admission(dispatcher: Dispatcher, ticket: Ticket) -> Endpoint | None:
-    """Return None if the engine to avoid is still there after a while."""
+    """Wait for an engine, or return None if the engine to avoid is still there after a while."""
     with suppress(TimeoutError):
         admitted = asyncio.wrap_future(dispatcher.admit(ticket))
         return await asyncio.wait_for(admitted, _DEATH_IS_KNOWN if ticket.avoid else None)

@@ -1,4 +1,4 @@
-"""The supervisor's state, and the small changes to it that all of its rules are made of."""
+"""Defines the supervisor's state, and the small changes to it that all of its rules are made of."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -19,24 +19,24 @@ _LONGEST_DRAIN = 60.0  # seconds that the user's restart waits for other program
 
 
 class Tenure(Enum):
-    """How much longer an engine may keep the card. It only ever moves down this list, except from IDLE."""
+    """Says how much longer an engine may keep the card. It only ever moves down this list, except from IDLE."""
 
     WANTED = auto()
     IDLE = auto()  # its time without a request is up, so it sleeps as soon as nobody looks at it
-    OUTGROWN = auto()  # there is room for a better plan, so it finishes its answers and takes no more
+    OUTGROWN = auto()  # a better plan would fit, so it finishes its answers and takes no more
     DRAINING = auto()  # another task waits, and other programs' answers may finish first
     YIELDING = auto()  # another program needs the card, and answers get only a moment
     ENDING = auto()  # it has been told to end
 
     @property
     def is_wanted(self) -> bool:
-        """Whether the engine still speaks for the status."""
+        """Tell whether the engine is still wanted, so that the status is about it."""
         return self in (Tenure.WANTED, Tenure.IDLE, Tenure.OUTGROWN)
 
 
 @dataclass(frozen=True)
 class EngineRecord:
-    """One task that holds the card, and the engine that it runs."""
+    """Records one task that holds the card, and the engine that it runs."""
 
     task: Task
     tenure: Tenure = Tenure.WANTED
@@ -50,7 +50,7 @@ class EngineRecord:
 
 @dataclass(frozen=True)
 class Failures:
-    """What has gone wrong since the model was started or woken."""
+    """Counts what has gone wrong since the model was started or woken."""
 
     loads: int = 0  # since the last good one
     crashes: int = 0  # since the last answer
@@ -66,7 +66,8 @@ class SupervisorState:
     status: Status = field(default_factory=Status)
     engine: EngineRecord | None = None
     queued: Task | None = None  # it starts when the card is free
-    put_off: commands.Load | commands.Tune | None = None  # it starts when the pause ends, or the room comes back
+    # It starts when the pause ends, or when the program that we made room for gives the card back.
+    put_off: commands.Load | commands.Tune | None = None
     waiting: tuple[Ticket, ...] = ()
     failures: Failures = field(default_factory=Failures)
     closed: bool = False
@@ -92,7 +93,7 @@ class SupervisorState:
 
 @dataclass
 class NextState(SupervisorState):
-    """The next state while it is being worked out, and the effects that go with it."""
+    """Holds the next state while it is being worked out, and the effects that go with it."""
 
     to_do: list[Effect] = field(default_factory=list)
 
@@ -153,7 +154,7 @@ class NextState(SupervisorState):
             self.show(State.PAUSED if self.status.holds else State.ASLEEP if self.status.slept else State.STOPPED)
 
     def may_finish_answers(self) -> bool:
-        """Whether an engine that is to end still has answers that it should finish."""
+        """Tell whether an engine that is to end still has answers that it should finish."""
         if self.engine and self.engine.tenure is Tenure.YIELDING:
             return self.engine.is_busy
         is_draining = self.engine is not None and self.engine.tenure is Tenure.DRAINING

@@ -1,4 +1,4 @@
-"""What the supervisor publishes about itself."""
+"""Defines what the supervisor publishes about itself."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -45,12 +45,12 @@ class Status:
     problem: Problem | None = None
     serving: Serving = field(default_factory=Serving)
     address: Endpoint | None = None  # kept through every load
-    address_note: str = ""  # why it is not the one that was asked for
+    address_note: str = ""  # This says why the address is not the one that was asked for.
     tuning: object = None  # how the latest tuning ended: with its result, or with a Problem
     recoveries: tuple[Recovery, ...] = ()
     before: Before | None = None
     engines: int = 0  # how many have been ready
-    slept: bool = False  # since the user started it
+    slept: bool = False  # The model has slept since the user started it.
     stalled: bool = False  # the engine has work, and shows no sign of doing it
     by_name: bool = False  # a request loads the model that it names
     files: frozenset[str] = frozenset()  # what the model was asked for as, and its real paths
@@ -64,19 +64,19 @@ class Status:
 
     @property
     def wakes(self) -> bool:
-        """Whether a request loads the model. A server that has slept is meant to stay, even after a failure."""
+        """Tell whether a request loads the model. A server that has slept is meant to stay, even after a failure."""
         if self.state in (State.STOPPED, State.FAILED):
             return (self.by_name or self.slept) and not self.holds
         return self.state is State.ASLEEP
 
     @property
     def wants_card(self) -> bool:
-        """Whether an engine is on the card, or on its way there."""
+        """Tell whether an engine is on the card, or on its way there."""
         return self.state in (State.PREPARING, State.LOADING, State.READY, State.TUNING)
 
     @property
     def room_line(self) -> str:
-        """Whom the GPU has been given to, in one line."""
+        """Say in one line whom the GPU has been given to."""
         if self.holds:
             programs = [hold.program for hold in self.holds if hold.program]
             return (
@@ -86,17 +86,17 @@ class Status:
 
     @property
     def endpoint(self) -> Endpoint | None:
-        """The address, while a question may be sent to it."""
+        """Return the address, while a question may be sent to it."""
         return self.address if self.state is State.READY or self.wakes else None
 
     @property
     def running(self) -> Plan | None:
-        """The plan whose files are in use, or will be at the next wake."""
+        """Return the plan whose files are in use, or will be at the next wake."""
         return None if self.state in (State.STOPPED, State.FAILED) else self.plan
 
     @property
     def opened(self) -> Model | None:
-        """The request's model, once it has been planned."""
+        """Return the request's model, once it has been planned."""
         return self.plan.model if self.plan else None
 
     @property
@@ -104,12 +104,12 @@ class Status:
         return self.plan.model.name if self.plan else (self.request and self.request.name) or ""
 
     def as_served(self, goal: Goal) -> Goal:
-        """With the number of requests at once that serving asks for. 0 leaves it as it is, and 1 needs no pin."""
+        """Pin the number of requests at once that serving asks for. 0 leaves the goal as it is, and 1 needs no pin."""
         slots = self.serving.parallel
         return replace(goal, pins=replace(goal.pins, parallel=slots if slots > 1 else None)) if slots else goal
 
     def unavailable(self) -> Unavailable:
-        """What a client is told when its request is refused."""
+        """Return what a client is told when its request is refused."""
         if self.holds:
             programs = [hold.program for hold in self.holds if hold.program]
             what = f"Elbowroom is paused, to leave the GPU to {programs[0] if programs else 'other programs'}."
@@ -132,7 +132,7 @@ class Status:
         return Unavailable(f"Elbowroom stopped this answer to make room on the GPU for {program}.", "Send it again.")
 
     def change(self, reading: Reading | None) -> str:
-        """What recoveries or a fix have changed, if anything, and whether the engine seems stuck."""
+        """Say what recoveries or a fix have changed, if anything, and whether the engine seems stuck."""
         lines = [recovery.change for recovery in self.recoveries[-MOST_RETRIES:]]
         if self.before and self.plan and self.state is State.READY:
             lines.append(self.before.beside(self.plan, reading))
@@ -142,5 +142,5 @@ class Status:
 
     @property
     def offer(self) -> Plan | None:
-        """What would start, where only a pinned setting stands in the way."""
+        """Return the plan that would start, where only a pinned setting stands in the way."""
         return self.problem.offer if isinstance(self.problem, PinnedTooHigh) else None

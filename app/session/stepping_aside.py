@@ -1,4 +1,4 @@
-"""The supervisor's rules for giving the GPU away: a pause, and making room for another program."""
+"""Holds the supervisor's rules for giving the GPU away: a pause, and making room for another program."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from elbowroom.app.session.room.watch import SECONDS_TO_LEAVE, Pressed, RoomRetu
 from elbowroom.app.session.state import NextState, Tenure
 from elbowroom.app.session.status import State
 
-_SHARE_FOR_ANSWERS = 0.35  # of the time to leave. Saving the slots gets the rest
+_SHARE_FOR_ANSWERS = 0.35  # Answers get this share of the time to leave, and saving the slots gets the rest.
 
 
 def follow_pauses(step: NextState, holds: tuple[Hold, ...]) -> None:

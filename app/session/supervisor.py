@@ -1,4 +1,4 @@
-"""The one owner of the GPU: a loop that takes messages from a queue, and carries out their effects."""
+"""Runs the one owner of the GPU: a loop that takes messages from a queue, and carries out their effects."""
 
 import math
 import threading
@@ -52,7 +52,10 @@ class OpenAddress(Protocol):
 
 
 class Supervisor:
-    """Safe to call from any thread. Only `confirm`, `close` and the waits block. It is the gateway's Dispatcher."""
+    """Owns the GPU, and is the gateway's Dispatcher.
+
+    It is safe to call from any thread, and only `confirm`, `close` and the waits block.
+    """
 
     def __init__(
         self, planner: Planner, pauses: Pauses, tuner: Tuner, open_gateway: Callable[[Serving], OpenAddress]
@@ -83,7 +86,7 @@ class Supervisor:
         return self._room.rules
 
     def findings(self) -> Findings | None:
-        """As things stand at this instant."""
+        """Return the findings that hold at this instant, if an engine runs."""
         return monitor.findings_now() if (monitor := self.monitor) else None
 
     def dismiss(self, finding_id: str) -> None:
@@ -106,7 +109,9 @@ class Supervisor:
         self._begin(commands.Load(LoadRequest.of(remedy), remedy.model, before))
 
     def _begin(self, task: commands.Load | commands.Tune) -> None:
-        """A user who starts a model in the window ends their own pause. Anything else waits for its end."""
+        """Send a task. A user who starts a model in the window ends their own pause, and any other task waits for the
+        pause to end.
+        """
         self.send(task)
         if task.request.origin is LoadOrigin.USER:
             self._inbox.put(partial(self._pauses.resume, only_the_users=True))
@@ -140,14 +145,17 @@ class Supervisor:
     def tune(
         self, request: LoadRequest, opened: Model | None, seconds: float, draft: str | None = None, resume: bool = False
     ) -> None:
-        """With `resume`, the model is loaded afterwards. The result comes as the status's `tuning`."""
+        """Start a tuning, whose result comes as the status's `tuning`.
+
+        With `resume`, the model is loaded afterwards.
+        """
         self._begin(commands.Tune(request, opened, seconds, draft, resume))
 
     def cancel_tuning(self) -> None:
         self.send(commands.CancelTuning())
 
     def rebind(self, serving: Serving, insists_on_port: bool = False) -> None:
-        """Unless it insists on its port, a taken one does not stop the model."""
+        """Serve with other settings. A port that is taken stops the model only with `insists_on_port`."""
         self._insists_on_port = insists_on_port
         self.send(commands.Rebind(serving))
 
@@ -157,7 +165,10 @@ class Supervisor:
     # Events
 
     def subscribe(self, listener: Callable[[Event], object]) -> Mailbox[Event]:
-        """`listener` is called on a thread of its own. One that lags loses events, but not the newest Status."""
+        """Call `listener` with each event, on a thread of its own.
+
+        One that lags loses events, but not the newest Status.
+        """
         self._subscribers += (mailbox := Mailbox(listener, lambda event: isinstance(event, Status)),)
         return mailbox
 
@@ -166,7 +177,7 @@ class Supervisor:
         mailbox.close(seconds=0)
 
     def watch(self, watched: bool) -> None:
-        """While nobody looks, an idle engine is not sampled."""
+        """Say whether anybody is looking. While nobody is, an idle engine is not sampled."""
         self._tasks.watched = watched
         self._tasks.wake()
 
@@ -191,7 +202,7 @@ class Supervisor:
             return self.status
 
     def wait(self, *states: State, seconds: float = math.inf) -> Status:
-        """Until one of `states`, or until the model has stopped or failed."""
+        """Wait for one of `states`, or until the model has stopped or failed."""
         return self.wait_until(lambda status: status.state in (*states, State.STOPPED, State.FAILED), seconds=seconds)
 
     def confirm(self, plan: Plan, rivals: Sequence[Plan], job: Job) -> Plan | None:
@@ -248,9 +259,10 @@ class Supervisor:
         return reply
 
     def _work(self) -> None:
-        """A function in the inbox is an errand, which runs in its turn among the messages."""
+        """Take the inbox's messages in order. A function in the inbox is called in its turn among them."""
         while message := self._next_message():
-            self._guarded(self._follow_pauses)  # first, so that nothing starts during a pause that has just begun
+            # This comes first, so that nothing starts during a pause that has just begun.
+            self._guarded(self._follow_pauses)
             if callable(message):
                 self._guarded(message)
                 self._guarded(self._follow_pauses)
@@ -275,7 +287,10 @@ class Supervisor:
             self._take(facts.PausesChanged(holds))
 
     def _guarded(self, work: Callable[[], None], task_has_ended: bool = False) -> None:
-        """An error of our own becomes a failure with a cause, or every request would wait for ever."""
+        """Run `work`, and turn an error of our own into a failure with a cause.
+
+        Otherwise every request would wait for ever.
+        """
         try:
             work()
         except Exception as error:

@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     from elbowroom.app.history.recorder import HistoryRecorder
     from elbowroom.app.session.engine_run import EngineRun
 
-Tuner = Callable[[Plan, Planner, Job, float, str | None], object]  # with the seconds allowed, and a draft model
+# The last two arguments are the seconds allowed and a draft model.
+Tuner = Callable[[Plan, Planner, Job, float, str | None], object]
 
 
 class TaskRunner:
-    """`start` and `cancel` are for the supervisor's loop, which runs one task at a time."""
+    """Runs one task at a time. Only the supervisor's loop calls `start` and `cancel`."""
 
     def __init__(self, planner: Planner, tuner: Tuner, tell: Callable[[Fact | Sample | Findings], None]) -> None:
         self.slots, self.debouncer = SlotStore(planner.home), FindingDebouncer()
@@ -35,7 +36,7 @@ class TaskRunner:
         self._planner, self._tuner, self._tell, self._job = planner, tuner, tell, Job()
 
     def start(self, task: Task) -> None:
-        is_silent = isinstance(task, commands.DryRun)  # it is not the status's business
+        is_silent = isinstance(task, commands.DryRun)  # A dry run does not show in the status.
         job = self._job = Job() if is_silent else Job(lambda each: self._tell(facts.Progressed(each)))
         if isinstance(task, commands.Load):
             from elbowroom.app.history.recorder import HistoryRecorder

@@ -1,4 +1,4 @@
-"""What the address and the supervisor exchange: the models that can be named, and a ticket for each request."""
+"""Defines what the gateway and the supervisor exchange: the models that can be named, and a ticket for each request."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -19,7 +19,7 @@ INTERRUPTED = "interrupted_error"  # the type of the error that ends an answer w
 
 
 class ModelState(StrEnum):
-    """As llama.cpp's router names them."""
+    """Names a model's states as llama.cpp's router does."""
 
     UNLOADED = "unloaded"
     LOADING = "loading"
@@ -29,7 +29,7 @@ class ModelState(StrEnum):
 
 @dataclass(frozen=True)
 class EngineInfo:
-    """What an engine said about itself when it was ready, so that nobody need wake it to ask again."""
+    """Keeps what an engine said about itself when it was ready, so that nobody need wake it to ask again."""
 
     props: Json = field(default_factory=dict)
     models: Json = field(default_factory=dict)
@@ -40,7 +40,7 @@ class ServedModel:
     id: str
     request: LoadRequest  # with the user's last settings for it
     files: frozenset[str]  # the real paths that it is known by
-    context: int  # of one request: as it runs, as it last ran, or as its goal wants
+    context: int  # This is for one request: as the model runs, as it last ran, or as its goal wants.
     trained_context: int | None = None
     calls_tools: bool = True
     last_used: float | None = None
@@ -59,24 +59,24 @@ class UnknownModel(Problem):
 
 
 class GatewayControls(Protocol):
-    # For the gateway's own thread
+    # These are quick, and may be called on the gateway's own thread.
 
     def current(self) -> ServedModel | None:
-        """The model that is loaded, is loading or was loaded last."""
+        """Return the model that is loaded, is loading or was loaded last."""
 
     def routes_by_name(self) -> bool: ...
 
     def watch(self, on_change: Callable[[ServedModel | None], object]) -> Callable[[], None]:
-        """Report the current model at each change. Return what ends that."""
+        """Report the current model at each change, and return a function that stops the reports."""
 
     def pause(self) -> None: ...
 
     def resume(self) -> None: ...
 
-    # Slow
+    # These are slow, and must be called off that thread.
 
     def models(self) -> list[ServedModel]:
-        """The current one first."""
+        """Return every model, with the current one first."""
 
     def require(self, name: str) -> ServedModel:
         """Return the model of that name, or raise UnknownModel."""
@@ -85,7 +85,7 @@ class GatewayControls(Protocol):
         """Like `require`, but return None for a name that leaves the choice to us."""
 
     def usual_model(self) -> ServedModel | None:
-        """The model for a request that leaves the choice to us."""
+        """Return the model for a request that leaves the choice to us."""
 
     def load(self, model: str, purpose: Purpose | None, remember: bool) -> None: ...
 
@@ -97,7 +97,7 @@ class GatewayControls(Protocol):
 
 
 class Ending(Enum):
-    """How the engine dealt with a request."""
+    """Says how the engine dealt with a request."""
 
     ANSWERED = auto()
     REFUSED = auto()
@@ -114,22 +114,24 @@ class Unavailable(Problem):
 
 @dataclass(frozen=True, eq=False)
 class Ticket:
-    """One attempt to have a request answered."""
+    """Stands for one attempt to have a request answered."""
 
-    own: bool = False  # from our chat, which can ask again. Half of another program's answer cannot be taken back
+    # It is from our chat, which can ask again. Half of another program's answer cannot be taken back.
+    own: bool = False
     patient: bool = False  # it waits through a pause or a game, where another program would be refused
     uses_model: bool = True  # a program that only looks must not wake the model, or keep it awake
     model: ServedModel | None = None  # what to load if nothing is
     named: bool = False  # no other model will do
     retry: bool = False  # an engine has dropped it before
-    avoid: Endpoint | None = None  # that engine, whose end may not be known yet
-    text: bytes = field(default=b"", repr=False)  # its path and body, by which a quote in the engine's log is known
-    # Done when the engine is about to end. Its result is the reason, where that is to give the GPU away.
+    avoid: Endpoint | None = None  # This is the engine that dropped it, whose end may not be known yet.
+    # This is its path and body, by which a quote in the engine's log is recognised.
+    text: bytes = field(default=b"", repr=False)
+    # This completes when the engine is about to end. Its result is the reason, where that is to give the GPU away.
     recalled: Future[Unavailable | None] = field(default_factory=Future, init=False, repr=False)
 
 
 class Dispatcher(Protocol):
-    """No call may block: they are made on the gateway's one thread."""
+    """Admits requests to the engine. No call may block, since they are made on the gateway's one thread."""
 
     def admit(self, ticket: Ticket) -> Future[Endpoint]:
         """Return the engine that is to answer, once there is one. The future raises Unavailable."""
@@ -139,7 +141,7 @@ class Dispatcher(Protocol):
     def report(self, reading: Reading) -> None: ...
 
     def is_alone(self) -> bool:
-        """Whether the engine has at most one request."""
+        """Tell whether the engine has at most one request."""
 
     def unavailable(self) -> Unavailable | None:
-        """Why /health should fail."""
+        """Return why /health should fail, or None if it should not."""

@@ -1,4 +1,4 @@
-"""The supervisor's rules, as a pure function of its state and one message."""
+"""Holds the supervisor's rules, as a pure function of its state and one message."""
 
 from dataclasses import replace
 
@@ -84,7 +84,8 @@ def _settle(step: NextState) -> None:
     if not (task := step.queued) or step.engine:
         return
     if not isinstance(task, commands.DryRun) and not step.status.address:
-        step.to_do.append(effects.Bind(step.status.serving))  # so that a taken port is said before a long download
+        # The address opens first, so that a taken port is reported before a long download.
+        step.to_do.append(effects.Bind(step.status.serving))
         return
     task = replace(task, room=step.status.made_room) if isinstance(task, commands.Load) else task
     step.engine, step.queued = EngineRecord(task), None
@@ -95,7 +96,10 @@ def _settle(step: NextState) -> None:
 
 
 def _queue_dry_run(step: NextState, dry_run: commands.DryRun) -> None:
-    """It takes a little VRAM, which is not ours to spend beside a running model, or while we have stepped aside."""
+    """Queue a dry run if the card is ours and empty.
+
+    It takes a little VRAM, which we must not spend beside a running model or after stepping aside.
+    """
     status = step.status
     if step.closed or status.room_line or (status.active and status.state is not State.ASLEEP):
         step.to_do.append(effects.Reply(dry_run, None))
@@ -104,7 +108,7 @@ def _queue_dry_run(step: NextState, dry_run: commands.DryRun) -> None:
 
 
 def _unload(step: NextState, stays: bool) -> None:
-    """With `stays`, the next request loads the same model again."""
+    """Take the model off the card. With `stays`, the next request loads the same model again."""
     if step.closed or not isinstance(step.queued or step.task, commands.DryRun):
         step.queue(None)
     if step.engine:
@@ -113,7 +117,7 @@ def _unload(step: NextState, stays: bool) -> None:
     step.change(slept=stays, made_room=None)
     if step.status.active:
         step.come_to_rest()
-    step.refuse(step.waiting)  # or they would undo it at once
+    step.refuse(step.waiting)  # Waiting requests would load the model again at once.
 
 
 def _rebind(step: NextState, serving: Serving) -> None:
@@ -145,7 +149,7 @@ def _bound(step: NextState, address: Endpoint | Problem, note: str) -> None:
 
 
 def _timer_expired(step: NextState, timer: Timer) -> None:
-    """A timer whose reason has passed does nothing."""
+    """Act on a timer, unless its reason has passed."""
     match timer, step.engine and step.engine.tenure:
         case Timer.IDLE, Tenure.WANTED if step.endpoint:
             step.note(tenure=Tenure.IDLE)
@@ -203,7 +207,7 @@ def _task_ended(step: NextState, ended: EngineRecord, result: object) -> None:
     else:
         step.failures = Failures()
         step.show(State.FAILED, problem=result if isinstance(result, Problem) else None)
-        # They get the cause, and only the next request tries again.
+        # The waiting requests are told the cause, and only the next request tries again.
         stay = [
             each for each in step.waiting if turn_taking.has_another(step, each) or turn_taking.waits_on(step, each)
         ]

@@ -1,4 +1,4 @@
-"""The supervisor's rules for requests: which go to the engine, which wait, and which model is loaded next."""
+"""Holds the supervisor's rules for requests: which go to the engine, which wait, and which model is loaded next."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ def request_ended(step: NextState, ticket: Ticket) -> None:
 
 
 def waits_on(step: NextState, ticket: Ticket) -> bool:
-    """Whether a request stays in line while the GPU has been given away."""
+    """Tell whether a request stays in line while the GPU has been given away."""
     return ticket.patient and bool(step.status.holds or step.status.made_room) and not step.closed
 
 
@@ -44,7 +44,7 @@ def wants_another(step: NextState, ticket: Ticket) -> bool:
 
 
 def has_another(step: NextState, ticket: Ticket) -> bool:
-    """Whether there is another model for it than the current one, named or not."""
+    """Tell whether the ticket has another model than the current one, whether or not the client named it."""
     return ticket.model is not None and ticket.model.files.isdisjoint(step.status.files)
 
 
@@ -75,7 +75,10 @@ def _between_answers(step: NextState) -> None:
 
 
 def _wake(step: NextState) -> None:
-    """A request that an engine has dropped does not wake a model that failed or was stopped."""
+    """Load a model for the first waiting request that needs one.
+
+    A request that an engine has dropped does not wake a model that failed or was stopped.
+    """
     status = step.status
     for ticket in (each for each in step.waiting if each.uses_model and not each.retry):
         if status.state is State.FAILED and waits_on(step, ticket):

@@ -1,4 +1,4 @@
-"""Memory and time as labelled shares, ready to be drawn."""
+"""Breaks memory and time down into labelled shares, ready to be drawn."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def ram_breakdown(ram: Ram) -> Breakdown:
 
 
 def plan_breakdowns(plan: Plan) -> list[Breakdown]:
-    """Each card that is used, then system memory."""
+    """Break down a plan's memory for each card that it uses, and then for the system's RAM."""
     machine, used = plan.situation.machine, sorted(plan.settings.placement.gpus)
     cards = [(machine.gpus[index], plan.memory.gpus[index]) for index in used]
     shared = sum(use.taken for gpu, use in cards if gpu.unified)
@@ -60,7 +60,7 @@ def plan_breakdowns(plan: Plan) -> list[Breakdown]:
 
 
 def owner_breakdowns(sample: Sample) -> list[Breakdown]:
-    """Each card that the engine uses, or without any the system's memory."""
+    """Break down the memory of each card that the engine uses by owner, or the system's RAM if it uses none."""
 
     def with_engine(pool: Pool, others: Iterable[Segment]) -> Breakdown:
         engine = Segment("weights", "Model" if pool.measured else "Model (estimated)", pool.engine)
@@ -71,7 +71,7 @@ def owner_breakdowns(sample: Sample) -> list[Breakdown]:
 
 
 def merged(breakdowns: Iterable[Breakdown]) -> list[Segment]:
-    """Shares of one name, added up over several cards."""
+    """Add up the shares of the same name over several cards."""
     sizes: dict[tuple[str, str], float] = {}
     for each in (segment for breakdown in breakdowns for segment in breakdown.segments):
         sizes[each.kind, each.label] = sizes.get((each.kind, each.label), 0) + each.size
@@ -79,7 +79,7 @@ def merged(breakdowns: Iterable[Breakdown]) -> list[Segment]:
 
 
 def context_breakdown(plan: Plan, reading: Reading | None) -> Breakdown:
-    """In tokens."""
+    """Split one request's context into used and free tokens."""
     room = plan.context_per_request
     used = min(reading.depth if reading else 0, room)
     return Breakdown("Context", room, (Segment("context", "Used", used), Segment("free", "Free", room - used)))

@@ -34,7 +34,7 @@ class EndedRequest:
 
 
 class EngineMonitor:
-    """Safe to call from several threads. `note` never waits for the others' work."""
+    """Watches one engine. It is safe to call from several threads, and `note` never waits for the others' work."""
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class EngineMonitor:
 
     @property
     def planned_for(self) -> Machine:
-        """This computer as the plan found it."""
+        """Return this computer as it was when the plan was made."""
         return self._before if self.plan.situation.traits.described else self.plan.situation.machine
 
     @property
@@ -75,7 +75,7 @@ class EngineMonitor:
         return sum(reading.depth for reading in self._readings.copy().values())
 
     def note(self, reading: Reading) -> None:
-        """From the gateway's thread alone."""
+        """Note a request's newest reading. Only the gateway's thread may call this."""
         readings = self._readings | {reading.number: reading}
         at_work = {number for number, each in readings.items() if each.phase is not Phase.IDLE}
         if at_work - {reading.number}:
@@ -89,7 +89,10 @@ class EngineMonitor:
         self._readings = {number: each for number, each in readings.items() if number not in old}
 
     def take_finished(self) -> list[tuple[EndedRequest, bool]]:
-        """Each with whether its speed is the machine's own: not shared with another request, and not hindered."""
+        """Take the requests that have ended, each with whether its speed is the machine's own.
+
+        It is not if the request ran beside another, or was hindered.
+        """
         finished = [self._finished.popleft() for _ in range(len(self._finished))]
         hindered = finished and any(each.id in HINDRANCES for each in self.findings_now().others)
         return [(each, each.alone and not hindered and not each.reading.by_our_clock) for each in finished]
@@ -98,7 +101,7 @@ class EngineMonitor:
         return record_of(self._history.setup, ended.believed, ended.alone, ended.time, ended.sample or self._sample)
 
     def unfinished_records(self) -> dict[int, RequestRecord]:
-        """The requests that are still at work, by number."""
+        """Return the records of the requests that are still at work, by their number."""
         readings = self._readings.values()
         return {each.number: self.record(self._ended(each)) for each in readings if each.phase is not Phase.IDLE}
 
@@ -121,7 +124,7 @@ class EngineMonitor:
             slowdown = self._history.slowdown([self.record(each) for each in self._newest])
         if not slowdown or any(each.id == "gpu_lost" for each in found.others):
             return found
-        # After a finding that names a cause, since this one names only what has changed.
+        # This ranks after a finding that names a cause, since it names only what has changed.
         gain = min([slowdown.gain or 1, *(each.gain for each in found.others if each.id in HINDRANCES and each.gain)])
         return replace(found, others=by_gain((*found.others, replace(slowdown, gain=gain))))
 
@@ -149,7 +152,7 @@ class EngineMonitor:
         )
 
     def _replan(self, situation: Situation) -> Plan:
-        """Rules ask the same questions twice a second."""
+        """Plan for a situation and cache the result, since the rules ask the same questions twice a second."""
         if plan := next((plan for asked, plan in self._plans if asked == situation), None):
             return plan
         self._plans.append((situation, plan := plan_variant(self.plan.model, self.plan.variant, situation)))

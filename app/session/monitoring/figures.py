@@ -1,4 +1,4 @@
-"""The requests and the charts of a running model, as both monitors show them."""
+"""Prepares the requests and the charts of a running model, for the monitors of the window and the terminal."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -34,7 +34,10 @@ def request_row(reading: Reading) -> tuple[str, ...]:
 
 
 def prefill_progress(plan: Plan, reading: Reading, now: float) -> Progress:
-    """The engine reports once for each batch, which can take a minute, so the time in between is predicted."""
+    """Estimate how much of a prompt has been read.
+
+    The engine reports once for each batch, which can take a minute, so the time in between is predicted.
+    """
     total, cached = reading.prompt_tokens - reading.cached_tokens, reading.cached_tokens
     if total <= 0:
         return Progress("Reading the prompt")
@@ -101,12 +104,12 @@ class Timeline:
 
     @property
     def latest(self) -> Reading | None:
-        """Of the engine that runs now."""
+        """Return the newest request, if it went to the engine that is running."""
         newest = next(reversed(self.requests.values()), None)
         return newest if newest and newest.started >= self._engine_started else None
 
     def restart(self, now: float) -> None:
-        """The charts carry on across a new engine, so that before and after stand side by side."""
+        """Note that a new engine has started. The charts carry on, so that before and after stand side by side."""
         self._engine_started = now
 
     def add_sample(self, sample: Sample) -> None:

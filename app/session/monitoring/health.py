@@ -16,8 +16,9 @@ from elbowroom.app.planning.plan import Plan
 
 STALLED = "llama.cpp shows no sign of work, and may be stuck. Wait, or stop it and start again."
 _PATIENCE = 20.0  # seconds
-_LEAST_WORK = 0.5  # seconds of the processor: answering our own questions about its health takes less
-_LONGEST_STEP = 2.0  # seconds: this computer's own sleep does not count
+# Answering our own questions about its health takes the engine less processor time than this, in seconds.
+_LEAST_WORK = 0.5
+_LONGEST_STEP = 2.0  # One look counts for at most this many seconds, so that this computer's own sleep does not count.
 
 
 class StallWatch:
@@ -28,7 +29,7 @@ class StallWatch:
         self._stalled = False
 
     def look(self, has_work: bool, progress: object = None) -> None:
-        """Any change in `progress` is a sign of work, as are the processor's time and memory that fills."""
+        """Look for a sign of work: any change in `progress`, time on the processor, or memory that fills."""
         now, signs, worked = time.monotonic(), None, self._worked
         if has_work:
             with suppress(psutil.Error), (engine := psutil.Process(self._pid)).oneshot():
@@ -44,7 +45,10 @@ class StallWatch:
 
 
 class HealthProbe:
-    """What the log says after a refusal may quote the model's answer. It only makes us ask a question of our own."""
+    """Checks an engine after a refusal, with a request of our own.
+
+    The log alone proves nothing, since it may quote the model's answer.
+    """
 
     def __init__(self, server: Server, plan: Plan) -> None:
         self._server, self._plan = server, plan

@@ -18,7 +18,8 @@ from elbowroom.app.hardware.programs import program_name
 from elbowroom.app.planning.plan import Plan
 
 _WORTH_NAMING = 0.5  # cores
-_SCAN_INTERVAL = 3.0  # seconds: going through every process is the dearest reading
+# Going through every process is the most expensive reading, so it is done only this often, in seconds.
+_SCAN_INTERVAL = 3.0
 
 
 class Sampler:
@@ -33,7 +34,10 @@ class Sampler:
         self._busiest: str | None = None
 
     def loaded(self, machine: Machine) -> None:
-        """Where the driver names no process, the engine's share is what the card lost while it loaded."""
+        """Note what each card lost during the load.
+
+        That stands for the engine's share where the driver names no process.
+        """
         before = {gpu.device: gpu.free for gpu in self._before.gpus if gpu.uuid and not gpu.unified}
         self._taken_by_loading = {
             gpu.device: min(max(before[gpu.device] - gpu.free, 0), self._planned[gpu.device].taken)
@@ -42,7 +46,7 @@ class Sampler:
         }
 
     def without_engine(self, machine: Machine) -> Machine:
-        """The machine as the next plan will find it, once this engine has stopped."""
+        """Return the machine as the next plan will find it, once this engine has stopped."""
         available = machine.ram.available + self._ram_held()
         if shared := sum(self._engine_share(gpu)[0] for gpu in machine.gpus if gpu.unified):
             # The system may count a unified GPU's mapped weights as available already: claim no more than was seen.
@@ -105,7 +109,7 @@ class Sampler:
         )
 
     def _engine_share(self, gpu: Gpu) -> tuple[int, bool]:
-        """The bytes that our engine holds on a card, and whether the driver said so."""
+        """Return the bytes that our engine holds on a card, and whether the driver said so."""
         if held := gpu.held_by(self.pid):
             self._named_on.add(gpu.device)
             return held, True
@@ -118,7 +122,10 @@ class Sampler:
         return (min(taken, gpu.used) if gpu.uuid and not gpu.unified else taken), False
 
     def _busiest_program(self, now: float) -> str | None:
-        """By name, since a browser or a build spreads its work over many processes, some of them new."""
+        """Name the other program that uses the processor most.
+
+        Processes are added up by name, since a browser or a build spreads its work over many, some of them new.
+        """
         then, before = self._scan
         if now - then >= (_SCAN_INTERVAL if self._busiest else _SCAN_INTERVAL / 8):
             seconds, used = {}, Counter[str]()

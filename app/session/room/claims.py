@@ -11,9 +11,10 @@ from elbowroom.app.hardware.programs import is_browser, is_display
 from elbowroom.app.session.room.known_programs import KnownProgram, KnownPrograms, StartRule
 from elbowroom.app.session.room.processes import NO_PROCESS, Process, plain_name
 
-_LITTLE_SHARE, _LITTLE_AT_LEAST, _LITTLE_AT_MOST = 1 / 8, 256 * MIB, 512 * MIB  # of the card
+# A program needs little if it holds under this share of the card, within these bounds.
+_LITTLE_SHARE, _LITTLE_AT_LEAST, _LITTLE_AT_MOST = 1 / 8, 256 * MIB, 512 * MIB
 _STEADY = 64 * MIB
-# Seconds for which a program's memory must be steady: before it ends, while it runs, and while it holds nothing.
+# A program's memory must be steady for these many seconds: before it ends, while it runs, and while it holds nothing.
 _STEADY_BEFORE_ITS_END, _STEADY_WHILE_IT_RUNS, _STEADY_AT_NOTHING = 8.0, 60.0, 180.0
 _NEARLY_ITS_MOST = 0.75
 # Many unrelated programs run under each of these names, so one that filled the card says nothing of the next.
@@ -22,7 +23,7 @@ _SHARED_NAME = re.compile(r"python[\d.w]*|node|javaw?|dotnet|mono|wine.*|electro
 
 @dataclass
 class _Run:
-    """One program, from its start to its end."""
+    """Follows one program from its start to its end."""
 
     title: str
     is_game: bool
@@ -31,7 +32,7 @@ class _Run:
     processes: Mapping[int, Process] = field(default_factory=dict)
     held: int | None = None  # at the last reading, if the driver said
     level: int = 0  # what it held at `steady_since`
-    unattributed: int | None = None  # of the cards' memory, at the first reading
+    unattributed: int | None = None  # This much of the cards' memory had no named owner at the first reading.
     is_heavy: bool = False
     was_heavy: bool = False
 
@@ -41,7 +42,10 @@ class _Run:
 
 
 class Claims:
-    """For one thread. Times are seconds on one clock."""
+    """Tracks the programs that may claim the card.
+
+    Only one thread may use it, and all times are seconds on one clock.
+    """
 
     def __init__(self, known: KnownPrograms) -> None:
         self._known = known
@@ -63,7 +67,7 @@ class Claims:
 
     @property
     def is_learning(self) -> bool:
-        """Whether a claim may end without any change in memory, so that readings must go on."""
+        """Tell whether a claim may end without any change in memory, so that readings must go on."""
         return any(run.claims and not (run.is_game and run.is_heavy) for run in self._runs.values())
 
     def claimants(self, now: float, processes: Mapping[int, Process], listed: Sequence[str]) -> list[str]:
@@ -106,7 +110,7 @@ class Claims:
                 continue
             shares = [(each, gpu.held_by(pid) or 0) for pid, each in run.processes.items() for gpu in cards]
             run.unattributed = unattributed if run.unattributed is None else run.unattributed
-            if unattributed - run.unattributed > little:  # that may be the game's
+            if unattributed - run.unattributed > little:  # Memory without a named owner may be the game's.
                 run.held, run.steady_since = None, now
                 continue
             run.held = sum(size for _, size in shares)
@@ -125,7 +129,10 @@ class Claims:
                 self._note_if_light(run, program)
 
     def save(self) -> None:
-        """Write what has been learned. It waits for the disk, so it must not come between a sign and our leaving."""
+        """Write what has been learned.
+
+        This waits for the disk, so it must not come between the sign of a game and leaving the card.
+        """
         for title, facts in self._unsaved:
             self._known.learn(title, **facts)
         self._unsaved = []
@@ -167,7 +174,9 @@ class Claims:
 
 
 def _is_left_over(process: Process, program: KnownProgram) -> bool:
-    """Whether a process ran before we looked, and has either taken its memory by now or is only a game's launcher."""
+    """Tell whether a process ran before we looked, and has either taken its memory by now or is only a game's
+    launcher.
+    """
     return process.is_old and (not program.is_game or (bool(program.heavy) and process.name not in program.heavy))
 
 

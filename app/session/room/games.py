@@ -48,7 +48,7 @@ _STEAM_HOMES = (
     ".var/app/com.valvesoftware.Steam/.local/share/Steam",
     "Library/Application Support/Steam",
 )
-_DEEPEST_PROGRAM = 6  # folders below a game's own
+_DEEPEST_PROGRAM = 6  # A game's program may be this many folders below the game's own.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,10 @@ def game_title(process: ProcessFacts) -> str | None:
 
 
 def steams_running_game() -> str | None:
-    """Steam on Windows notes the game that it is starting, before the game has a process."""
+    """Return the game that Steam on Windows is starting.
+
+    Steam notes it in the registry before the game has a process.
+    """
     app = str(_registry_value(r"Software\Valve\Steam", "RunningAppID") or "")
     if app in _STEAMS_OWN_IDS:
         return None
@@ -158,7 +161,7 @@ def _steam_libraries() -> Iterator[Path]:
 
 
 def _read_keys(manifest: Path) -> dict[str, str]:
-    """The first of each key counts, since sections further down have a `name` of their own."""
+    """Read a Steam manifest. The first of each key counts, since sections further down have a `name` of their own."""
     return dict(reversed(_pairs(manifest)))
 
 

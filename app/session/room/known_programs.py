@@ -1,4 +1,4 @@
-"""What each game or program has taken of the card, and whether Elbowroom makes room when it starts."""
+"""Stores what each game or program has taken of the card, and whether Elbowroom makes room when it starts."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from elbowroom.app.store.schema import Range
 class StartRule(StrEnum):
     AUTOMATIC = "automatic"
     ALWAYS = "always"
-    WHEN_FULL = "when_full"  # only once the card fills up, as for any other program
+    WHEN_FULL = "when_full"  # Room is made only once the card fills up, as for any other program.
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class KnownProgram:
     is_game: bool = False
     took: Annotated[int, Range(0, 1 << 60)] | None = None  # the most VRAM that it was seen to hold
     heavy: tuple[str, ...] = ()  # its processes that have held much
-    light: tuple[str, ...] | None = None  # those that ran when it was found to need little
+    light: tuple[str, ...] | None = None  # These processes ran when it was found to need little.
     rule: StartRule = StartRule.AUTOMATIC
 
     @property
@@ -41,7 +41,7 @@ class KnownProgram:
 
 
 class KnownPrograms:
-    """By their titles, case folded."""
+    """Keeps the programs by their case-folded titles."""
 
     def __init__(self, home: Home) -> None:
         self._path = home.root / "programs.json"
@@ -49,7 +49,10 @@ class KnownPrograms:
         self._read: tuple[object, dict[str, KnownProgram]] = (None, {})
 
     def load(self) -> dict[str, KnownProgram]:
-        """Return the same object until the file changes, so that it can be asked for at every look."""
+        """Return the known programs.
+
+        It is the same object until the file changes, so that this is cheap to call at every look.
+        """
         version = None
         with suppress(OSError):
             version = (stat := self._path.stat()).st_mtime_ns, stat.st_size, stat.st_ino

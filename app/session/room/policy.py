@@ -1,4 +1,4 @@
-"""Whom Elbowroom has stepped aside for, and when to leave the card and come back. All of it is pure."""
+"""Decides when to leave the card for another program and when to come back, and records for whom. All of it is pure."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,12 @@ _LEAST_GROWTH = 64 * MIB
 _LEAST_LEFT = 32 * MIB
 _LEAST_EVICTED = 128 * MIB
 _PATIENCE = 1.1  # seconds that memory must stay taken. Programs take some for a moment all the time
-_PATIENCE_WITH_BROWSERS = 20.0  # for a tab that comes and goes, while the card is not quite full
-_STILL_GROWING = 300.0  # seconds within which a program that presses again gets the whole card
-RETURN_AFTER, _RETURN_WARILY_AFTER = 12.0, 40.0  # seconds that the room must stay free
-_TOO_SOON = 60.0  # a press this soon after a return makes the next return wary
+# A browser gets this long, while the card is not quite full, since a tab comes and goes.
+_PATIENCE_WITH_BROWSERS = 20.0
+_STILL_GROWING = 300.0  # A program that fills the card again within this many seconds gets the whole card.
+# The memory must stay free for this many seconds before the model returns.
+RETURN_AFTER, _RETURN_WARILY_AFTER = 12.0, 40.0
+_TOO_SOON = 60.0  # If the card fills again this soon after a return, the next return waits longer.
 _NEVER = -math.inf
 
 
@@ -47,7 +49,10 @@ class MadeRoom:
 
 
 def goal_beside(goal: Goal, room: MadeRoom | None) -> Goal:
-    """Pins that say how much goes on the card cannot hold while another program has it."""
+    """Adapt a goal to the room that was made.
+
+    Pins that say how much goes on the card cannot hold while another program has it.
+    """
     if not room:
         return goal
     pins = replace(goal.pins, n_gpu_layers=None, n_cpu_moe=None, tensor_split=None, moe_cache_mib=None)
@@ -56,15 +61,15 @@ def goal_beside(goal: Goal, room: MadeRoom | None) -> Goal:
 
 @dataclass(frozen=True)
 class CardShare:
-    """A card that the engine is on."""
+    """Compares a card that the engine is on with what its plan expected."""
 
     key: str
     planned_free: int  # what the plan found free
-    free: int  # now, with the engine's own share counted as free
+    free: int  # This is what is free at present, with the engine's own share counted as free.
     taken: int
     reserve: int
     grower: str | None = None
-    moved_out: int = 0  # of the engine's memory, by the driver, to RAM
+    moved_out: int = 0  # The driver has moved this much of the engine's memory to RAM.
 
     @property
     def left(self) -> int:
@@ -72,7 +77,10 @@ class CardShare:
 
     @property
     def is_evicted(self) -> bool:
-        """Windows and AMD make room for another program at our cost. They also page an idle card, with no rival."""
+        """Tell whether the driver has moved the engine to RAM for another program, as Windows and AMD do.
+
+        They also page out an idle card with no rival, so another program must have grown too.
+        """
         growth = self.planned_free - self.free
         return self.moved_out >= _LEAST_EVICTED and growth >= max(_LEAST_EVICTED, self.moved_out / 4)
 
@@ -88,7 +96,7 @@ class CardShare:
 
 @dataclass
 class RoomPolicy:
-    """Times are seconds on one clock."""
+    """Times the leaving and the return. All times are seconds on one clock."""
 
     _pressed_since: float | None = None
     _free_since: float | None = None
@@ -119,7 +127,7 @@ class RoomPolicy:
         self._pressed_since, self._free_since, self._last_press = None, None, now
 
     def is_back(self, free: Mapping[str, int]) -> bool:
-        """Whether the full plan would fit again, or most of what was taken has been given back."""
+        """Tell whether the full plan would fit again, or most of what was taken has been given back."""
         back = True
         for key, card in self._before.items():
             now = free.get(key, card.planned_free)
@@ -130,7 +138,7 @@ class RoomPolicy:
         return back
 
     def may_return(self, now: float, is_free: bool) -> bool:
-        """Whether the room has stayed free for long enough."""
+        """Tell whether the memory has stayed free for long enough to return."""
         self._free_since = None if not is_free else now if self._free_since is None else self._free_since
         wait = _RETURN_WARILY_AFTER if self._wary else RETURN_AFTER
         if self._free_since is None or now - self._free_since < wait:

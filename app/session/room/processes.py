@@ -32,7 +32,10 @@ class Process:
         return self.game or self.name
 
     def is_called(self, listed: str) -> bool:
-        """Linux cuts a name short, and a game under Proton has no other."""
+        """Tell whether the user's name for a program means this process.
+
+        Linux cuts a name short, and a game under Proton has no other.
+        """
         wanted = listed.casefold()
         return (
             self.name.casefold() in (wanted, f"{wanted}.exe"[:_LONGEST_LINUX_NAME]) or self.title.casefold() == wanted
@@ -46,7 +49,7 @@ def plain_name(typed: str) -> str:
 
 
 class ProcessTable:
-    """A process is examined only while it is new, since that is the dear part."""
+    """Lists the running processes. Each is examined only while it is new, since that is the expensive part."""
 
     def __init__(self) -> None:
         self._processes: dict[int, Process] = {}
@@ -55,7 +58,10 @@ class ProcessTable:
         self._has_steam = False
 
     def scan(self, now: float, watched: Iterable[int] = ()) -> Mapping[int, Process]:
-        """Return the same object for as long as nothing changes. A `watched` process is also checked for its end."""
+        """Return the processes, as the same object for as long as nothing changes.
+
+        A `watched` process is also checked for its end.
+        """
         old, pids = self._processes, set(psutil.pids())
         # One that was caught as it started may still have shown its parent's variables.
         unsure, self._newest = self._newest, pids - old.keys() if old else set()
@@ -78,7 +84,7 @@ class ProcessTable:
 
 
 def _name(pid: int) -> str:
-    """A process that has ended has no name, although its parent may not have collected it yet."""
+    """Return a process's name, or an empty string once it has ended, even if its parent has not collected it yet."""
     with suppress(psutil.Error, OSError), (process := psutil.Process(pid)).oneshot():
         return (
             "" if sys.platform != "win32" and process.status() == psutil.STATUS_ZOMBIE else plain_name(process.name())
@@ -98,7 +104,7 @@ def _examine(pid: int, name: str, known: Callable[[int], Process | None], is_old
 
 
 def _is_in_a_browsers_folder(facts: ProcessFacts) -> bool:
-    """Firefox names its children for their jobs."""
+    """Recognise a browser's child by its program's path, since Firefox names its children for their jobs."""
     return is_browser(plain_name(facts.path))
 
 
