@@ -1,1 +1,1 @@
-"""All that is kept between runs: versioned, written atomically, safe from two instances."""
+"""Provides the ways to keep things between runs: versioned, written atomically, and safe from two instances."""

@@ -1,4 +1,4 @@
-"""What went wrong in Elbowroom itself. A full disk costs only the record."""
+"""Logs what went wrong in Elbowroom itself. On a full disk, only the record is lost."""
 
 import faulthandler
 import logging
@@ -24,7 +24,9 @@ class CrashLog(logging.Handler):
         logging.getLogger("elbowroom").handlers = [self]
 
     def open(self) -> bool:
-        """Whether the last run ended in a crash below Python, which could show no dialog of its own."""
+        """Start logging, and return whether the last run ended in a crash below Python, which could show no dialog of
+        its own.
+        """
         self.attach()
         last = ""
         with suppress(OSError):
@@ -37,7 +39,9 @@ class CrashLog(logging.Handler):
         return bool(last)
 
     def end_cleanly(self) -> None:
-        """Windows reports exceptions there that were handled, and those were no crash."""
+        """Delete faulthandler's file, since Windows also reports exceptions there that were handled and were
+        no crash.
+        """
         with suppress(OSError):
             if self._fatal_file:
                 faulthandler.disable()

@@ -1,4 +1,4 @@
-"""A JSON object on disk that carries its format's version, and values by key inside one."""
+"""Stores a JSON object that carries its format's version (Document), and values by key inside one (Records)."""
 
 import json
 import time
@@ -17,7 +17,7 @@ Content = dict[str, Any]
 
 
 class _Damaged(Problem):
-    """No release can have written it so."""
+    """The file is in a form that no release can have written."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,17 @@ class Document:
     version: int = 1
 
     def read(self) -> Content:
-        """The content, or nothing if the file is missing, damaged or from a later release."""
+        """Return the content, which is empty if the file is missing, damaged or from a later release."""
         try:
             return self.require()
         except Problem:
             return {}
 
     def require(self) -> Content:
-        """The content, or nothing if the file is missing. Raises the Problem that makes `read` ignore it."""
+        """Return the content, which is empty if the file is missing.
+
+        Raises the Problem that makes `read` ignore a file.
+        """
         with using_file(self.path):
             if not self.path.exists():
                 return {}
@@ -51,15 +54,15 @@ class Document:
         return content
 
     def load(self, kind: type[Value]) -> Value:
-        """The content as a dataclass. A wrong value costs only itself."""
+        """Return the content as a dataclass. A wrong value takes its default, and the others are kept."""
         return salvage(kind, self.read())
 
     def change(self, kind: type[Value], change: Callable[[Value], Content]) -> None:
-        """Like `update`, for a `change` that reads the content as a dataclass."""
+        """Update the content with a `change` that reads it as a dataclass."""
         self.update(lambda content: change(salvage(kind, content)))
 
     def write(self, content: Content) -> None:
-        """Replace all of it."""
+        """Replace the whole content."""
         self._make_way()
         self._save(content)
 
@@ -71,14 +74,17 @@ class Document:
             self._save(content | change(content))
 
     def refuse_if_newer(self) -> Content | None:
-        """Otherwise the content, or None where it is damaged."""
+        """Raise a Problem if a later release wrote the file.
+
+        Otherwise return the content, or None where it is damaged.
+        """
         try:
             return self.require()
         except _Damaged:
             return None
 
     def _make_way(self) -> Content:
-        """What a save would replace. A damaged file is set aside."""
+        """Return the content that a save would replace, and set a damaged file aside."""
         if (content := self.refuse_if_newer()) is None:
             with using_file(self.path):
                 replace_file(self.path, self.path.with_name(f"{self.path.name}.damaged-{time.time_ns()}"))
@@ -107,7 +113,10 @@ def _parse(raw: bytes) -> Content:
 
 
 class Records(Generic[Value]):
-    """The latest come last, and the oldest beyond `most` are dropped."""
+    """Keeps values by key in one section of a Document.
+
+    The latest come last, and the oldest beyond `most` are dropped.
+    """
 
     def __init__(self, document: Document, section: str, kind: type[Value], most: int = 1000) -> None:
         self._document, self._section, self._most = document, section, most

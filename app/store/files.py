@@ -1,4 +1,4 @@
-"""Writing files so that a crash, a full disk or a second instance cannot damage them."""
+"""Writes files so that a crash, a full disk or a second instance cannot damage them."""
 
 import errno
 import os
@@ -27,7 +27,7 @@ def replace_file(source: Path, target: Path) -> Path:
 
 
 def delete_file(path: Path) -> None:
-    """A file that is missing already is no error."""
+    """Delete a file. It is no error if the file is already missing."""
     _once_free(lambda: path.unlink(missing_ok=True), path, _PATIENCE)
 
 
@@ -41,7 +41,7 @@ def read_file(path: Path) -> bytes:
 
 
 def _once_free(action: Callable[[], Result], path: Path, seconds: float) -> Result:
-    """Windows refuses to replace or delete a file while anybody has it open, so wait for them."""
+    """Retry `action` while the file is open elsewhere, since Windows refuses to replace or delete it until then."""
     deadline, pause = time.monotonic() + seconds, 0.001
     while True:
         try:
@@ -76,7 +76,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def remove_drafts(path: Path) -> None:
-    """Those that a kill left beside `path`. Only under its lock, or one might still be in use."""
+    """Delete the drafts that a kill left beside `path`. The caller must hold its lock, or one might still be in use."""
     with suppress(OSError):
         path = path.resolve()
         for draft in path.parent.glob(f".*{_DRAFT}"):
@@ -89,7 +89,8 @@ def locked(lock_file: Path, job: Job | None = None) -> Iterator[None]:
     """Exclude other threads and instances. The system frees the lock of a process that is killed."""
     from filelock import FileLock, Timeout
 
-    lock = FileLock(lock_file, mode=0o664)  # as the Hub client's own, for a cache that a group shares
+    # The Hub client's own locks have this mode, for a cache that a group shares.
+    lock = FileLock(lock_file, mode=0o664)
     with using_file(lock_file.parent):
         lock_file.parent.mkdir(parents=True, exist_ok=True)
         while not lock.is_locked:

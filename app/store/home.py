@@ -1,4 +1,4 @@
-"""Where things are kept."""
+"""Says in which folders Elbowroom keeps its files."""
 
 import os
 from dataclasses import dataclass

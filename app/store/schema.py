@@ -1,4 +1,4 @@
-"""The one loader of JSON that was stored or typed. A dataclass's annotations say what each value may be."""
+"""Loads all JSON that was stored or typed. A dataclass's annotations say what each value may be."""
 
 import json
 import re
@@ -20,7 +20,10 @@ _WANTED = {bool: "true or false", str: "text in quotes", dict: "an object in bra
 
 @dataclass(frozen=True)
 class Range:
-    """For Annotated. Any other annotation is a function that converts a value, or raises BadValue."""
+    """Limits a number inside Annotated.
+
+    Any other annotation is a function that converts a value, or raises BadValue.
+    """
 
     least: float
     most: float
@@ -36,9 +39,9 @@ class BadValue(ValueError):
 
 
 def refuse_unknown_keys(kind: Any, content: object, path: str = "") -> None:
-    """For files that people type, where a key that is passed over is a value lost. Raises ValueError.
+    """Raise ValueError for an unknown key in a file that a person typed, since skipping it would lose a value.
 
-    JSON has no comments, so a key that is like no known one is let through if it holds text or is marked as one.
+    JSON has no comments, so a key that is like no known one is let through if it holds text or is marked as a comment.
     """
     if is_dataclass(kind) and isinstance(content, dict):
         hints = get_type_hints(kind)
@@ -72,7 +75,9 @@ def load(kind: type[Value], content: object) -> Value:
 
 
 def salvage(kind: type[Value], content: object) -> Value:
-    """Like `load`, but a wrong value costs only itself: a field takes its default, and a collection skips the item."""
+    """Load `content` as `load` does, but survive wrong values: a field takes its default, and a collection skips the
+    item.
+    """
     return _reader(kind, True)(content)  # type: ignore[no-any-return, arg-type]
 
 
@@ -171,7 +176,7 @@ def _number(value: Any, kind: type, allowed: Range) -> float:
 
 
 def _index(key: str) -> int | None:
-    """JSON makes text of the numbers that are keys."""
+    """Read a key as a whole number, since JSON turns the numbers that are keys into text."""
     return int(key) if key.removeprefix("-").isdecimal() else None
 
 

@@ -1,4 +1,4 @@
-"""Folders that belong to one process, and go when it does."""
+"""Makes folders that belong to one process, and go when it does."""
 
 import math
 import os
@@ -16,7 +16,10 @@ _CLOCK_SLIP = 2.0  # seconds by which a process's start may seem to move
 
 
 def scratch_folder(parent: Path | None = None) -> "tempfile.TemporaryDirectory[str]":
-    """Only its owner can open it. It is named for this process, so that a later one can clear what a kill left."""
+    """Make a folder that only its owner can open.
+
+    It is named for this process, so that a later one can clear what a kill left.
+    """
     try:
         parent = parent or Path(tempfile.gettempdir())
     except OSError as error:  # it has tried to write in each of the usual places
@@ -38,19 +41,20 @@ def remove_stale_scratch(parent: Path) -> None:
 
 
 class GuardedFolder:
-    """A scratch folder that a shell deletes as soon as this process ends, even by a kill.
+    """Holds a scratch folder that a shell deletes as soon as this process ends, even by a kill.
 
-    The shell waits for the end of a pipe, which the system closes. It tries twice, since an engine that is being
-    killed with us may still have a file open.
+    The shell waits for the end of a pipe, which the system closes. It tries twice, since an engine that is being killed
+    with us may still have a file open.
     """
 
     def __init__(self, parent: Path) -> None:
         self._folder = scratch_folder(parent)
         self.path = Path(self._folder.name)
-        name = self.path.name  # it holds nothing that a shell would read
+        name = self.path.name  # The name has no character that is special to a shell.
         if sys.platform == "win32":
             remove = f"rmdir /s /q {name}"
-            script = f"set /p _= & {remove} & if exist {name} (ping -n 3 127.0.0.1 & {remove})"  # cmd cannot sleep.
+            # ping stands in for a sleep, which cmd lacks.
+            script = f"set /p _= & {remove} & if exist {name} (ping -n 3 127.0.0.1 & {remove})"
             # Without /d, cmd first runs the user's AutoRun command, which may move it to another folder.
             command = f'"{os.environ.get("COMSPEC", "cmd.exe")}" /d /s /c "{script}"'
             apart = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
@@ -74,7 +78,10 @@ class GuardedFolder:
 
 
 def is_running(pid: int, started: float) -> bool:
-    """A process is known by its start as well, since its id is used again after it has ended."""
+    """Tell whether a process still runs.
+
+    Its start time is compared too, since its id is used again after it has ended.
+    """
     return abs(start_of(pid) - started) < _CLOCK_SLIP
 
 

@@ -1,4 +1,4 @@
-"""What the user chose."""
+"""Stores the user's settings."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +31,7 @@ class SettingsStore:
         return self._document.load(UserSettings)
 
     def fault(self) -> Problem | None:
-        """Why `load` gives the defaults in spite of a file."""
+        """Return the problem that makes `load` give the defaults although there is a file."""
         try:
             self._document.require()
         except Problem as problem:

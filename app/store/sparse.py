@@ -1,4 +1,4 @@
-"""Files that are long without taking the disk space."""
+"""Writes sparse files, which are long without taking the disk space."""
 
 import sys
 from pathlib import Path
@@ -10,7 +10,10 @@ _TRIAL_SIZE = 16 * MIB
 
 
 def write_sparse(path: Path, start: bytes, size: int) -> bool:
-    """`start`, then zeros up to `size`. False, with nothing large written, where the disk cannot do that."""
+    """Write `start` and then zeros up to `size`.
+
+    Return False, with nothing large written, where the disk has no sparse files.
+    """
     with path.open("wb") as file:
         if not _allows_holes(file):
             return False
