@@ -1,4 +1,4 @@
-"""The pages, and the model's state at a glance."""
+"""Shows the sidebar, with the pages and the model's state at a glance."""
 
 from enum import Enum
 
@@ -13,7 +13,7 @@ from elbowroom.widgets.common.theme import icon
 
 
 class PageId(Enum):
-    """A page's title and icon."""
+    """Gives each page its title and icon."""
 
     CHAT = "Chat", "chat"
     MONITOR = "Monitor", "monitor"
@@ -67,7 +67,7 @@ class Sidebar(QFrame):
         self.chosen.emit(place)
 
     def mark(self, place: PageId) -> None:
-        """Without going there."""
+        """Highlight a page's button without opening the page."""
         with QSignalBlocker(self.pages):
             self.pages.button(list(PageId).index(place)).setChecked(True)
 

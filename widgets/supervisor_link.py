@@ -24,7 +24,7 @@ STATES = {
 
 
 def state_label(status: Status) -> tuple[str, str]:
-    """With its tone."""
+    """Return the word for a status, with the tone to show it in."""
     if status.made_room and status.state in (State.READY, State.ASLEEP):
         return "Making room", "warning"
     return STATES[status.state]

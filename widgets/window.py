@@ -1,4 +1,4 @@
-"""The one window's frame. It imports little, so that it is on screen while the rest is loaded."""
+"""Provides the one window's frame. It imports little, so that it is on screen while the rest is loaded."""
 
 from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QHideEvent, QPaintEvent, QShowEvent
@@ -19,7 +19,7 @@ class Window(QMainWindow):
     visibility_changed = Signal(bool)
     dropped = Signal(str)
     closing = Signal(object)  # the event, which a listener may ignore
-    closed = Signal()  # for good, not into the tray
+    closed = Signal()  # The window has closed for good, and not into the tray.
 
     def __init__(self, theme: str) -> None:
         super().__init__()
@@ -53,13 +53,13 @@ class Window(QMainWindow):
         apply_theme(self, theme)
 
     def put(self, page: QWidget) -> None:
-        """A page joins the window when it is first shown, since styling it is most of its cost."""
+        """Show a page. It joins the window only when it is first shown, since styling it is most of its cost."""
         if page is self.pages.currentWidget():
             return  # so that the cursor stays where it is
         if self.pages.indexOf(page) < 0:
             self.pages.addWidget(page)
         if not self.sidebar.isAncestorOf(self.focusWidget() or self):
-            self.pages.setFocus()  # or Qt would pick the page's first button, and Enter would press it
+            self.pages.setFocus()  # Otherwise Qt would focus the page's first button, and Enter would press it.
         self.pages.setCurrentWidget(page)
 
     def bring_up(self) -> None:
@@ -69,7 +69,7 @@ class Window(QMainWindow):
         self.activateWindow()
 
     def focusNextPrevChild(self, forward: bool) -> bool:
-        """Qt scrolls to the focus only while it moves within one scroll area."""
+        """Scroll to the new focus, which Qt does only while the focus moves within one scroll area."""
         moved = super().focusNextPrevChild(forward)
         for area in self.findChildren(QScrollArea):
             if (focused := self.focusWidget()) and area.isAncestorOf(focused):

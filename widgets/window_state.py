@@ -1,4 +1,4 @@
-"""How the user left the window."""
+"""Stores how the user left the window."""
 
 import time
 from contextlib import suppress
@@ -15,7 +15,7 @@ _A_BREAK = 6 * 3600  # seconds
 
 @dataclass(frozen=True)
 class WindowState:
-    width: Annotated[int, Range(0, 1 << 15)] = 0  # for the usual size
+    width: Annotated[int, Range(0, 1 << 15)] = 0  # 0 means the usual size.
     height: Annotated[int, Range(0, 1 << 15)] = 0
     maximized: bool = False
     page: str = ""
@@ -24,7 +24,10 @@ class WindowState:
 
     @property
     def page_to_resume(self) -> str:
-        """After a night or a working day, people come back to ask something, not to where they happened to be."""
+        """Return the page to reopen, or an empty string after a long break.
+
+        After a night or a working day, people come back to ask something, not to where they happened to be.
+        """
         return self.page if time.time() - self.left_at < _A_BREAK else ""
 
 

@@ -1,4 +1,4 @@
-"""What fills the window: the pages, the way between them, and what happens when it closes."""
+"""Fills the window with its pages, moves between them, and decides what happens when it closes."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ Page = TypeVar("Page", bound=QWidget)
 
 
 class Workspace(QObject):
-    """A page that nothing else depends on is built at its first visit."""
+    """Holds the pages. One that nothing else depends on is built at its first visit."""
 
     def __init__(self, window: Window, client: Client) -> None:
         super().__init__(window)
@@ -72,7 +72,7 @@ class Workspace(QObject):
 
     @cached_property
     def wizard(self) -> Wizard:
-        """It has no place of its own in the sidebar."""
+        """Build the wizard, which has no place of its own in the sidebar."""
         from elbowroom.widgets.setup.wizard import Wizard
 
         return self._at(PageId.MODELS, Wizard(self.wizard_state, self.link))
@@ -87,7 +87,7 @@ class Workspace(QObject):
 
     @cached_property
     def downloads(self) -> DownloadsCard:
-        """It joins the Models page as soon as it is built, or it would show as a window of its own."""
+        """Build the downloads card. It must join the Models page at once, or it would show as a window of its own."""
         return DownloadsCard(self._client)
 
     @cached_property
@@ -143,7 +143,7 @@ class Workspace(QObject):
             self.wizard.go_to(self.wizard.model)
 
     def change_settings(self) -> None:
-        """Of the model that runs, however it was started."""
+        """Open the wizard on the settings of the model that runs, however it was started."""
         request = self.link.status.request
         if request and not self.wizard_state.shows(request):
             self.open_model(request.model, request.goal, request.quant)
@@ -153,17 +153,17 @@ class Workspace(QObject):
             self.wizard.go_to(self.wizard.plan)
 
     def open_given(self, references: Sequence[str]) -> None:
-        """From the command line, this start's or a later one's."""
+        """Open what was given on the command line, by this start or a later one."""
         if references:
             self._open_dropped(references[0])
 
     def open_model(self, reference: str, goal: Goal | None = None, quant: str | None = None) -> None:
-        """With a `goal`, the plan starts from that, and not from the model's profile."""
+        """Open a model in the wizard. With a `goal`, the plan starts from that, and not from the model's profile."""
         self.show_page(self.wizard)
         self.wizard.open_model(reference, goal, quant)
 
     def close_with_model_running(self) -> None:
-        """Asks once. Settings can change the answer."""
+        """Quit or go to the tray. The user is asked once, and can change the answer in Settings."""
         answer, has_tray = self._client.settings.load().on_close, self.tray.isSystemTrayAvailable()
         if answer == "quit":
             self.window.close()
@@ -184,7 +184,10 @@ class Workspace(QObject):
         return page
 
     def _open_first_page(self) -> None:
-        """The monitor would have nothing to show yet, so the chat takes its place."""
+        """Open the wizard for a new user, or else the page to resume.
+
+        The monitor would have nothing to show yet, so the chat takes its place.
+        """
         if not self._client.has_chats() and not self._client.planner.last_loads.load():
             self.show_page(self.wizard)
             return
@@ -212,7 +215,7 @@ class Workspace(QObject):
             QTimer.singleShot(0, self, self.close_with_model_running)
             return
         self.tray.hide()
-        self.window.hide()  # at once: the engine may take a moment to let go
+        self.window.hide()  # The window hides at once, since the engine may take a moment to end.
         ChatState.of(self.link).close()
         for owner in (self, *self._places):
             for worker in owner.findChildren(Worker):
@@ -238,7 +241,8 @@ class Workspace(QObject):
             self.open_model(reference)
 
     def _on_status(self, status: Status) -> None:
-        if status.request and "monitor" not in vars(self):  # it must hear all that follows
+        # The monitor is built at this point, since it must hear all that follows.
+        if status.request and "monitor" not in vars(self):
             self.monitor.show_status(status)
         name = status.model_name if status.state is not State.STOPPED else ""
         self.window.sidebar.show_state(name, *state_label(status))

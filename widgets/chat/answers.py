@@ -1,4 +1,4 @@
-"""The answers that have been asked for. They are written in turn, whichever chat is open."""
+"""Queues the answers that have been asked for. They are written in turn, whichever chat is open."""
 
 import time
 from collections import deque
@@ -23,7 +23,7 @@ _FLUSH_INTERVAL_MS, _LONGEST_INTERVAL_MS = 50, 400
 
 @dataclass(eq=False)
 class LiveChat:
-    """A conversation in memory, and how its latest answer ended."""
+    """Holds a conversation in memory, and how its latest answer ended."""
 
     conversation: Conversation
     problem: Problem | None = None
@@ -40,11 +40,15 @@ class _Request:
     options: Options
     is_new_question: bool
     longer: Plan | None
-    pieces: deque[Piece] = field(default_factory=deque)  # its own, so that a stopped answer cannot spill into the next
+    # Each request has its own, so that a stopped answer cannot spill into the next.
+    pieces: deque[Piece] = field(default_factory=deque)
 
 
 class AnswerQueue(QObject):
-    """A request waits for those before it. It might load another model or fill a shared context, and so cut them."""
+    """Sends one request at a time.
+
+    A later one might load another model or fill a shared context, and so cut the earlier ones short.
+    """
 
     changed = Signal()
     grew = Signal(object)  # the LiveChat whose last turn has grown
@@ -66,7 +70,7 @@ class AnswerQueue(QObject):
         return self._requests[0].live if self._requests else None
 
     def ask(self, live: LiveChat, is_new_question: bool, longer: Plan | None = None) -> None:
-        """With `longer`, the model restarts with that plan when this request's turn has come."""
+        """Queue a request. With `longer`, the model restarts with that plan when this request's turn has come."""
         conversation, chat = live.conversation, live.conversation.chat
         begin = conversation.ask if is_new_question else conversation.ask_again
         turns = begin(chat.model.name if chat.model else "")

@@ -1,4 +1,4 @@
-"""The draft's documents, and what it will cost to send them."""
+"""Lists the draft's documents, and what it will cost to send them."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -96,7 +96,7 @@ class AttachmentList(QWidget):
         return made
 
     def _keep_tab_order(self) -> None:
-        """Qt puts new widgets at the end of the window's order."""
+        """Put the list's buttons into the tab order, since Qt puts new widgets at the end of the window's."""
         for before, after in pairwise([self._cancel_button, *self._list.findChildren(QPushButton), self.lengthen]):
             self.setTabOrder(before, after)
 

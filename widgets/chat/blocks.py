@@ -1,4 +1,7 @@
-"""The pieces of a message. Each says at once how tall it is, so that the transcript can place it in one pass."""
+"""Draws the prose and the highlighted code of a message.
+
+Each block says at once how tall it is, so that the transcript can place it in one pass.
+"""
 
 import math
 from collections.abc import Callable
@@ -44,7 +47,8 @@ class Highlighter(QSyntaxHighlighter):
     def __init__(self, document: QTextDocument) -> None:
         super().__init__(document)
         self._lexer: Lexer | None = None
-        self._openers: list[str] = []  # lines that left a string or comment open; a block's state is an index here
+        # These lines left a string or comment open. A block's state is an index into this list.
+        self._openers: list[str] = []
 
     def use(self, language: str) -> None:
         self._lexer = _lexer_for(language.lower())
@@ -97,7 +101,7 @@ class Text(SelectableText):
         self._shown = ""
 
     def loadResource(self, type: int, name: QUrl | str) -> object:
-        return b""  # for None, Qt would try the disk itself
+        return b""  # If this returned None, Qt would read the disk itself.
 
     def set(self, text: str) -> None:
         if not self._shown or not text.startswith(self._shown):
@@ -115,7 +119,7 @@ class Text(SelectableText):
 
 
 class Prose(Text):
-    """Takes only the HTML that `chat_markdown` writes."""
+    """Shows an answer's prose. It takes only the safe HTML that app/chat/markdown.py writes."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "prose", "Answer")

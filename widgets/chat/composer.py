@@ -1,4 +1,4 @@
-"""Where a message is written."""
+"""Provides the box in which a message is written, and its buttons."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -135,7 +135,8 @@ class Composer(QWidget):
 
     def _refresh(self) -> None:
         chats, chat = self._chats, self._chats.chat
-        if chat.draft != self.question.toPlainText() or chat.id != self._chat_id:  # or Undo would reach another chat
+        # Without the second test, Undo would reach another chat's draft.
+        if chat.draft != self.question.toPlainText() or chat.id != self._chat_id:
             self._chat_id = chat.id
             with QSignalBlocker(self.question):
                 self.question.setPlainText(chat.draft)

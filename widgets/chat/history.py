@@ -1,4 +1,4 @@
-"""The saved conversations."""
+"""Lists the saved conversations."""
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QPainter, QShowEvent
@@ -19,7 +19,7 @@ Index = QModelIndex | QPersistentModelIndex
 
 
 class _Row(QStyledItemDelegate):
-    """A chat's name, and at the right what is happening to its answer."""
+    """Draws a chat's name, and at the right what is happening to its answer."""
 
     def initStyleOption(self, option: QStyleOptionViewItem, index: Index) -> None:
         super().initStyleOption(option, index)

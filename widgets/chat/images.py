@@ -1,4 +1,4 @@
-"""The user's own pictures, made small enough to send and to keep."""
+"""Makes the user's own pictures small enough to send and to keep."""
 
 import base64
 from functools import lru_cache

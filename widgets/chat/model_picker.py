@@ -35,7 +35,7 @@ class ModelPicker(QComboBox):
 
     def _refresh(self) -> None:
         chats, model = self._chats, self._chats.chat.model
-        # By name, so that a row stays in its place when its model is used.
+        # The rows are sorted by name, so that one stays in its place when its model is used.
         choices = sorted(chats.listed.choices if chats.listed else (), key=lambda each: each.label.casefold())
         rows = [(each.label, each.model) for each in choices]
         current = next((index for index, each in enumerate(choices) if model and model.file in each.files), -1)

@@ -1,4 +1,4 @@
-"""The models that the chat can choose from, and the default options that the user has set for each."""
+"""Keeps the models that the chat can choose from, and the default options that the user has set for each."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +24,8 @@ class ChatModelState(QObject):
         self.worker = Worker(self)
         self._client, self._is_starting = link.client, False
         self._running = running_model(link.status)
-        self._disk = ThreadPoolExecutor(1, "chat options")  # one thread, so that a recall sees each earlier save
+        # There is one thread, so that a recall sees each earlier save.
+        self._disk = ThreadPoolExecutor(1, "chat options")
         self._deliver = on_ui_thread(self, lambda then, *values: then(*values))
         link.status_changed.connect(self._on_status)
 
@@ -55,7 +56,10 @@ class ChatModelState(QObject):
         self._disk.submit(work)
 
     def _on_status(self, status: Status) -> None:
-        """Not before it is planned: a start that fails sooner may have no file."""
+        """Announce a model that the user has started, once it is planned.
+
+        A start that fails sooner may have no file.
+        """
         is_new_start = is_user_starting(status) and not status.recoveries
         has_ended = status.state in (State.STOPPED, State.FAILED)
         goes_on = not has_ended and not (status.request and status.request.origin is not LoadOrigin.USER)

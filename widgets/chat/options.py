@@ -1,4 +1,4 @@
-"""A conversation's system prompt, thinking budget and sampling."""
+"""Edits a conversation's system prompt, thinking budget and sampling."""
 
 from dataclasses import replace
 

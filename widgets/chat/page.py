@@ -18,7 +18,7 @@ from elbowroom.widgets.common.layouts import PAGE_MARGIN, row
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.desktop.dialogs import Dialog
 
-_ROOM_FOR_HISTORY = 880  # the narrowest page that shows the list of chats unasked
+_ROOM_FOR_HISTORY = 880  # A page of at least this width shows the list of chats unasked.
 
 
 class ChatPage(QWidget):
@@ -29,7 +29,7 @@ class ChatPage(QWidget):
         self.chats, self.worker = chats, Worker(self, on_failure=chats.report)
         self.history = History(chats)
         self.view = ChatView(chats, "Ask anything, or drop a document here.\nEnter sends, and Shift+Enter adds a line.")
-        self.setAcceptDrops(True)  # or the window would open the file as a model
+        self.setAcceptDrops(True)  # Otherwise the window would open a dropped file as a model.
         self.dialog: Dialog | None = None
         self.title, self._named = line_edit("The chat's name", "New chat"), ("", "")
         self.title.setMaxLength(200)
@@ -84,7 +84,8 @@ class ChatPage(QWidget):
         self.list_toggle.setVisible(not self._is_wide)
         self.list_toggle.setText("Hide chats" if shown else "Chats")
         self.new_chat.setVisible(not shown)
-        for link in (self.rename, self.export, self.delete):  # beside the list, they would leave the name no room
+        # Beside the list, these would leave no space for the name.
+        for link in (self.rename, self.export, self.delete):
             link.setVisible(self._is_wide or not shown)
 
     def _toggle_history(self) -> None:

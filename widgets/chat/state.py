@@ -1,4 +1,4 @@
-"""The open conversation, which the Chat page and the monitor both show, and those that are answered behind it."""
+"""Keeps the open conversation, which the Chat page and the monitor both show, and those that are answered behind it."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -22,8 +22,8 @@ from elbowroom.widgets.supervisor_link import SupervisorLink
 
 class ChatState(QObject):
     changed = Signal()
-    grew = Signal()  # only the last turn
-    jumped = Signal(object)  # to a turn's index, or to the end for None
+    grew = Signal()  # Only the last turn has changed.
+    jumped = Signal(object)  # This carries a turn's index, or None for the end.
 
     def __init__(self, link: SupervisorLink) -> None:
         super().__init__(link)
@@ -65,7 +65,7 @@ class ChatState(QObject):
 
     @property
     def answering(self) -> bool:
-        """Whether the open chat's answer is being written, or waits for its turn."""
+        """Tell whether the open chat's answer is being written, or waits for its turn."""
         return self._open in self._answers
 
     @property
@@ -86,19 +86,19 @@ class ChatState(QObject):
 
     @property
     def plan(self) -> Plan | None:
-        """How this chat's model runs, if it does."""
+        """Return the plan with which this chat's model runs, if it does."""
         return self.link.status.plan if is_running(self.chat.model, self.link.status) else None
 
     @property
     def missing(self) -> Problem | None:
-        """Why no model can answer, as of the last look."""
+        """Return why no model can answer, as of the last look."""
         listed = self.listed
         is_current = listed and listed.wanted == self.chat.model and not is_user_starting(self.link.status)
         return listed.problem if listed and is_current else None
 
     @property
     def loading(self) -> Progress | None:
-        """While the answer waits for its model."""
+        """Return the load's progress while the answer waits for its model."""
         status = self.link.status
         if self._answers.writing is not self._open or status.state not in (State.PREPARING, State.LOADING):
             return None
@@ -112,7 +112,7 @@ class ChatState(QObject):
 
     @property
     def thinks(self) -> bool:
-        """An answer may show it where the chat template does not."""
+        """Tell whether the model thinks. An answer may show that where the chat template does not."""
         plan = self.plan
         return bool(plan and plan.variant.shape.thinks) or any(turn.reasoning for turn in self.chat.turns[-2:])
 
@@ -133,7 +133,7 @@ class ChatState(QObject):
         self.models.look(self.chat.model)
 
     def choose_model(self, model: ChatModel) -> None:
-        """It is loaded by the next Send."""
+        """Choose the chat's model, which the next Send loads."""
         before, self.chat.model = self.chat.model, model
         if before != model:
             self._open.problem = self._open.full = None
@@ -153,7 +153,7 @@ class ChatState(QObject):
             self._run(True, longer)
 
     def set_reading_files(self, reading: bool, failed: bool = False) -> None:
-        """A Send waits for files that are being read, and is dropped if one of them fails."""
+        """Note whether files are being read. A Send waits for them, and is dropped if one of them fails."""
         self._reading_files = reading
         self._sends_once_read &= not failed
         if self._sends_once_read and not reading:
@@ -164,7 +164,7 @@ class ChatState(QObject):
     def regenerate(self) -> None:
         if self.can_ask and self.chat.turns:
             if self.conversation.editing is not None:
-                self.edit(None)  # which brings back the draft that it had put aside
+                self.edit(None)  # This brings back the draft that the edit had put aside.
             self._run(is_new_question=False)
 
     def stop(self) -> None:
@@ -290,7 +290,7 @@ class ChatState(QObject):
         self.changed.emit()
 
     def _recall_options(self) -> None:
-        """A chat that has not begun, and has no options of its own, takes its model's default."""
+        """Give the chat its model's default options, if it has not begun and has none of its own."""
         conversation, chat, model = self.conversation, self.chat, self.chat.model
 
         def adopt(options: Options) -> None:
@@ -302,7 +302,7 @@ class ChatState(QObject):
             self.models.recall(model, adopt)
 
     def _on_started(self, model: ChatModel) -> None:
-        """The user has started a model elsewhere, and it takes over the question that is being answered."""
+        """Switch to a model that the user has started elsewhere. It takes over the question that is being answered."""
         if writing := self._answers.writing:
             if writing is not self._open and is_running(writing.conversation.chat.model, self.link.status):
                 return  # that chat has lengthened its own model's context

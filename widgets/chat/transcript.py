@@ -1,4 +1,4 @@
-"""The messages. Only those in sight have a view, so a long conversation costs no more than a short one."""
+"""Shows the messages. Only those in sight have a view, so a long conversation costs no more than a short one."""
 
 from bisect import bisect_right
 from itertools import accumulate
@@ -16,7 +16,9 @@ _GUESSED_HEIGHT = 140
 
 
 class Transcript(QAbstractScrollArea):
-    """Its place is a message and where that stands, so nothing jumps when a guessed height is corrected."""
+    """Keeps its scroll position as a message and an offset, so that nothing jumps when a guessed height is
+    corrected.
+    """
 
     def __init__(self, chats: ChatState) -> None:
         super().__init__()
@@ -27,7 +29,7 @@ class Transcript(QAbstractScrollArea):
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOn)
         bar = self.verticalScrollBar()
         bar.setSingleStep(28)
-        bar.setEnabled(False)  # it keeps its room, so that the text does not wrap anew when it is needed
+        bar.setEnabled(False)  # The bar keeps its space, so that the text does not wrap anew when it is needed.
         bar.rangeChanged.connect(lambda top, bottom: bar.setEnabled(bottom > top))
         self.views: dict[int, TurnView] = {}
         self._chats = chats
@@ -58,7 +60,8 @@ class Transcript(QAbstractScrollArea):
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
-        if event.type() == QEvent.Type.StyleChange and getattr(self, "views", None):  # they hold the old colours
+        # The views hold the old theme's colours.
+        if event.type() == QEvent.Type.StyleChange and getattr(self, "views", None):
             for view in (*self.views.values(), *self._spare):
                 discard(view)
             self.views, self._spare = {}, []
@@ -141,7 +144,7 @@ class Transcript(QAbstractScrollArea):
         return view
 
     def _hold_place(self) -> None:
-        """Another version may be much longer, and following its end would scroll its start out of sight."""
+        """Stop following the end. Another version may be much longer, and its start would scroll out of sight."""
         self._following = False
 
     def _fold(self, view: TurnView) -> None:

@@ -1,4 +1,4 @@
-"""One message. A view is used again for another message once its own has scrolled away."""
+"""Shows one message. A view is used again for another message once its own has scrolled away."""
 
 import math
 from typing import TypeVar
@@ -35,7 +35,7 @@ class TurnView(QWidget):
         self.older, self.newer = self._arrow("Previous version", "left", -1), self._arrow("Next version", "right", 1)
 
     def show_turn(self, index: int, width: int, unfolded: bool) -> int:
-        """Returns its height."""
+        """Show the turn at `index`, and return the view's height."""
         chats, turn = self._chats, self._chats.chat.turns[index]
         last = index == len(chats.chat.turns) - 1
         versions = chats.chat.versions(index)
@@ -86,7 +86,7 @@ class TurnView(QWidget):
         return y + height
 
     def _adopt(self, part: Part) -> Part:
-        """Make it a child, hidden until it is placed."""
+        """Make `part` a child, hidden until it is placed."""
         part.setParent(self)
         part.hide()
         return part

@@ -1,4 +1,4 @@
-"""The conversation, what stands in its way, and the box to write in."""
+"""Shows the conversation, any problem that stands in its way, and the box to write in."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ from elbowroom.widgets.common.text import Label, Placeholder, explain
 
 
 class OptionsHeader(QFrame):
-    """The chat's system prompt and settings stay in sight, since they shape every answer."""
+    """Keeps the chat's system prompt and settings in sight, since they shape every answer."""
 
     def __init__(self, change: Callable[[], None], narrow: bool) -> None:
         super().__init__()
@@ -83,7 +83,8 @@ class ChatView(QWidget):
         self._chats.look_for_models()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if event.mimeData().hasUrls() or has_files(event.mimeData()):  # or the window would open it as a model
+        # Otherwise the window would open the file as a model.
+        if event.mimeData().hasUrls() or has_files(event.mimeData()):
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:

@@ -1,4 +1,7 @@
-"""A chart over time, shaded by phase. Painted by hand: a plotting library would double the app's memory."""
+"""Draws a chart over time, shaded by phase.
+
+It is painted by hand, since a plotting library would double the app's memory.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -40,7 +43,10 @@ class Chart(QWidget):
     def set(
         self, series: Sequence[Series], phases: Sequence[Span], since: float, now: float, top: float | None
     ) -> None:
-        """Without a `top` the scale is logarithmic, since prefill is often a hundred times decode."""
+        """Show these series.
+
+        Without a `top` the scale is logarithmic, since prefill is often a hundred times decode.
+        """
         self.series, self._phases, self._now, self._logarithmic = series, phases, now, top is None
         self._span = next((span for span in _SPANS if now - since <= span), SPAN)
         self._ticks = [0, top / 2, top] if top else _decades(series)

@@ -28,7 +28,7 @@ _PROGRESS_STEPS = 1000
 
 
 def button(text: str, on_click: Callable[[], object] | None = None, role: str = "", name: str = "") -> QPushButton:
-    """`name` is what a screen reader says, where the text alone would not do."""
+    """Make a button. `name` is what a screen reader says, where the text alone would not do."""
     made = QPushButton(text)
     made.setAccessibleName(name)
     made.setProperty("role", role)
@@ -42,7 +42,10 @@ def button(text: str, on_click: Callable[[], object] | None = None, role: str = 
 
 
 def _commit_typing() -> None:
-    """A click leaves the focus in the field, which would hand its value on only later."""
+    """Commit the field that is being typed in.
+
+    A click leaves the focus there, so it would hand its value on only later.
+    """
     if isinstance(field := QApplication.focusWidget(), QAbstractSpinBox):
         field.interpretText()
     elif isinstance(field, QLineEdit) and field.isModified():
@@ -86,7 +89,7 @@ class Card(QFrame):
 
 
 class Choice(QPushButton):
-    """A card that is picked like a radio button."""
+    """Shows a card that is picked like a radio button."""
 
     def __init__(self, name: str, content: QLayout, padding: int = 14) -> None:
         super().__init__()
@@ -109,7 +112,7 @@ class Choice(QPushButton):
 
 
 class Banner(QFrame):
-    """What happened and what to do, with a button where the app can do it."""
+    """Says what happened and what to do, with a button where the app can do it."""
 
     def __init__(self, *actions: QPushButton) -> None:
         super().__init__()
@@ -122,7 +125,7 @@ class Banner(QFrame):
         return self._text.toPlainText()
 
     def say(self, text: str, tone: str = "warning") -> None:
-        """Empty text hides it."""
+        """Show `text`, or hide the banner if it is empty."""
         self._text.set(text)
         restyle(self, "tone", tone)
         self.setVisible(bool(text))
@@ -150,7 +153,7 @@ class ProgressView(QWidget):
 
 
 class Tabs(QWidget):
-    """Only the page that shows takes room."""
+    """Switches between pages, of which only the one that shows takes space in the layout."""
 
     changed = Signal()
 

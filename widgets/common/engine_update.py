@@ -1,4 +1,4 @@
-"""The Update button that gets a newer or a faster llama.cpp, with its progress."""
+"""Provides the Update button that gets a newer or a faster llama.cpp, and shows its progress."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,10 @@ def open_remedy_page(client: Client) -> bool:
 
 
 class EngineUpdate(QWidget):
-    """`button` goes into the banner that reports the problem, and this widget goes below that banner."""
+    """Shows an update's progress.
+
+    `button` goes into the banner that reports the problem, and this widget goes below that banner.
+    """
 
     def __init__(self, client: Client, try_again: Callable[[], object], text: str = "") -> None:
         """With a `text`, the button is for speed, and offers the remedy for a missing faster build if one is known."""

@@ -1,4 +1,4 @@
-"""Findings, and the advice on a plan, each with its button."""
+"""Shows findings and the advice on a plan, each with its button."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -35,7 +35,7 @@ class _Row(QWidget):
 
 
 class AdviceList(Card):
-    """Rows are reused, since they follow a slider."""
+    """Lists what would help a plan. Rows are reused, since they change as a slider moves."""
 
     def __init__(self, on_switch: Callable[[Plan], None]) -> None:
         self._column = column(spacing=8)
@@ -80,7 +80,7 @@ class FindingCard(Card):
 
 
 class FindingList(QWidget):
-    """A finding keeps its card while its figures change, so that nothing jumps or folds under the reader."""
+    """Lists findings. Each keeps its card while its figures change, so that nothing jumps or folds under the reader."""
 
     def __init__(self, action: str, on_remedy: OnRemedy, on_dismiss: OnDismiss = None) -> None:
         super().__init__()
@@ -91,7 +91,7 @@ class FindingList(QWidget):
         self.hide()
 
     def set(self, findings: Sequence[Finding]) -> None:
-        """Their ids must differ."""
+        """Show these findings, whose ids must all differ."""
         for gone in self.cards.keys() - {finding.id for finding in findings}:
             card = self.cards.pop(gone)
             self._column.removeWidget(card)

@@ -1,4 +1,4 @@
-"""Detail that folds away."""
+"""Provides a section of detail that folds away."""
 
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLayout, QWidget
@@ -12,7 +12,7 @@ OPEN_FOLDS = "openFolds"  # a property of the window, which keeps it from one st
 
 class Fold(QWidget):
     def __init__(self, title: str, content: QLayout, key: str = "") -> None:
-        """One with a `key` remembers being opened."""
+        """Make a closed fold. One with a `key` remembers being opened."""
         super().__init__()
         self._key = key
         self.toggle = button(title, role="fold")

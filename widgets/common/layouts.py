@@ -6,7 +6,8 @@ from typing import TypeVar
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QBoxLayout, QHBoxLayout, QLayout, QScrollArea, QVBoxLayout, QWidget
 
-Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None  # with its stretch factor; None is empty space
+# A tuple adds a stretch factor, and None is empty space.
+Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
 Box = TypeVar("Box", bound=QBoxLayout)
 Margins = tuple[int, int, int, int]  # left, top, right, bottom
 PAGE_MARGIN = 28
@@ -21,7 +22,7 @@ def column(*items: Item, spacing: int = 10, margins: Margins = (0, 0, 0, 0)) -> 
 
 
 def page_column(*items: Item) -> QVBoxLayout:
-    """A column with the margins and spacing of a whole page."""
+    """Return a column with the margins and spacing of a whole page."""
     return column(*items, spacing=12, margins=(PAGE_MARGIN, 20, PAGE_MARGIN, 20))
 
 

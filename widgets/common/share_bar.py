@@ -1,4 +1,4 @@
-"""A bar that shows shares of a whole, and the legend that names their colours."""
+"""Draws a bar that shows shares of a whole, and the legend that names their colours."""
 
 from collections.abc import Callable, Sequence
 
@@ -17,7 +17,9 @@ _LONGEST_NAME = 26
 
 
 def shade(kind: str, repeat: int) -> QColor:
-    """Neighbours of one kind, such as desktop programs, share its colour in lighter steps."""
+    """Return a lighter step of a kind's colour, so that neighbours of one kind, such as desktop programs, can be told
+    apart.
+    """
     shaded = color(kind)
     shaded.setAlphaF((1.0, 0.72, 0.5, 0.86, 0.6, 0.38)[repeat % 6])
     return shaded
@@ -30,7 +32,7 @@ class Legend(QWidget):
         self._entries: list[tuple[str, str, str]] = []
 
     def set(self, entries: Sequence[tuple[str, str, str]]) -> None:
-        """Each is (colour's name, label, figure)."""
+        """Show these entries, each of which is a colour's name, a label and a figure."""
         entries = [(kind, one_line(name, _LONGEST_NAME), figure) for kind, name, figure in entries]
         if entries == self._entries and entries:
             return
@@ -103,6 +105,6 @@ class _Bar(QWidget):
                 piece.addRect(left, -1, max(width - 1.5, 1), self.height() + 2)
                 painter.fillPath(outline.intersected(piece), shade(segment.kind, kinds[:index].count(segment.kind)))
                 left += width
-            if (total - self.capacity) * scale > 0.5:  # what does not fit
+            if (total - self.capacity) * scale > 0.5:  # This marks what does not fit.
                 painter.setPen(QPen(color("bad"), 2))
                 painter.drawRoundedRect(QRectF(self.rect()).adjusted(self.capacity * scale, 1, -1, -1), 3, 3)

@@ -1,4 +1,4 @@
-"""A speed as a large number, with its unit and a line that says where it comes from."""
+"""Shows a speed as a large number, with its unit and a line that says where it comes from."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget

@@ -12,7 +12,7 @@ _ROW_HEIGHT = 30
 
 
 class ReadOnlyTable(QTableWidget):
-    """A table without a grid, in which one whole row can be selected."""
+    """Shows a table without a grid, in which one whole row can be selected."""
 
     def __init__(self, name: str, columns: int, text_columns: int, stretched: int, row_height: int) -> None:
         """The first `text_columns` hold words, and the rest figures. Column `stretched` takes the spare width."""
@@ -30,7 +30,8 @@ class ReadOnlyTable(QTableWidget):
         self.verticalHeader().setDefaultSectionSize(row_height)
         header = self.horizontalHeader()
         header.setHighlightSections(False)
-        header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)  # fitting by itself, it would do so for each cell
+        # If Qt fitted the columns itself, it would do so again for each cell.
+        header.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
         header.setSectionResizeMode(stretched, QHeaderView.ResizeMode.Stretch)
 
     def _alignment(self, column: int) -> Qt.AlignmentFlag:
@@ -44,7 +45,7 @@ class ReadOnlyTable(QTableWidget):
 
 
 class Table(ReadOnlyTable):
-    """A table that is as tall as its rows, up to `most_rows`."""
+    """Shows a table that is as tall as its rows, up to `most_rows`."""
 
     def __init__(self, name: str, headings: Sequence[str], text_columns: int, most_rows: int) -> None:
         super().__init__(name, len(headings), text_columns, stretched=text_columns - 1, row_height=_ROW_HEIGHT)
@@ -68,7 +69,7 @@ class Table(ReadOnlyTable):
         self._fit()
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._fit()  # only now has it its font
+        self._fit()  # The table has its font only once it is shown.
 
     def _fit(self) -> None:
         for index in range(self.columnCount()):

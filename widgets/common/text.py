@@ -1,4 +1,4 @@
-"""Text on screen. All of it is plain, so that a model's name or answer can never act as markup."""
+"""Shows text on screen. All of it is plain, so that a model's name or answer can never act as markup."""
 
 import html
 import math
@@ -28,7 +28,7 @@ def explain(widget: QWidget, text: str) -> None:
 
 
 def _for_wrapping(text: str) -> str:
-    """A line may end inside a very long word, but not between a figure and its unit, or inside the unit."""
+    """Let a line end inside a very long word, but not between a figure and its unit, or inside the unit."""
     text = _LONG_RUN.sub("\\g<0>\u200b", text)
     return _BEFORE_UNIT.sub("\u00a0", text).replace("tokens/s", "tokens/\u2060s").replace("GB/s", "GB/\u2060s")
 
@@ -54,7 +54,7 @@ class Label(QLabel):
 
 
 class Line(Label):
-    """One line that ends in an ellipsis where there is no room."""
+    """Shows one line, which ends in an ellipsis where it does not fit."""
 
     def minimumSizeHint(self) -> QSize:
         return QSize(30, super().minimumSizeHint().height())
@@ -67,7 +67,7 @@ class Line(Label):
 
 
 class Placeholder(Label):
-    """Muted words in the middle of a place that has nothing to show."""
+    """Shows muted words in the middle of a place that has nothing to show."""
 
     def __init__(self, text: str = "", role: str = "muted", wrap: bool = False) -> None:
         super().__init__(text, role, wrap)
@@ -86,7 +86,7 @@ class Badge(Label):
 
 
 class SelectableText(QTextEdit):
-    """Read-only text that breaks long words and never scrolls."""
+    """Shows read-only text that breaks long words and never scrolls."""
 
     def __init__(self, role: str, margin: int, parent: QWidget | None = None) -> None:
         super().__init__(parent)
@@ -101,7 +101,7 @@ class SelectableText(QTextEdit):
 
 
 class TextBlock(SelectableText):
-    """Selectable text that is as tall as it needs."""
+    """Shows selectable text, and is as tall as that needs."""
 
     def __init__(self, text: str = "", role: str = "", margin: int = 0) -> None:
         super().__init__(role, margin)

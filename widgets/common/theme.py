@@ -1,4 +1,4 @@
-"""Light and dark. Each kind of memory has one colour, the same everywhere."""
+"""Defines the light and the dark theme. Each kind of memory has one colour, the same everywhere."""
 
 from string import Template
 
@@ -50,7 +50,7 @@ _COLORS = {
 
 
 def color(name: str) -> QColor:
-    """For what is painted by hand, in whichever theme is showing."""
+    """Return a colour of the current theme, for what is painted by hand."""
     dark = QApplication.palette().color(QPalette.ColorRole.Window).lightness() < 128
     return QColor(_COLORS[name][dark])
 
@@ -60,7 +60,10 @@ def icon(name: str) -> QIcon:
 
 
 def apply_theme(window: QWidget, choice: str) -> None:
-    """The style sheet is the window's: the application's would restyle each widget whenever it gets a new parent."""
+    """Set the theme's style sheet on the window.
+
+    On the application, it would restyle each widget whenever that gets a new parent.
+    """
     system_is_dark = QApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
     dark = choice == "dark" or (choice != "light" and system_is_dark)
     colors = {name: pair[dark] for name, pair in _COLORS.items()}

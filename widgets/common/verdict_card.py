@@ -1,4 +1,4 @@
-"""The one thing to read first: how it will feel, whether the hardware can do more, and the best change."""
+"""Shows what to read first: how the model will feel, whether the hardware can do more, and the best change."""
 
 from collections.abc import Callable
 

@@ -36,7 +36,7 @@ def on_ui_thread(owner: QObject, handler: Callable[Arguments, object]) -> Callab
 
 
 class Worker(QObject):
-    """One piece of work at a time."""
+    """Runs one piece of work at a time, on a thread."""
 
     progressed = Signal(object)  # a Progress, and None at the end
     shared = Signal(object)  # a result so far
@@ -64,21 +64,21 @@ class Worker(QObject):
         return self._job is not None
 
     def run(self, work: Work) -> None:
-        """Cancels what runs, and drops its result."""
+        """Start `work`. Whatever was running is cancelled, and its result is dropped."""
         self.cancel()
         job = self._job = Job(lambda progress: self._send(job, "progressed", progress))
         self._due = partial(self._work, work, job)
         self._after_drawing.start()
 
     def follow(self, work: Work) -> None:
-        """For a slider: what runs still delivers, and then only the newest request is worked on."""
+        """Run `work` once the running work has delivered. Only the newest request is kept, which suits a slider."""
         if self.busy:
             self._next = work
         else:
             self.run(work)
 
     def share(self, job: Job, so_far: object) -> None:
-        """For the work to call."""
+        """Hand a partial result to the UI thread. The work itself calls this."""
         self._send(job, "shared", so_far)
 
     def cancel(self) -> None:
@@ -89,7 +89,7 @@ class Worker(QObject):
             self.progressed.emit(None)
 
     def close(self) -> None:
-        """Gives cancelled work a moment to clear up after itself."""
+        """Cancel the work, and give it a moment to clear up after itself."""
         self.cancel()
         for thread in self._threads:
             thread.join(2)

@@ -1,1 +1,1 @@
-"""Living on a desktop: one instance, the tray, closing, and crashes."""
+"""Makes the window a desktop program: one instance, the tray, closing, and crashes."""

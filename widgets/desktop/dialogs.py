@@ -1,4 +1,4 @@
-"""The few questions and alarms that interrupt."""
+"""Shows the few questions and alarms that interrupt the user."""
 
 from collections.abc import Callable, Mapping
 
@@ -10,7 +10,7 @@ from elbowroom.widgets.common.text import Label
 
 
 class Dialog(QDialog):
-    """It opens without blocking. The last answer is the default, and Escape gives none."""
+    """Asks a question without blocking. The last answer is the default, and Escape gives none."""
 
     def __init__(
         self, parent: QWidget | None, title: str, text: str, answers: Mapping[str, Callable[[], object]]

@@ -1,4 +1,4 @@
-"""One window for each user and home folder. A second start hands its arguments to the first."""
+"""Keeps to one window for each user and home folder. A second start hands its arguments to the first."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ _PATIENCE = 5.0  # seconds for a first instance that is itself still starting
 
 
 class Instance(QObject):
-    asked = Signal(list)  # by a later start, with what it was given
+    asked = Signal(list)  # A later start has handed these arguments over.
 
     def __init__(self, home: Home) -> None:
         super().__init__()
@@ -27,7 +27,10 @@ class Instance(QObject):
         self._server.newConnection.connect(self._accept)
 
     def hand_over(self, arguments: list[str]) -> bool:
-        """False if this process is to open the window: it is the first, or the first does not answer."""
+        """Hand the arguments to the first instance.
+
+        Return False if this process is to open the window, because it is the first or the first does not answer.
+        """
         deadline = time.monotonic() + _PATIENCE
         while not self._lock.tryLock(0):
             if self._send(arguments):
@@ -35,7 +38,7 @@ class Instance(QObject):
             if time.monotonic() > deadline or self._lock.error() != QLockFile.LockError.LockFailedError:
                 return False
             time.sleep(0.1)
-        QLocalServer.removeServer(self._name)  # left by a crash
+        QLocalServer.removeServer(self._name)  # A crash may have left the socket behind.
         self._server.listen(self._name)
         return False
 

@@ -1,4 +1,7 @@
-"""Opens the window, and runs until it is closed for good."""
+"""Opens the window, and runs until it is closed for good.
+
+It also keeps Python's pauses short, closes the window on a signal, and reports uncaught errors.
+"""
 
 import gc
 import signal
@@ -38,18 +41,21 @@ _UNSEEN_MS = 300  # a window that starts minimised is never painted
 def shorten_pauses() -> None:
     # Qt gives up the interpreter's lock on many calls, and beside busy work each would wait 5 ms to get it back.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.set_threshold(*gc.get_threshold()[:2], 2)  # often, so that each has little to go through
+    gc.set_threshold(*gc.get_threshold()[:2], 2)  # Full collections run often, so that each has little to go through.
     gc.callbacks.append(_spare_survivors)
 
 
 def collect_everything() -> None:
-    """For a moment when nobody is looking."""
+    """Collect all garbage, even among frozen objects. Call this at a moment when nobody is looking."""
     gc.unfreeze()
     gc.collect()
 
 
 def _spare_survivors(phase: str, info: dict[str, int]) -> None:
-    """A full collection stops every thread, and would go through each module and model again."""
+    """Freeze what survives a full collection.
+
+    The next one stops every thread, and would go through each module and model again.
+    """
     if phase == "stop" and info["generation"] == _OLDEST_GENERATION:
         gc.freeze()
 
@@ -77,7 +83,7 @@ class CrashReporter:
             self._announce("Elbowroom crashed the last time that it ran", "Your settings and models are safe.")
 
     def report(self, kind: type[BaseException], error: BaseException | None, _: TracebackType | None) -> None:
-        """Each error once: one in a timer would otherwise come back for ever."""
+        """Report each error only once, since one in a timer would otherwise come back for ever."""
         if error and (said := one_line(f"{kind.__name__}: {error}", 200)) not in self._said:
             self._said.add(said)
             self._log.record(error)
@@ -117,7 +123,7 @@ class Opening(QObject):
             self._given = references or self._given
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """macOS sends a double-clicked file as an event, not as an argument."""
+        """Open a file that was double-clicked on macOS, which sends it as an event and not as an argument."""
         if isinstance(event, QFileOpenEvent):
             self.bring_up([event.file()])
             return True
@@ -128,7 +134,7 @@ class Opening(QObject):
             self._begin.start(0)
 
     def _load(self, job: Job) -> None:
-        """Off the UI thread, since a GPU's driver can take seconds to answer."""
+        """Do the slow part of starting off the UI thread, since a GPU's driver can take seconds to answer."""
         self._client.supervisor.watch(True)
 
     def _fill(self) -> None:
@@ -156,7 +162,7 @@ def run_window(application: QApplication, instance: Instance, home: Home, given:
         application.installEventFilter(opening)
     if TRAY_FLAG not in given:
         opening.bring_up(given)
-    elif not QSystemTrayIcon.isSystemTrayAvailable():  # or there would be no way to reach it
+    elif not QSystemTrayIcon.isSystemTrayAvailable():  # Without a tray, there would be no way to reach a hidden window.
         window.showMinimized()
     status = application.exec()
     log.end_cleanly()

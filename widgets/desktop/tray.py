@@ -1,4 +1,4 @@
-"""The tray icon: the model's state and speed, and the GPU back in one click."""
+"""Shows the tray icon, with the model's state and speed and a way to get the GPU back in one click."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""The box that a log is pasted or dropped into."""
+"""Provides the box that a log is pasted or dropped into."""
 
 from PySide6.QtCore import QMimeData, QSignalBlocker, Signal
 from PySide6.QtGui import QTextCursor, QTextOption
@@ -8,7 +8,7 @@ from elbowroom.app.diagnosis.logs.source import PREVIEW_LENGTH, preview
 
 
 class LogBox(QPlainTextEdit):
-    """Qt takes minutes to lay out a large log, so of one that is long the box holds all and shows the end."""
+    """Holds a whole log, but shows only the end of a long one, since Qt takes minutes to lay out a large text."""
 
     edited = Signal()
     file_dropped = Signal(str)

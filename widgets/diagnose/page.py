@@ -1,4 +1,4 @@
-"""Diagnose: a log on the left, and what it shows on the right."""
+"""Shows the Diagnose page, with a log on the left and what it shows on the right."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,8 +25,8 @@ from elbowroom.widgets.common.verdict_card import VerdictCard
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.diagnose.log_box import LogBox
 
-_PAUSE_MS = 250  # in typing
-_SLOW_LENGTH = 1 << 20  # characters: for less, a progress bar would only flash
+_PAUSE_MS = 250  # The log is diagnosed after a pause in typing of this length.
+_SLOW_LENGTH = 1 << 20  # For a log of fewer characters, a progress bar would only flash.
 _PASTE_ALL = "Paste all of it: the cause is often far above the last error. It stays on this computer."
 _PROGRAMS = (
     "llama.cpp, llama-cpp-python, Ollama, KoboldCpp, LM Studio, Hugging Face TGI and Inference Endpoints, vLLM, "
@@ -84,7 +84,7 @@ class DiagnosePage(QWidget):
 
     def _on_edit(self) -> None:
         self._worker.cancel()
-        self.copy.setEnabled(False)  # until the report is of this text
+        self.copy.setEnabled(False)  # Copying waits until the report is of this text.
         self._pause.start()
 
     def _diagnose(self) -> None:

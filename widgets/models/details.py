@@ -1,4 +1,4 @@
-"""The chosen model, and what can be done with it."""
+"""Shows the chosen model, and what can be done with it."""
 
 from elbowroom.app.chat.profile_text import profile_text
 from elbowroom.app.chat.store import Options

@@ -1,4 +1,4 @@
-"""The download queue, on the Models page."""
+"""Shows the download queue on the Models page."""
 
 from collections.abc import Callable
 from functools import partial
@@ -42,7 +42,7 @@ class TransferRow(QWidget):
 
 
 class UnfinishedRow(QWidget):
-    """A download or conversion that stopped outside the queue, and still takes space."""
+    """Shows a download or conversion that stopped outside the queue, and still takes space."""
 
     def __init__(self, left: Deletion, delete: Callable[[], None]) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The folders that the user added."""
+"""Edits the list of model folders that the user added."""
 
 from functools import partial
 from pathlib import Path

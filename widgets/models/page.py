@@ -1,4 +1,4 @@
-"""Models: what is on this computer, how each would run, and a way to start or delete it."""
+"""Shows the Models page: what is on this computer, how each would run, and a way to start or delete it."""
 
 from collections.abc import Callable
 
@@ -62,7 +62,7 @@ class ModelsPage(QWidget):
         self._show_list()
 
     def refresh(self) -> None:
-        """Looks again, if the page shows. It always does so when it comes into view."""
+        """Scan for models again if the page is visible. It always scans when it comes into view."""
         if self.isVisible():
             self.library.refresh()
 
@@ -115,7 +115,7 @@ class ModelsPage(QWidget):
 
     def _ask(self, question: Deletion | None) -> None:
         self._question = question
-        self.table.setFocus()  # or Qt would hand it to the sidebar as the buttons change
+        self.table.setFocus()  # Otherwise Qt would hand the focus to the sidebar as the buttons change.
         self._show_details()
         if question:
             self.details.keep.setFocus()

@@ -1,4 +1,4 @@
-"""The models on this computer as the page knows them so far, and the work that keeps that current."""
+"""Keeps the models on this computer as the page knows them so far, and runs the work that keeps that current."""
 
 from contextlib import suppress
 from functools import partial
@@ -81,7 +81,7 @@ class LibraryState(QObject):
     def _on_survey(self, result: tuple[Survey, Situation | None]) -> None:
         survey, situation = result
         self.local_models, self.notes, self.filled = list(survey.local_models), survey.notes, survey.filled
-        self.changed.emit()  # first, so that the table is not filled in competition with the planner
+        self.changed.emit()  # This comes first, so that the table is not filled in competition with the planner.
         if not survey.complete:
             self.scan_worker.run(partial(self._fill, survey, situation))
 

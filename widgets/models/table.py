@@ -1,4 +1,4 @@
-"""The list of models. Its cells live in Qt, so that scrolling does not wait for Python while plans are made."""
+"""Shows the list of models. Its cells live in Qt, so that scrolling does not wait for Python while plans are made."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -47,7 +47,7 @@ class ModelTable(ReadOnlyTable):
         return self.shown[self.currentRow()] if 0 <= self.currentRow() < len(self.shown) else None
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """The name matters most, so where it came from and when it was used give way."""
+        """Hide the columns "From" and "Last used" in a narrow table, since the name matters most."""
         super().resizeEvent(event)
         for heading in ("From", "Last used"):
             self.setColumnHidden(HEADINGS.index(heading), self.width() < sum(_WIDTHS) + _LEAST_FOR_A_NAME)
@@ -101,7 +101,7 @@ class ModelTable(ReadOnlyTable):
         self._draw_some()
 
     def _draw_some(self) -> None:
-        """From the first row in sight. The window gets its turn in between."""
+        """Fill a few rows, beginning with the first in sight, and then let the window have its turn."""
         deadline = time.monotonic() + _SECONDS_AT_ONCE
         for count, row in enumerate(self._undrawn, 1):
             self._draw_row(row)
@@ -113,7 +113,8 @@ class ModelTable(ReadOnlyTable):
         cells, tone = drawn = self.shown[row].cells(), self.shown[row].fit[1]
         if self._drawn.get(row) != drawn:
             self._drawn[row] = drawn
-            # Through the model, since Qt would wait for the interpreter at each item that Python had made.
+            # The cells are set through the model, since Qt would wait for the interpreter at each item that Python had
+            # made.
             model, ink = self.model(), color(tone if tone in ("good", "warning", "bad") else "muted")
             for index, text in enumerate(cells):
                 model.setData(cell := model.index(row, index), text)

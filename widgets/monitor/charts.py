@@ -1,4 +1,4 @@
-"""The monitor's speeds, its charts and its list of requests."""
+"""Draws the monitor's cards: the current activity, the speeds, the charts and the list of requests."""
 
 from collections.abc import Callable, Sequence
 

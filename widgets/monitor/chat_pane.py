@@ -1,4 +1,4 @@
-"""The open conversation beside the figures, so that they move as the user types."""
+"""Shows the open conversation beside the figures, so that they move as the user types."""
 
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.view import ChatView

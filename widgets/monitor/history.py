@@ -1,4 +1,4 @@
-"""The monitor's answer to "Was it faster yesterday?"."""
+"""Shows each model's speeds by day, to answer "Was it faster yesterday?"."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ _REFRESH_MS = 2000  # requests are written in the background, by other instances
 
 
 class DayChart(QWidget):
-    """The two speeds have a scale each, since reading is often a hundred times faster."""
+    """Draws both speeds by day. Each has its own scale, since reading is often a hundred times faster."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -70,7 +70,8 @@ class DayChart(QWidget):
         painter.setPen(color("muted"))
         painter.drawText(QRectF(0, start + 8, self.width(), 16), Qt.AlignmentFlag.AlignVCenter, title)
         widest = max((self.fontMetrics().horizontalAdvance(rate_text(each)) for each in speeds if each), default=0)
-        has_figures = widest + 6 <= self._step  # on the bars, where the scale's line would strike them through
+        # The figures go on the bars, where the scale's line would strike them through.
+        has_figures = widest + 6 <= self._step
         for y, tick in ((floor, "0"), (floor - _BARS, f"{top:,.7g}"))[: 1 if has_figures else 2]:
             painter.setPen(color("border"))
             painter.drawLine(_AXIS_WIDTH, y, self.width() - 4, y)
@@ -99,7 +100,7 @@ class DayChart(QWidget):
                 painter.drawText(QRectF(centre.x() - 8, top, 16, _MARKS), _CENTRE, str(self.days[index].mark))
 
     def _draw_dates(self, painter: QPainter) -> None:
-        """From the newest back, leaving out those that would touch a neighbour."""
+        """Draw the dates from the newest back, leaving out those that would touch a neighbour."""
         painter.setPen(color("muted"))
         taken_from = math.inf
         for index, day in reversed(list(enumerate(self.days))):
@@ -116,7 +117,7 @@ def _round_up(value: float) -> float:
 
 
 class HistoryCard(Card):
-    """It reads the history only while it shows."""
+    """Shows the history, which it reads only while it is visible."""
 
     def __init__(self, link: SupervisorLink) -> None:
         self.picker = drop_down("Model whose history is shown", {}, self._on_pick)

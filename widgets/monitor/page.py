@@ -1,4 +1,4 @@
-"""The monitor."""
+"""Shows the Monitor page, which follows the running model."""
 
 import time
 from collections.abc import Callable

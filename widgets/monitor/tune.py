@@ -1,4 +1,4 @@
-"""Make it faster: the progress of a tuning run, and its before and after."""
+"""Shows "Make it faster": the progress of a tuning run, and its before and after."""
 
 from dataclasses import replace
 
@@ -21,7 +21,7 @@ _MEANWHILE = "The model is stopped while other settings are measured, and then s
 
 
 class TuneCard(Card):
-    """`begin` is for the page to place."""
+    """Shows a tuning run. The page places the `begin` button itself."""
 
     def __init__(self, link: SupervisorLink) -> None:
         self.seconds = _USUAL_SECONDS

@@ -1,4 +1,4 @@
-"""Serve: the address and key for other programs."""
+"""Shows the Serve page, with the address and key for other programs."""
 
 from dataclasses import replace
 from typing import Any

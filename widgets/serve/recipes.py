@@ -1,4 +1,4 @@
-"""What to paste into an editor or an agent, for a model of the user's choice."""
+"""Shows what to paste into an editor or an agent, for a model of the user's choice."""
 
 from collections.abc import Callable
 from dataclasses import replace

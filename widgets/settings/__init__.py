@@ -1,1 +1,1 @@
-"""Settings."""
+"""The Settings page, and the cards on it."""

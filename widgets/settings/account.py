@@ -1,4 +1,4 @@
-"""Signing in to Hugging Face."""
+"""Signs the user in to Hugging Face, and out again."""
 
 from collections.abc import Callable
 from types import ModuleType

@@ -1,4 +1,4 @@
-"""Settings."""
+"""Shows the Settings page."""
 
 from collections.abc import Callable
 

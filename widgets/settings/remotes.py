@@ -1,4 +1,4 @@
-"""The other computers whose memory a plan may use."""
+"""Lists and edits the other computers whose memory a plan may use."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Settings for sharing the GPU, and for being there from login."""
+"""Edits the settings for sharing the GPU, and for starting at login."""
 
 import re
 from collections.abc import Callable

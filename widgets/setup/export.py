@@ -1,4 +1,4 @@
-"""The plan as a command or a file, to take elsewhere."""
+"""Shows the plan as a command or a file, to take elsewhere."""
 
 from pathlib import Path
 
@@ -28,7 +28,8 @@ class ExportView(QWidget):
 
     def set(self, plan: Plan) -> None:
         self._plan = plan
-        if self.isVisible() or self._form is OWN_SHELL:  # the others may have to plan again
+        # The other forms may have to plan again, so they wait until they are visible.
+        if self.isVisible() or self._form is OWN_SHELL:
             self._show()
 
     def showEvent(self, event: QShowEvent) -> None:

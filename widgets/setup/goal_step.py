@@ -1,4 +1,4 @@
-"""Step 2: what the model is for."""
+"""Step 2 asks what the model is for."""
 
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QButtonGroup, QGridLayout

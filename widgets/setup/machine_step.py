@@ -1,4 +1,4 @@
-"""Step 1: who holds the memory now."""
+"""Step 1 shows the computer, and who holds its memory."""
 
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.hardware import summary
@@ -28,7 +28,7 @@ class MemoryCard(Card):
 
 
 class AcceleratorCard(Card):
-    """A device that no plan uses: it gets no bar, so that it does not look like room for a model."""
+    """Shows a device that no plan uses. It gets no bar, so that it does not look like memory for a model."""
 
     def __init__(self) -> None:
         self.name, self.facts, self.note = Line(role="heading"), Label(role="small"), Label(role="muted", wrap=True)

@@ -1,4 +1,4 @@
-"""The cards and rows that a model is picked from."""
+"""Provides the cards and rows that a model is picked from."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from elbowroom.widgets.common.text import Badge, Label, Line, explain
 
 class ModelChoice(Choice):
     reference = ""
-    quant: str | None = None  # the one that its figures are for, where the plan should start from it
+    quant: str | None = None  # The figures are for this quant. It is set where the plan should start from it.
 
 
 class PickCard(ModelChoice):
@@ -75,7 +75,7 @@ class ModelRow(ModelChoice):
 
 
 class ModelList(QWidget):
-    """Rows are reused, so that the figures can change under a selection."""
+    """Lists models. Rows are reused, so that the figures can change under a selection."""
 
     def __init__(self, group: QButtonGroup, empty: str = "", keeps_quant: bool = False) -> None:
         super().__init__()

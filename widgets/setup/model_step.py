@@ -1,4 +1,4 @@
-"""Step 3: which model."""
+"""Step 3 asks which model to run."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -48,7 +48,7 @@ class ModelStep(Step):
         super().__init__()
         self._state, self._group = state, QButtonGroup(self)
         self._group.setExclusive(False)  # one model can stand in several lists
-        self._chosen = ""  # by the user; otherwise the pick for their goal is
+        self._chosen = ""  # This is the user's own choice. Without one, the pick for their goal is used.
         self._preferred = ""
         self._gone: frozenset[str] = frozenset()
         self._declined_published = ""
@@ -128,7 +128,7 @@ class ModelStep(Step):
             worker.cancel()
 
     def _note_preference(self, reference: str) -> None:
-        """The user's choice among the picks is their answer to speed or quality."""
+        """Take the user's choice among the picks as their preference for speed or quality."""
         picked = (card.preference for card in self.cards if card.isVisible() and card.reference == reference)
         if self._chosen and (preference := next(picked, None)) and preference is not self._state.goal.preference:
             self._state.keep_goal(preference=preference)
@@ -207,7 +207,7 @@ class ModelStep(Step):
         if not model or not model.quantizations or model.reference == self._declined_published:
             self.done.emit()
             return
-        self._declined_published = model.reference  # asked once
+        self._declined_published = model.reference  # The user is asked only once for each model.
         self.problem.say(
             f"{model.name} has no GGUF files, and others have published some, which spares converting it.", "info"
         )
@@ -222,7 +222,8 @@ class ModelStep(Step):
             self._offer(problem.quantizations, [])
         elif isinstance(problem, Missing) and any(card.reference == reference for card in self.cards):
             self._gone |= {reference}
-            if situation := self._state.situation:  # or each click would only find the next one missing too
+            # All picks are checked, or each click would only find the next one missing too.
+            if situation := self._state.situation:
                 self._asking_worker.run(lambda job: (problem, available_picks(situation, job)))
                 self.changed.emit()
 

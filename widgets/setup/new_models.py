@@ -1,4 +1,4 @@
-"""The Model step's page of popular new models."""
+"""Shows the Model step's page of popular new models."""
 
 from functools import partial
 
@@ -23,7 +23,7 @@ _THE_REST_WORKS = "The recommended models, the catalog and your own files are li
 
 
 class NewModelsPage(QWidget):
-    """Hugging Face is asked once, when this first shows. Leaving it stops the asking."""
+    """Asks Hugging Face once, when the page first shows. Leaving the page stops the asking."""
 
     listed = Signal()
 

@@ -1,4 +1,4 @@
-"""The controls that pin a plan's settings."""
+"""Provides the controls that pin a plan's settings: the sliders, the advanced settings and the box for flags."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ class FlagsBox(QWidget):
     def __init__(self, state: WizardState) -> None:
         super().__init__()
         self._state = state
-        self._pinned: dict[str, Any] = {}  # by the text as it was last accepted
+        self._pinned: dict[str, Any] = {}  # These are the pins that the text set when it was last accepted.
         self.text, self.problem = QLineEdit(placeholderText="--temp 0.7 --top-k 20"), Banner()
         self.text.setAccessibleName("More flags")
         self.text.editingFinished.connect(self._apply)
@@ -44,7 +44,7 @@ class FlagsBox(QWidget):
         )
 
     def follow(self) -> None:
-        """After another control has changed what the text had set, only the flags that still hold are shown."""
+        """Show only the flags that still hold, after another control has changed what the text had set."""
         pins = self._state.goal.pins
         if any(getattr(pins, name) != value for name, value in ({"flags": None} | self._pinned).items()):
             self._show_pins()
@@ -106,7 +106,7 @@ class AmountBox(SpinBox):
         self.valueChanged.connect(lambda: on_change())
 
     def show_value(self, value: int) -> None:
-        if value != self.value():  # or a plan that arrives meanwhile would wipe what is being typed
+        if value != self.value():  # Otherwise a plan that arrives meanwhile would wipe what is being typed.
             with QSignalBlocker(self):
                 self.setValue(value)
 
@@ -122,7 +122,7 @@ class AmountBox(SpinBox):
         return QValidator.State.Acceptable if is_whole else QValidator.State.Intermediate, text, position
 
     def fixup(self, text: str) -> str:
-        """Qt goes back to the last value, and would not say why."""
+        """Say why the text is refused, since Qt goes back to the last value without a word."""
         try:
             self._kind.parse(text)
         except ValueError as error:

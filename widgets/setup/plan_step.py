@@ -1,4 +1,4 @@
-"""Step 4: the plan, its figures and its reasons."""
+"""Step 4 shows the plan, its figures and its reasons."""
 
 from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtWidgets import QWidget
@@ -118,13 +118,14 @@ class PlanStep(Step):
         )
 
     def advance(self) -> None:
-        """Not without the flags that were typed."""
+        """Go on, unless the typed flags have an error. Then show that instead."""
         if self.advanced.flags.problem.isHidden():
             super().advance()
         else:
             self.advanced.toggle.setChecked(True)
             self.advanced.flags.text.setFocus()
-            QTimer.singleShot(50, self, lambda: self.area.ensureWidgetVisible(self.advanced.flags))  # once laid out
+            # The delay lets the opened fold be laid out first.
+            QTimer.singleShot(50, self, lambda: self.area.ensureWidgetVisible(self.advanced.flags))
 
     def _show_waiting(self) -> None:
         assert self._state.model
@@ -152,9 +153,10 @@ class PlanStep(Step):
         self.later.setVisible(plan.variant.path is None)
         self._side_files.setText(f"Not quants: {', '.join(plan.model.side_files)}")
         self._side_files.setVisible(bool(plan.model.side_files))
-        if plan.memory.confirmed or plan.situation.traits.identity != self._too_old:  # new settings are no cure
+        # New settings cannot cure an engine that is too old.
+        if plan.memory.confirmed or plan.situation.traits.identity != self._too_old:
             self.problem.hide()
-        said = 0 if plan.fits else 1  # by the verdict
+        said = 0 if plan.fits else 1  # The verdict has already given the first warning of a plan that does not fit.
         self.warning.say("\n".join((*plan.warnings[said:], *plan.model.notes)))
         for figure, speed in ((self.prefill, plan.speed.prefill), (self.decode, plan.speed.decode)):
             figure.set(rate_text(speed.value), _range(speed))

@@ -1,4 +1,4 @@
-"""Step 5: download and load, each with its progress."""
+"""Step 5 downloads and loads the model, and shows the progress of each."""
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.jobs import Progress

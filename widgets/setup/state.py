@@ -1,4 +1,4 @@
-"""What the user has chosen so far in the wizard, and what app/ makes of it."""
+"""Keeps what the user has chosen so far in the wizard, and what app/ makes of it."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +27,7 @@ _SLIDER_RESTS = 0.2  # seconds
 
 class WizardState(QObject):
     machine_read = Signal()
-    situation_changed = Signal()  # enough to change a plan
+    situation_changed = Signal()  # The situation has changed enough to change a plan.
     model_opened = Signal()
     planned = Signal()
     download_wanted = Signal(object)
@@ -50,10 +50,10 @@ class WizardState(QObject):
         self.check_worker = Worker(self, lambda plan: self._on_plan(plan) if plan else None)
         self._settled = QTimer(self, singleShot=True, interval=_SETTLING_MS)
         self._promised: str | None = None
-        self._given: Goal | None = None  # what the model that is being opened starts from
+        self._given: Goal | None = None  # The model that is being opened starts from this goal.
         self._own: Goal | None = None  # the user's own goal, while a model's profile stands in its place
-        self._untouched = self.goal  # as the model was opened with
-        self._has_chosen_goal = False  # since a model was last opened or started
+        self._untouched = self.goal  # This is the goal as it was when the model was opened.
+        self._has_chosen_goal = False  # The user has chosen a goal since a model was last opened or started.
         self._arriving = False  # the model's other quants are still being read
         self._settled.timeout.connect(self._confirm)
         self.model_worker.shared.connect(self._on_model)
@@ -63,7 +63,7 @@ class WizardState(QObject):
         return self.quants_worker.busy or self.plan_worker.busy
 
     def chosen_plan(self) -> Plan | None:
-        """With the newest choices, even if the figures on screen have yet to catch up with them."""
+        """Return the plan with the newest choices, even if the figures on screen have yet to catch up with them."""
         if not self.plan or not self.situation:
             return None
         return replace(self.plan, variant=self.variant or self.plan.variant, situation=self.situation)
@@ -76,11 +76,11 @@ class WizardState(QObject):
 
     def read_machine(self) -> None:
         goal = self.goal
-        if not self.check_worker.busy:  # its VRAM would look like the desktop growing
+        if not self.check_worker.busy:  # A dry run's VRAM would look like the desktop growing.
             self.machine_worker.follow(lambda job: self.client.next_situation(goal, job))
 
     def start(self) -> bool:
-        """Return whether there was a plan to start."""
+        """Start the chosen plan, and return whether there was one."""
         if plan := self.chosen_plan():
             self._has_chosen_goal = False
             self.stop_checking()
@@ -88,7 +88,7 @@ class WizardState(QObject):
         return plan is not None
 
     def keep_goal(self, **choice: Any) -> None:
-        """A purpose or a preference, for the next start too."""
+        """Change the purpose or the preference, and save it for the next start too."""
         self._own, self._has_chosen_goal = self._own and replace(self._own, **choice), True
         self._change_goal(replace(self.goal, **choice))
         self.situation_changed.emit()
@@ -102,7 +102,7 @@ class WizardState(QObject):
             self.situation_changed.emit()
 
     def open(self, reference: str, quant: str | None = None, goal: Goal | None = None) -> None:
-        """`quant` is the one that was promised, if the model turns out to have it."""
+        """Open a model. `quant` is the one that was promised, and is used if the model turns out to have it."""
         self._given = goal
         worker, self._arriving, self._promised = self.model_worker, False, quant
         worker.run(lambda job: open_model(reference, self.client.home, job, partial(worker.share, job)))
@@ -118,7 +118,7 @@ class WizardState(QObject):
         self._replan_chosen()
 
     def pin(self, **pins: Any) -> None:
-        """The quant stays as it is, so that it does not change under a slider."""
+        """Pin these settings. The quant is held as it is, so that it does not change under a slider."""
         self.variant = self.variant or (self.plan.variant if self.plan else None)
         self._change_goal(replace(self.goal, pins=replace(self.goal.pins, **pins)), _SLIDER_RESTS)
 
@@ -134,7 +134,7 @@ class WizardState(QObject):
         self._change_goal(replace(self.goal, reserve=reserve, vram_cap=vram_cap, vision=vision))
 
     def forget_limits(self) -> None:
-        """Those that this model's failed loads have taught."""
+        """Forget the limits that were learned from this model's failed loads."""
         self.client.planner.calibration.forget(self.model)
         self.situation = None
         self.stop_checking()
@@ -186,7 +186,7 @@ class WizardState(QObject):
         return last.goal
 
     def _change_goal(self, goal: Goal, pause: float = 0) -> None:
-        """The other quants are compared after `pause` seconds without another change."""
+        """Plan for a new goal. The other quants are compared after `pause` seconds without another change."""
         self.goal = goal
         self.situation = situation = self.situation and replace(
             self.situation, goal=self.client.supervisor.status.as_served(goal)

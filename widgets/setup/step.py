@@ -1,4 +1,4 @@
-"""What the wizard's steps have in common."""
+"""Defines what the wizard's steps have in common."""
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
@@ -11,7 +11,7 @@ class Step(QWidget):
     name = ""
     next_text = "Next"
     next_is_advised = True
-    changed = Signal()  # `can_advance` may have
+    changed = Signal()  # The result of `can_advance` may have changed.
     done = Signal()
 
     def arrange(self, title: str, subtitle: str, *items: Item) -> None:
@@ -28,4 +28,4 @@ class Step(QWidget):
         self.done.emit()
 
     def leave(self) -> None:
-        """The user went back."""
+        """React to the user going back from this step."""

@@ -1,4 +1,4 @@
-"""The five steps, and the way between them."""
+"""Holds the five steps, and moves between them."""
 
 from functools import partial
 
@@ -46,7 +46,7 @@ class Wizard(QWidget):
         footer.setProperty("role", "footer")
         footer.setLayout(row(self.back, None, self.next, margins=(PAGE_MARGIN, 10, PAGE_MARGIN, 10)))
         self.setLayout(column(tabs, self.offer, (self._stack, 1), footer, spacing=0))
-        # Only while it shows: polling keeps a laptop's GPU awake.
+        # The machine is polled only while the wizard shows, since that keeps a laptop's GPU awake.
         self._watch = QTimer(self, interval=_WATCH_INTERVAL_MS)
         self._watch.timeout.connect(state.read_machine)
         state.model_worker.progressed.connect(self._on_opening)
@@ -101,7 +101,7 @@ class Wizard(QWidget):
 
     def _on_status(self, status: Status) -> None:
         if status.state is State.READY and self.step is self.start:
-            self.go_to(self.plan)  # where changes begin, when the user comes back
+            self.go_to(self.plan)  # A user who comes back to change something begins at the plan.
 
     def _refresh(self) -> None:
         current = self._stack.currentIndex()
@@ -115,7 +115,7 @@ class Wizard(QWidget):
         was_enabled = self.next.isEnabled()
         focused = self.window().focusWidget()  # `hasFocus` is false while another window is in front
         if not self.step.can_advance() and focused is self.next:
-            self.setFocus()  # or Qt would hand the focus to the sidebar
+            self.setFocus()  # Otherwise Qt would hand the focus to the sidebar.
         self.next.setEnabled(self.step.can_advance())
         self.next.setVisible(self.step is not self.start or self.step.can_advance())
         if focused is self and self.next.isEnabled() and not was_enabled:
