@@ -1,8 +1,8 @@
 """Works out a model's Shape from its header, and refuses a file that holds no language model."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from elbowroom.app.common.errors import Problem
@@ -60,6 +60,8 @@ _LARGEST_SETTINGS = {
 }
 _CHOOSE_ANOTHER = "Choose the main model's file instead, or another model."
 
+Layer = dict[str, Tensor]  # by name, without the layer's own prefix
+
 
 def other_kind(header: Header) -> str | None:
     """Completes "This file is ...", unless it may be a chat model."""
@@ -84,37 +86,46 @@ class _Keys:
     def __init__(self, header: Header, architecture: str) -> None:
         self.architecture = architecture
         self.family = family_of(architecture)
-        self._keys = header.keys
+        prefix = f"{architecture}."
+        self._keys = {key.removeprefix(prefix): value for key, value in header.keys.items() if key.startswith(prefix)}
 
     def is_list(self, key: str) -> bool:
-        return isinstance(self._keys.get(f"{self.architecture}.{key}"), tuple)
+        return isinstance(self._keys.get(key), tuple)
 
     def get(self, key: str, default: int = 0, layer: int = 0) -> int:
-        value = self._keys.get(f"{self.architecture}.{key}")
+        value = self._keys.get(key)
+        if value is None:
+            return default
         if isinstance(value, tuple):
             value = value[layer] if layer < len(value) else None
         return int(value) if isinstance(value, int | float) and 0 <= value < 1 << 32 else default
 
 
-def derive_shape(headers: Sequence[Header], name: str) -> Shape:
-    """`headers` are those of a file, or of all its shards in order."""
+def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Layer] | None = None) -> Shape:
+    """`headers` are those of a file, or of all its shards in order.
+
+    An outline gives its `layers` apart from the header. Those that share one object are worked out only once.
+    """
     first = headers[0]
     keys = _Keys(first, one_line(str(first.keys.get("general.architecture", "")), 60))
     if kind := other_kind(first):
         raise Problem(f"{name} is {kind}. It cannot chat.", _CHOOSE_ANOTHER)
     _refuse_absurd_settings(first, keys, name)
     outer, inner = _by_layer(headers)
+    for layer, tensors in (layers or {}).items():
+        inner[layer] = inner[layer] | tensors if layer in inner else tensors
     count, embedding = keys.get("block_count"), outer.get("token_embd.weight")
     in_use = count - keys.get("nextn_predict_layers")  # the rest only draft tokens, and are not loaded
     complete = 0 < in_use <= count <= _MOST_BLOCKS and embedding and len(embedding.shape) == 2 and embedding.weights
     # Only Deci's search leaves some layers with nothing in them.
     if not embedding or not complete or len(inner) < (1 if keys.architecture == "deci" else in_use):
         raise Problem(f"{name} does not hold a whole language model: its layers are missing.", _CHOOSE_ANOTHER)
-    blocks = [_block(keys, layer, inner[layer], embedding.shape[0]) for layer in range(in_use)]
+    in_layers = [inner[layer] for layer in range(in_use)]
+    blocks = _blocks(keys, in_layers, embedding.shape[0])
     tied = "output.weight" not in outer
     inputs = [tensor for tensor in outer.values() if tensor.name.startswith(_INPUTS)]
     outputs = [tensor for tensor in outer.values() if tensor not in inputs] + [embedding] * tied
-    loaded = [tensor for layer in range(in_use) for tensor in inner[layer].values()]
+    loaded = _counted(in_layers)
     table = outer.get("per_layer_token_embd.weight")
     template = str(first.keys.get("tokenizer.chat_template", ""))
     return Shape(
@@ -130,9 +141,9 @@ def derive_shape(headers: Sequence[Header], name: str) -> Shape:
         trained_context=keys.get("context_length") or 4096,
         experts=keys.get("expert_count"),
         experts_used=keys.get("expert_used_count"),
-        parameters=sum(tensor.weights for tensor in (*outer.values(), *loaded)),
-        type_shares=_type_shares([*loaded, *outputs], keys),
-        expert_type_shares=_type_shares([tensor for tensor in loaded if "exps." in tensor.name], keys),
+        parameters=sum(tensor.weights for tensor in outer.values()) + sum(n * tensor.weights for tensor, n in loaded),
+        type_shares=_type_shares([*loaded, *((tensor, 1) for tensor in outputs)], keys),
+        expert_type_shares=_type_shares([(tensor, n) for tensor, n in loaded if "exps." in tensor.name], keys),
         thinks=any(mark in template for mark in ("enable_thinking", "<think>", "<|channel|>", "[THINK]")),
         calls_tools="tools" in template or "tokenizer.chat_template.tool_use" in first.keys if template else None,
         head=_head(keys, inner, embedding.shape[0], _weights(outputs, keys)) if keys.family.guesses else None,
@@ -166,10 +177,10 @@ def derive_side_head(header: Header, name: str, model: Shape) -> Head | None:
     return Head(tuple(blocks), work, output.size, embedding.size) if blocks else None
 
 
-def _by_layer(headers: Sequence[Header]) -> tuple[dict[str, Tensor], dict[int, dict[str, Tensor]]]:
+def _by_layer(headers: Sequence[Header]) -> tuple[dict[str, Tensor], dict[int, Layer]]:
     """The tensors outside the layers, and those of each layer."""
     outer: dict[str, Tensor] = {}
-    inner: dict[int, dict[str, Tensor]] = defaultdict(dict)
+    inner: dict[int, Layer] = defaultdict(dict)
     for tensor in (tensor for header in headers for tensor in header.tensors):
         if found := _BLOCK_TENSOR.fullmatch(tensor.name):
             inner[int(found[1])][found[2]] = tensor
@@ -180,7 +191,7 @@ def _by_layer(headers: Sequence[Header]) -> tuple[dict[str, Tensor], dict[int, d
     return outer, inner
 
 
-def _head(keys: _Keys, inner: dict[int, dict[str, Tensor]], width: int, output: Weights) -> Head | None:
+def _head(keys: _Keys, inner: dict[int, Layer], width: int, output: Weights) -> Head | None:
     """Some files name a head in their keys and leave its tensors out."""
     layers = range(keys.get("block_count") - keys.get("nextn_predict_layers"), keys.get("block_count"))
     if not layers or not all("nextn.eh_proj.weight" in inner.get(layer, ()) for layer in layers):
@@ -193,8 +204,9 @@ def _head(keys: _Keys, inner: dict[int, dict[str, Tensor]], width: int, output: 
 
 def _refuse_absurd_settings(header: Header, keys: _Keys, name: str) -> None:
     for key, value in header.keys.items():
-        most = next((most for endings, most in _LARGEST_SETTINGS.items() if key.endswith(endings)), None)
-        if most and key.startswith(f"{keys.architecture}."):
+        if not key.startswith(f"{keys.architecture}."):
+            continue
+        if most := next((most for endings, most in _LARGEST_SETTINGS.items() if key.endswith(endings)), None):
             values = value if isinstance(value, tuple) else (value,)
             if not all(isinstance(each, int | float) and 0 <= each <= most for each in values):
                 raise Problem(f"{name} is damaged: its {one_line(key, 80)} is impossible.", "Download it again.")
@@ -212,12 +224,30 @@ def _weights(tensors: Iterable[Tensor], keys: _Keys) -> Weights:
     return Weights(size, read, active)
 
 
-def _type_shares(tensors: Sequence[Tensor], keys: _Keys) -> dict[str, float]:
-    by_type: dict[str, list[Tensor]] = defaultdict(list)
-    for tensor in tensors:
-        by_type[tensor.type].append(tensor)
-    active = {kind: _weights(group, keys).active for kind, group in by_type.items()}
+def _counted(layers: Sequence[Layer]) -> list[tuple[Tensor, int]]:
+    """Pair each tensor with the number of layers that share it."""
+    counts, distinct = Counter(map(id, layers)), {id(layer): layer for layer in layers}
+    return [(tensor, counts[key]) for key, layer in distinct.items() for tensor in layer.values()]
+
+
+def _type_shares(counted: Sequence[tuple[Tensor, int]], keys: _Keys) -> dict[str, float]:
+    groups: dict[tuple[str, int], list[Tensor]] = defaultdict(list)
+    for tensor, count in counted:
+        groups[tensor.type, count].append(tensor)
+    active: Counter[str] = Counter()
+    for (kind, count), group in groups.items():
+        active[kind] += count * _weights(group, keys).active
     return {kind: count / max(sum(active.values()), 1) for kind, count in active.items()}
+
+
+def _blocks(keys: _Keys, layers: Sequence[Layer], width: int) -> list[Block]:
+    known: dict[tuple[int, Attention | None], Block] = {}
+    blocks = []
+    for layer, tensors in enumerate(layers):
+        if (key := (id(tensors), _attention(keys, layer, width))) not in known:
+            known[key] = _block(keys, layer, tensors, width)
+        blocks.append(known[key])
+    return blocks
 
 
 def _block(keys: _Keys, layer: int, tensors: dict[str, Tensor], width: int) -> Block:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from elbowroom.app.models.derive_shape import derive_shape
+from elbowroom.app.models.derive_shape import Layer, derive_shape
 from elbowroom.app.models.gguf_reader import Header, Tensor, Value
 from elbowroom.app.models.model import Variant
 from elbowroom.app.models.sketch import MIXES, use_more_bits
@@ -52,41 +52,62 @@ class Outline:
         return replace(self, keys={**self.keys, **more.keys}, blocks=(*self.blocks, *more.blocks))
 
     def variant(self, quant: Quant, thinks: bool) -> Variant:
-        header = self.header(quant)
-        size = quant.size or sum(tensor.size for tensor in header.tensors)
-        return Variant(quant.name, size, replace(derive_shape([header], "The model"), thinks=thinks))
+        outer, layers = self._tensors(quant)
+        size = quant.size or sum(tensor.size for each in (outer, *layers.values()) for tensor in each.values())
+        shape = derive_shape([Header(self._header_keys, tuple(outer.values()))], "The model", layers)
+        return Variant(quant.name, size, replace(shape, thinks=thinks))
 
     def header(self, quant: Quant) -> Header:
-        """As llama-quantize would mix it, then scaled to the published size."""
-        groups = list(self._typed(_mix_for(quant.name)))
+        outer, layers = self._tensors(quant)
+        inner = [Tensor(f"blk.{n}.{t.name}", t.shape, t.type, t.size) for n in layers for t in layers[n].values()]
+        return Header(self._header_keys, (*outer.values(), *inner))
+
+    @property
+    def _header_keys(self) -> dict[str, Value]:
+        keys = {f"{self.architecture}.{key}": value for key, value in self.keys.items()}
+        return {"general.architecture": self.architecture, **keys}
+
+    def _tensors(self, quant: Quant) -> tuple[Layer, dict[int, Layer]]:
+        """Mix the types as llama-quantize would, and scale to the published size. Alike layers share one object."""
+        mix = _mix_for(quant.name)
+        outer, groups = self._outer_tensors(mix), list(self._layer_groups(mix))
         sizes = [0, 0]  # of the rest, and of the experts
-        for prefixes, tensor in groups:
-            sizes[is_expert(tensor)] += len(prefixes) * tensor.size
+        for count, tensors in ((1, outer), *((len(numbers), tensors) for numbers, tensors in groups)):
+            for tensor in tensors:
+                sizes[is_expert(tensor)] += count * tensor.size
         factors = [(quant.size or sum(sizes)) / sum(sizes)] * 2
         if quant.size and quant.experts:
             factors = [(quant.size - quant.experts) / sizes[0], quant.experts / sizes[1]]
-        tensors: list[Tensor] = []
-        for prefixes, tensor in groups:
-            size = int(tensor.size * factors[is_expert(tensor)])
-            tensors += [Tensor(prefix + tensor.name, tensor.shape, tensor.type, size) for prefix in prefixes]
-        keys = {f"{self.architecture}.{key}": value for key, value in self.keys.items()}
-        return Header({"general.architecture": self.architecture, **keys}, tuple(tensors))
 
-    def _typed(self, mix: str) -> Iterator[tuple[list[str], Tensor]]:
-        """Each distinct tensor, with the prefix of every layer that has one."""
-        usual, more, output = MIXES["Q8_0" if mix == "MXFP4" else mix]
+        def scaled(tensors: list[Tensor]) -> Layer:
+            return {t.name: Tensor(t.name, t.shape, t.type, int(t.size * factors[is_expert(t)])) for t in tensors}
+
+        layers: dict[int, Layer] = {}
+        for numbers, tensors in groups:
+            layers |= dict.fromkeys(numbers, scaled(tensors))
+        return scaled(outer), layers
+
+    def _outer_tensors(self, mix: str) -> list[Tensor]:
+        usual, _, output = MIXES["Q8_0" if mix == "MXFP4" else mix]
         head = "output.weight" if "output.weight" in self.outer else "token_embd.weight"
-        for name, shape in self.outer.items():
-            yield [""], _tensor(name, shape, output if name == head else usual)
+        return [_tensor(name, shape, output if name == head else usual) for name, shape in self.outer.items()]
+
+    def _layer_groups(self, mix: str) -> Iterator[tuple[list[int], list[Tensor]]]:
+        """Yield the numbers of layers that are alike, with the tensors that each of them holds."""
+        usual, more, _ = MIXES["Q8_0" if mix == "MXFP4" else mix]
         numbers = [layer for layers, _ in self.blocks for layer in layers]
         # The smallest mixes spend more bits in every layer.
         favoured_layers = {n for n in numbers if mix.startswith(("Q2", "Q3")) or use_more_bits(n, len(numbers))}
+
+        def type_of(name: str, favoured: bool) -> str:
+            if mix == "MXFP4" and "_exps." in name:
+                return "MXFP4"
+            return more if favoured and name.startswith(_SENSITIVE) else usual
+
         for layers, matrices in self.blocks:
             for favoured in (False, True):
-                prefixes = [f"blk.{layer}." for layer in layers if (layer in favoured_layers) is favoured]
-                for name, shape in matrices.items():
-                    kind = more if favoured and name.startswith(_SENSITIVE) else usual
-                    yield prefixes, _tensor(name, shape, "MXFP4" if mix == "MXFP4" and "_exps." in name else kind)
+                if alike := [layer for layer in layers if (layer in favoured_layers) is favoured]:
+                    yield alike, [_tensor(name, shape, type_of(name, favoured)) for name, shape in matrices.items()]
 
 
 def is_expert(tensor: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +102,18 @@ class Shape:
     def layers(self) -> int:
         """As llama.cpp counts them for -ngl: the blocks, and the output."""
         return len(self.blocks) + 1
+
+    @cached_property
+    def cache_kinds(self) -> tuple[list[tuple[Attention | None, int]], list[int]]:
+        """List each distinct attention and recurrent state, and give every block's place in that list."""
+        places: dict[tuple[Attention | None, int], int] = {}
+        by_block = [places.setdefault((block.attention, block.state), len(places)) for block in self.blocks]
+        return list(places), by_block
+
+    @cached_property
+    def attentions(self) -> list[Attention]:
+        """List each distinct attention. Even a model of many layers has only a few."""
+        return list(dict.fromkeys(attention for attention, _ in self.cache_kinds[0] if attention))
 
     @property
     def active_parameters(self) -> int:

@@ -8,13 +8,13 @@ from elbowroom.app.planning.inputs.extra_flags import check_extra_flags
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.speculation import check_speculation
-from elbowroom.app.planning.inputs.traits import EngineTraits, Feature
+from elbowroom.app.planning.inputs.traits import EngineTraits
 
 _QUANTIZED_BLOCK = 32
 
 
 def can_quantize_cache(shape: Shape) -> bool:
-    lengths = (n for block in shape.blocks if (a := block.attention) for n in (a.key_length, a.value_length))
+    lengths = (n for a in shape.attentions for n in (a.key_length, a.value_length))
     return all(length % _QUANTIZED_BLOCK == 0 for length in lengths)
 
 
@@ -36,9 +36,6 @@ def check_pins(model: Model, variant: Variant, situation: Situation) -> None:
     if pins.ctx_size and pins.parallel and pins.ctx_size < pins.parallel:
         what = f"A context (-c) of {pins.ctx_size} cannot be shared between {pins.parallel} slots."
         raise Problem(what, f"Choose {256 * pins.parallel} or more.")
-    if (pins.parallel or 1) > 1 and Feature.SLOTS in situation.traits.lacks:
-        what = f"This engine answers one request at a time, so it cannot have {pins.parallel} slots (-np)."
-        raise Problem(what, "Leave out -np, or install llama.cpp in Settings.")
     _check_cache(pins, shape)
     if pins.tensor_split:
         _check_split(pins.tensor_split, situation)
@@ -49,7 +46,6 @@ def _check_engine(pins: Pins, traits: EngineTraits) -> None:
     asked = {
         "--load-mode": pins.load_mode and not older_spelling,
         "--moe-cache-mib": pins.moe_cache_mib,
-        "--threads-batch": pins.threads_batch,
     }
     for flag in (flag for flag, value in asked.items() if value and not traits.has(flag)):
         raise Problem(f"This engine has no {flag}.", "Leave it out, or run `elbowroom engines --install`.")

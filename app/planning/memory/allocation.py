@@ -1,6 +1,6 @@
 """What a model takes of each memory, by calculation from its header."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -19,21 +19,26 @@ PLAINEST = 2
 
 
 class HeadMemory:
-    def __init__(self, layout: Layout, context: Context, situation: Situation) -> None:
+    def __init__(self, layout: Layout, scratch: ComputeBuffer, context: Context, situation: Situation) -> None:
         assert layout.head
         self._layout, self._head, self._context, self._traits = layout, layout.head, context, situation.traits
         own = context.of_head(situation.traits.has("--spec-draft-n-ubatch"))
-        shape = replace(layout.shape, blocks=layout.head.blocks, per_layer_width=0)
-        self._scratch = ComputeBuffer(shape, situation.traits)
+        shape = layout.head_shape
+        self._scratch = scratch.of_head(shape)
+        self._known: dict[tuple[Backend | None, int, bool, bool], tuple[int, int]] = {}
         self._tensors = self._scratch.tensors(own)
         self._cache = sum(kv_cache.layer_sizes(shape, own, rotated=not situation.traits.older_graph))
 
     def sizes(self, backend: Backend | None, cards: int, first: int, parts_in_ram: int) -> tuple[int, int]:
-        """In RAM and on the last card, when the layers from `first` are on the cards. No `backend` means no card."""
-        layout, head = self._layout, self._head
-        inside, start = layout.shape.head is not None, layout.layers - 1 - len(head.blocks)
-        in_ram, weights = inside and first > start, 0 if inside else head.size
-        parts_copied = inside and parts_in_ram > layout.first_part[start]
+        """Return its bytes in RAM and on the last card, when the layers from `first` are on the cards."""
+        key = (backend, cards, *self._layout.head_in_ram(first, parts_in_ram))
+        if key not in self._known:
+            self._known[key] = self._sizes(*key)
+        return self._known[key]
+
+    def _sizes(self, backend: Backend | None, cards: int, in_ram: bool, parts_copied: bool) -> tuple[int, int]:
+        head = self._head
+        weights = 0 if self._layout.shape.head else head.size
         role = Role(backend, kinds_copied=in_ram, parts_copied=parts_copied) if backend else Role(None)
         held = weights + self._scratch.head(self._tensors, role) + self.states_handed_over(cards)
         if not backend:
@@ -90,9 +95,9 @@ class MemoryModel:
         self._situation = situation
         self._scales = scales
         sizes = kv_cache.layer_sizes(layout.shape, context, rotated=not situation.traits.older_graph)
-        self._cache_sums = [0, *accumulate((*(int(size * scales.context) for size in sizes), 0))]
+        self._cache_sums = [0, *accumulate([*[int(size * scales.context) for size in sizes], 0])]
         self._copies = not situation.traits.blas and context.batch_tokens >= SMALLEST_COPIED_BATCH
-        self._head = HeadMemory(layout, context, situation) if context.guesses else None
+        self._head = HeadMemory(layout, scratch, context, situation) if context.guesses else None
         self._on_disk = table_on_disk(layout.shape, situation)
         self._compute: dict[Role, int] = {}
         self._pools: dict[tuple[int, bool], int] = {}
@@ -101,6 +106,12 @@ class MemoryModel:
         """The weights and context of some layers on a card."""
         weights = int(self._layout.size(start, end, parts_in_ram) * self._scales.weights)
         return weights + self._cache_sums[end] - self._cache_sums[start]
+
+    def regime(self, first: int, parts_in_ram: int) -> tuple[int, ...]:
+        """Name all that `compute`, `extra` and `pool` depend on. Most of a search's placements share a few regimes."""
+        layout = self._layout
+        head = layout.head_in_ram(first, parts_in_ram) if self._head else ()
+        return self._scratch.kinds_before(first), first == 0, first == layout.layers, parts_in_ram > 0, *head
 
     def compute(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
         """The scratch space of one of `gpus`, when the layers from `first` are on them."""

@@ -26,19 +26,19 @@ def token_size(attention: Attention, context: Context, value_width: int | None =
 def layer_sizes(shape: Shape, context: Context, rotated: bool = False) -> list[int]:
     """For every block, over all the slots. `rotated` is for engines that keep a rotation matrix with each layer."""
     # Without flash attention, values are stored transposed, and every layer is as wide as the widest.
-    widths = (a.kv_heads * a.value_length for block in shape.blocks if (a := block.attention))
-    value_width = None if context.flash_attn else max(widths, default=0)
-    known: dict[Attention | None, int] = {None: 0}
-    sizes = []
+    value_width = (
+        None if context.flash_attn else max((a.kv_heads * a.value_length for a in shape.attentions), default=0)
+    )
     # A recurrent state cannot be rewound, so one is kept for each guess that may turn out wrong.
     states = context.slots * (1 + context.guesses * family_of(shape.architecture).rolls_back)
-    for block in shape.blocks:
-        attention = block.attention
-        if (size := known.get(attention)) is None and attention:
-            size = cells(attention, context) * token_size(attention, context, value_width) * attention.caches_keys
-            size = known[attention] = size * context.slots + (_rotation_size(attention, context) if rotated else 0)
-        sizes.append((size or 0) + block.state * states)
-    return sizes
+
+    def cache_size(attention: Attention) -> int:
+        size = cells(attention, context) * token_size(attention, context, value_width) * attention.caches_keys
+        return size * context.slots + (_rotation_size(attention, context) if rotated else 0)
+
+    kinds, by_block = shape.cache_kinds
+    sizes = [(cache_size(attention) if attention else 0) + state * states for attention, state in kinds]
+    return [sizes[kind] for kind in by_block]
 
 
 def _rotation_size(attention: Attention, context: Context) -> int:

@@ -1,7 +1,8 @@
 """Running totals over a model's layers, so that any placement is added up in a few subtractions."""
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
 from elbowroom.app.models.shape import Head, Shape, Weights
@@ -32,10 +33,32 @@ class Layout:
         self._layer_sums = [Weights(), *accumulate([*(block.weights for block in blocks), shape.output])]
         self._part_sums = [Weights(), *accumulate(parts)]
         self.total = self._layer_sums[-1]
+        self._first_head_layer = self.layers - 1 - len(head.blocks) if head and shape.head else None
         self._shares: dict[tuple[tuple[int, ...], int], tuple[Share, list[Share]]] = {}
 
+    @cached_property
+    def head_shape(self) -> Shape:
+        """Describe the prediction head as a small model of its own."""
+        assert self.head
+        return replace(self.shape, blocks=self.head.blocks, per_layer_width=0)
+
+    def most_read_from(self, budget: float) -> float:
+        """Return the most bytes that one token can read from cards that hold `budget` bytes of weights."""
+        held = 0.0
+        for share, size in self._sizes_by_share_read:
+            held += share * max(min(size, budget), 0)
+            budget -= size
+        return min(held, self.total.read)
+
+    @cached_property
+    def _sizes_by_share_read(self) -> list[tuple[float, int]]:
+        """A token reads all of most weights, and only a small share of the experts."""
+        parts = [part.weights for block in self._blocks for part in block.parts if part.weights.size]
+        fixed = self.total - self._part_sums[-1]
+        return [(1.0, fixed.read), (max((each.read / each.size for each in parts), default=0), self.total.size)]
+
     def size(self, start: int, end: int, parts_in_ram: int) -> int:
-        """Of the weights that a card holds for these layers."""
+        """Return the bytes of weights that a card holds for these layers."""
         low, high = self._moved(start, end, parts_in_ram)
         return self._layer_sums[end].size - self._layer_sums[start].size - high.size + low.size
 
@@ -58,6 +81,12 @@ class Layout:
 
     def all_on_gpu(self, placement: Placement) -> bool:
         return placement.gpu_layers == self.layers and not placement.parts_in_ram
+
+    def head_in_ram(self, first: int, parts_in_ram: int) -> tuple[bool, bool]:
+        """Say whether a head inside the file has layers in RAM, and whether it has parts there."""
+        if (start := self._first_head_layer) is None:
+            return False, False
+        return first > start, parts_in_ram > self.first_part[start]
 
     def head_shares(self, placement: Placement) -> tuple[Weights, Weights]:
         """The work of one guess on the processor, and on the last card."""

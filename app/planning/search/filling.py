@@ -53,12 +53,14 @@ class Filler:
         self._rooms = rooms
         self._place: Callable[[Cut], Placement | None] = self._by_split if split else self._by_room
         self._split = split or [max(room, 1) for room in rooms]
+        self._for_layers: dict[tuple[int, ...], list[int]] = {}
+        self._fits = self._fits_one_card if len(gpus) == 1 and not split else lambda cut: self._place(cut) is not None
 
     def fullest(self, ways: Sequence[Sequence[Cut]]) -> Iterator[Placement]:
         """The best step of each ladder. With everything on the cards, there is nothing better to look for."""
         for ladder in ways:
             steps = [cut for cut in ladder if self._layers - cut[0] >= len(self._gpus)] if self._gpus[1:] else ladder
-            step = bisect_left(steps, True, key=lambda cut: self._place(cut) is not None)
+            step = bisect_left(steps, True, key=self._fits)
             if step < len(steps) and (placement := self._place(steps[step])):
                 yield placement
                 if steps[step] == (0, 0):
@@ -79,9 +81,19 @@ class Filler:
     def _rooms_for(self, cut: Cut) -> list[int]:
         return [room - self._memory.pool(index, any(cut)) for index, room in zip(self._gpus, self._rooms, strict=True)]
 
-    def _beside_layers(self, position: int, cut: Cut) -> int:
-        compute = self._memory.compute(self._gpus, position, *cut)
-        return compute + doubt_about(compute) + self._memory.extra(self._gpus, position, *cut)
+    def _left_for_layers(self, cut: Cut) -> list[int]:
+        """Return what each card has left for weights and context, after its scratch space and the head."""
+        if (left := self._for_layers.get(regime := self._memory.regime(*cut))) is None:
+            left = self._for_layers[regime] = []
+            for position, room in enumerate(self._rooms_for(cut)):
+                compute = self._memory.compute(self._gpus, position, *cut)
+                left.append(room - compute - doubt_about(compute) - self._memory.extra(self._gpus, position, *cut))
+        return left
+
+    def _fits_one_card(self, cut: Cut) -> bool:
+        """Scratch space is slow to work out, so it is left out where the layers alone are too much."""
+        held = self._memory.held(cut[0], self._layers, cut[1])
+        return held <= self._rooms[0] and held <= self._left_for_layers(cut)[0]
 
     def _by_split(self, cut: Cut) -> Placement | None:
         placement = self.regardless(cut)
@@ -92,15 +104,14 @@ class Filler:
     def _by_room(self, cut: Cut) -> Placement | None:
         """Fills the cards from the last, which holds the output, back to the first."""
         (first, moved), memory, cards = cut, self._memory, len(self._gpus)
-        end, counts, rooms = self._layers, [], self._rooms_for(cut)
+        end, counts, left = self._layers, [], self._left_for_layers(cut)
         for position in range(cards - 1, 0, -1):
-            room = rooms[position] - self._beside_layers(position, cut)
-            start = _first_that_fits(memory, range(first + position, end), moved, room)
+            start = _first_that_fits(memory, range(first + position, end), moved, left[position])
             if start == end:
                 return None
             counts.append(end - start)
             end = start
-        if memory.held(first, end, moved) + self._beside_layers(0, cut) > rooms[0]:
+        if memory.held(first, end, moved) > left[0]:
             return None
         return Placement(self._gpus, (end - first, *reversed(counts)), moved)
 

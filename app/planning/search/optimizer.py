@@ -99,6 +99,7 @@ class Search:
         self._compromises = Compromises(layout, situation, self._wanted)
         self._pinned_context = pinned_context(goal.pins, guesses)
         self._pins_ram = False
+        self._writing: dict[tuple[object, ...], float] = {}
         self._models: dict[Context, MemoryModel] = {}
         self._filled: dict[tuple[Context, tuple[int, ...]], list[Placement]] = {}
 
@@ -188,6 +189,8 @@ class Search:
         extra_cards = 1 + PER_EXTRA_CARD * max(len(gpus) - 1, 0)
         least = self._least_seconds(gpus)
         for lengths in contexts:
+            if best and not any(self._could_beat(best, context, gpus, least * extra_cards) for context in lengths):
+                continue
             shortfall, pages, floor = 0, False, least
             # The shortest goes first: it leaves the most room, so no longer one is quicker.
             for context in (lengths[-1], *lengths[:-1]):
@@ -197,7 +200,10 @@ class Search:
                 if best and best.rank < (shortfall, pages, floor * handicap):
                     continue
                 memory = self._memory_model(context)
-                found = [self.judge(memory, each) for each in self._placements(memory, gpus)]
+                placements = self._placements(memory, gpus)
+                if best and context is not lengths[-1]:
+                    placements = [each for each in placements if not self._is_beaten(context, each, best)]
+                found = [self.judge(memory, each) for each in placements]
                 best = min((*([best] if best else []), *found), key=lambda candidate: candidate.rank, default=None)
                 if context is lengths[-1]:
                     if not found:
@@ -205,6 +211,21 @@ class Search:
                     shortfall, pages, _ = min(candidate.rank for candidate in found)
                     floor = min(candidate.turn_seconds for candidate in found)
         return best
+
+    def _could_beat(self, best: Candidate, context: Context, gpus: tuple[int, ...], least: float) -> bool:
+        """Most contexts lose, so the cheapest test that can show it comes first."""
+        if best.rank < (0, False, least * self._compromises.for_shortness(context)):
+            return False
+        memory = self._memory_model(context)
+        hopeful = (each for each in self._placements(memory, gpus) if not self._is_beaten(context, each, best))
+        return any(self.judge(memory, each).rank < best.rank for each in hopeful)
+
+    def _is_beaten(self, context: Context, placement: Placement, best: Candidate) -> bool:
+        """Say whether it costs more than `best` even if all of it fits in RAM and prompts are read at top speed."""
+        turn = self._situation.goal.turn
+        reading = self.speed.least_reading(placement.gpus, turn.prompt + turn.long_prompt // _TURNS_PER_LONG_PROMPT)
+        seconds = reading + self._writing_seconds(context, placement, 0)
+        return best.rank < (0, False, seconds * self._compromises.factor(context, placement))
 
     def judge(self, memory: MemoryModel, placement: Placement) -> Candidate:
         context, gpus = memory.context, self._situation.machine.gpus
@@ -301,16 +322,22 @@ class Search:
 
     def _least_seconds(self, gpus: tuple[int, ...]) -> float:
         """No turn on these cards is shorter: they hold nothing but weights, and only those take time."""
-        read, speed = self.layout.total.read, self.speed
-        held = min(sum(max(self._rooms[index], 0) for index in gpus) / self._correction.scales.weights, read)
-        fastest = min((speed.cpu.byte, *(speed.gpus[index].byte for index in gpus)))
-        quickest = min((speed.cpu.prefill_weight, *(speed.gpus[index].prefill_weight for index in gpus)))
-        reading = self._situation.goal.turn.prompt * (self.layout.total.active - self._shape.output.active) * quickest
-        steps = self._answer / speed.tokens_per_step(self._pinned_context) * min(speed.guessing.step_scale, 1)
-        return reading + steps * (held * fastest + (read - held) * speed.cpu.byte)
+        held = sum(max(self._rooms[index], 0) for index in gpus) / self._correction.scales.weights
+        steps = self._answer / self.speed.tokens_per_step(self._pinned_context)
+        reading = self.speed.least_reading(gpus, self._situation.goal.turn.prompt)
+        return reading + steps * self.speed.least_step(gpus, held)
 
     def _turn_seconds(self, context: Context, placement: Placement, paged: float) -> float:
-        turn, answer = self._situation.goal.turn, self._answer
+        turn = self._situation.goal.turn
         reading = self.speed.prompt(context, placement, turn.prompt, turn.history, paged)
-        writing = self.speed.token(context, placement, turn.history + turn.prompt + answer / 2, paged)
-        return reading.total + answer * writing.total
+        return reading.total + self._writing_seconds(context, placement, paged)
+
+    def _writing_seconds(self, context: Context, placement: Placement, paged: float) -> float:
+        """Writing takes as long whatever the context's length and micro-batch, so those share one figure."""
+        where = placement.gpus, placement.layers, placement.parts_in_ram, paged
+        key = *where, context.type_k, context.type_v, context.guesses, context.other_speculation
+        if key not in self._writing:
+            turn, answer = self._situation.goal.turn, self._answer
+            token = self.speed.token(context, placement, turn.history + turn.prompt + answer / 2, paged)
+            self._writing[key] = answer * token.total
+        return self._writing[key]

@@ -1,5 +1,6 @@
 """Where the time goes, for one token written and for one prompt read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
@@ -33,6 +34,7 @@ _GUESS = 0.3e-3  # seconds to pick each guess, assumed
 _NGRAM_GAIN = 1.09  # published as 15 to 24% where a file is rewritten, which is assumed of every other answer
 _WIDE_HEAD = 256  # from this length, CUDA and ROCm turn a quantized cache into 16-bit floats for every token
 _HALF_CACHE = Context(1, 1)
+_MOST_WORK_KEPT = 1024  # a search needs a few hundred, and a running model asks about ever new depths
 _OVERLAP = 4  # the processor reads and multiplies at once, so the slower of the two nearly decides
 
 
@@ -108,11 +110,23 @@ class SpeedModel:
             for kind in {block.attention for block in blocks}
             if kind
         }
+        self._known_work: dict[tuple[object, ...], tuple[float, float, float]] = {}
         self._state_sums = [0, *accumulate([*(block.state for block in blocks), 0])]
 
     def token(self, context: Context, placement: Placement, depth: float, paged: float = 0.0) -> TokenTime:
         """On average. `paged` is the share of the weights in RAM that do not fit there."""
         return self.step(context, placement, depth, paged).times(1 / self.tokens_per_step(context))
+
+    def least_step(self, gpus: Sequence[int], budget: float) -> float:
+        """Return a time that no step beats on cards that hold `budget` bytes of weights: only reading those counts."""
+        read, held = self.layout.total.read, self.layout.most_read_from(budget)
+        fastest = min((self.cpu.byte, *(self.gpus[index].byte for index in gpus)))
+        return (held * fastest + (read - held) * self.cpu.byte) * min(self.guessing.step_scale, 1)
+
+    def least_reading(self, gpus: Sequence[int], tokens: int) -> float:
+        """Return a time that no prompt beats: every weight is multiplied on the quickest device."""
+        quickest = min((self.cpu.prefill_weight, *(self.gpus[index].prefill_weight for index in gpus)))
+        return tokens * (self.layout.total.active - self.layout.shape.output.active) * quickest
 
     def tokens_per_step(self, context: Context) -> float:
         ngram = _NGRAM_GAIN if self._rewrites and NGRAM_TYPE in context.other_speculation else 1
@@ -224,6 +238,11 @@ class SpeedModel:
         self, share: Share, context: Context, depth: float, converts: bool = False
     ) -> tuple[float, float, float]:
         """For one token: the bytes of cache that are read, the multiplications, and the scores."""
+        key = share.start, share.end, context.type_k, context.type_v, depth, converts
+        if work := self._known_work.get(key):
+            return work
+        if len(self._known_work) > _MOST_WORK_KEPT:
+            self._known_work.clear()
         read = multiplications = scores = 0.0
         for kind, counts in self._attentions.items():
             if tokens := (counts[share.end] - counts[share.start]) * _looked_at(kind, depth):
@@ -232,7 +251,8 @@ class SpeedModel:
                     read += tokens * 2 * kv_cache.token_size(kind, _HALF_CACHE)
                 multiplications += tokens * kind.heads * (kind.key_length + kind.value_length)
                 scores += tokens * kind.heads
-        return read, multiplications, scores
+        self._known_work[key] = work = read, multiplications, scores
+        return work
 
     def _prompt_time(self, share: Share, rates: Rates, context: Context, tokens: int, depth: float) -> float:
         passes = _passes(tokens, context)

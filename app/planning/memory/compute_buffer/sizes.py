@@ -20,6 +20,12 @@ class ComputeBuffer:
             kinds.setdefault((block.attention, block.ffn_width, largest), (layer, (block, largest, part)))
         self._first_layers = [layer for layer, _ in kinds.values()]
         self._kinds = [kind for _, kind in kinds.values()]
+        self._of_head: ComputeBuffer | None = None
+
+    def of_head(self, shape: Shape) -> "ComputeBuffer":
+        """Return the buffer of this model's prediction head, which has that `shape`."""
+        self._of_head = self._of_head or ComputeBuffer(shape, self._traits)
+        return self._of_head
 
     def tensors(self, context: Context) -> Tensors:
         return Tensors(self._shape, self._kinds, context)
