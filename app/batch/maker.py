@@ -30,14 +30,15 @@ class Maker:
     size: int
     fingerprint: str
     sha256: str  # This covers every byte, since an edit may fall between the fingerprint's samples.
-    modified: int  # while this time stays the same, the file is not read again
+    modified: int  # While the file keeps this modification time, it is not hashed again.
     settings: Mapping[str, str]  # The keys are flags.
-    room: Mapping[str, str]  # These flags size the context, which changes only an answer that fills it.
+    memory_flags: Mapping[str, str]  # These flags size the context, which changes only an answer that fills it.
 
     def stamp(self, record: Record, filled_context: bool) -> Record:
         made_by = asdict(self)
-        if not filled_context:
-            del made_by["room"]
+        memory_flags = made_by.pop("memory_flags")
+        if filled_context:
+            made_by["room"] = memory_flags  # This is the key that stored answers use.
         return record | {"made_by": made_by}
 
 
@@ -135,11 +136,11 @@ class EarlierAnswers:
         now = "a different file of the same name" if earlier == name else name
         return self._other_job(f"another model: {earlier}, and this is {now}", "that model")
 
-    def require_settings(self, settings: Mapping[str, str], room: Mapping[str, str]) -> None:
+    def require_settings(self, settings: Mapping[str, str], memory_flags: Mapping[str, str]) -> None:
         for maker in self._makers:
             if change := _change(maker.get("settings"), settings):
                 raise self._other_job(f"other settings: {change}", "those settings")
-            if "room" in maker and (change := _change(maker["room"], room)):
+            if "room" in maker and (change := _change(maker["room"], memory_flags)):
                 raise self._other_job(f"another context, which cut some of them short: {change}", "those settings")
 
     def _other_job(self, cause: str, again: str) -> Problem:

@@ -29,7 +29,7 @@ class SameJob:
 
     earlier: EarlierAnswers
     settings: dict[str, str]
-    room: dict[str, str]
+    memory_flags: dict[str, str]
 
     @classmethod
     def of(cls, answers: Answers, goal: Goal, limit: int | None, projector: Path | None) -> "SameJob":
@@ -45,8 +45,8 @@ class SameJob:
             }
         )
         purpose = None if goal.purpose is Purpose.CHAT else goal.purpose
-        room = _given({"-c": pins.ctx_size, "-np": pins.parallel, "--goal": purpose})
-        return cls(EarlierAnswers(answers.path, answers.records.values()), settings, room)
+        memory_flags = _given({"-c": pins.ctx_size, "-np": pins.parallel, "--goal": purpose})
+        return cls(EarlierAnswers(answers.path, answers.records.values()), settings, memory_flags)
 
     def narrowed(self, model: Model) -> Model:
         """Narrow the model to the file that began the job, since the planner might choose another quant this time."""
@@ -57,7 +57,7 @@ class SameJob:
         if not same:
             only = model.variants[0].path if len(model.variants) == 1 else None
             raise self.earlier.other_model(only.name if only else model.name)
-        self.earlier.require_settings(self.settings, self.room)
+        self.earlier.require_settings(self.settings, self.memory_flags)
         return replace(model, variants=(same[0],))
 
     def maker(self, loaded: Variant, job: Job) -> Maker:
@@ -66,7 +66,7 @@ class SameJob:
         if not self.earlier.are_from(sampled := fingerprint(path)):
             raise self.earlier.other_model(path.name)
         digest = self.earlier.digest_of(path, size, job)
-        return Maker(path.name, size, sampled, digest, last_change(path), self.settings, self.room)
+        return Maker(path.name, size, sampled, digest, last_change(path), self.settings, self.memory_flags)
 
 
 def _given(settings: dict[str, object]) -> dict[str, str]:
