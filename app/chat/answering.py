@@ -25,7 +25,7 @@ _OVERRUN = 16  # An engine that enforces the budget itself has ended the thinkin
 class ContextOverflow:
     what: str
     tokens: int
-    room: int
+    context_size: int
     longer: Plan | None
 
 
@@ -76,12 +76,14 @@ def reply(
     try:
         answer = _ask_within_budget(supervisor, model, messages, options, on_piece, job)
     except ContextFull as full:
-        return ChatResult(None, ContextOverflow(full.what, full.tokens, full.room, _longer_context(supervisor, job)))
+        return ChatResult(
+            None, ContextOverflow(full.what, full.tokens, full.context_size, _longer_context(supervisor, job))
+        )
     if not answer.cut_off or (options.answer_limit and answer.tokens >= options.answer_limit):
         return ChatResult(answer)
-    room = plan.context_per_request if (plan := supervisor.status.plan) else answer.reading.depth
-    what = f"The context is full at {room:,} tokens, so the answer stopped short."
-    return ChatResult(answer, ContextOverflow(what, room, room, _longer_context(supervisor, job)))
+    context_size = plan.context_per_request if (plan := supervisor.status.plan) else answer.reading.depth
+    what = f"The context is full at {context_size:,} tokens, so the answer stopped short."
+    return ChatResult(answer, ContextOverflow(what, context_size, context_size, _longer_context(supervisor, job)))
 
 
 def _ask_within_budget(

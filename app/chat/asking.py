@@ -61,12 +61,12 @@ class Answer:
 
 
 class ContextFull(Problem):
-    def __init__(self, tokens: int, room: int) -> None:
+    def __init__(self, tokens: int, context_size: int) -> None:
         super().__init__(
-            f"The conversation has {tokens:,} tokens, and the context holds {room:,}.",
+            f"The conversation has {tokens:,} tokens, and the context holds {context_size:,}.",
             "Shorten it or start a new one, or run the model with a larger context.",
         )
-        self.tokens, self.room = tokens, room
+        self.tokens, self.context_size = tokens, context_size
 
 
 def ask(

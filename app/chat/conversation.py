@@ -165,7 +165,7 @@ class Conversation:
         chat = self.chat
         turns = [*chat.turns[: self.editing], self.draft] if new_question else chat.turns
         sizes = [len(content_of(turn)) + 20 for turn in turns]
-        allowed = sum(sizes[chat.left_out :]) * _KEPT_SHARE * full.room / max(full.tokens, 1)
+        allowed = sum(sizes[chat.left_out :]) * _KEPT_SHARE * full.context_size / max(full.tokens, 1)
         left, first = sum(sizes[chat.left_out :]), None
         for index in range(chat.left_out + 1, len(turns)):
             left -= sizes[index - 1]

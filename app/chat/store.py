@@ -49,7 +49,7 @@ class Attachment:
 
     name: str
     text: str
-    pages: int | None = None  # of a PDF
+    pages: int | None = None  # This is set only for a PDF.
     blank_pages: int = 0  # These pages have no text, as with scans.
     encoding: str | None = None  # This is set for a text file that was not Unicode.
 
