@@ -1,8 +1,8 @@
 """Tells the compiling of kernels from a slow card.
 
-A driver compiles each kernel at its first use, which can take seconds (ggml-org/llama.cpp#9492), and keeps it until
-the engine or the driver changes. The engine counts that time as work. So a slow result on a GPU is believed only once
-the same kernels have run before.
+A driver compiles each kernel at its first use, which can take seconds, and keeps it until the engine or the driver
+changes. The engine counts that time as work. So a slow result on a GPU is believed only once the same kernels have run
+before. See https://github.com/ggml-org/llama.cpp/issues/9492.
 """
 
 from collections.abc import Collection

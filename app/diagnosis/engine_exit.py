@@ -20,6 +20,7 @@ _REMOTE_FAILED = re.compile(
 )
 _PINNING_FAILED = re.compile(r"(?im)^.*(?:failed|unable) to allocate .{0,30}(?:pinned memory|\w_Host buffer).*")
 # ggml prints where it aborts at once. The reason goes through the log, which an abort on Windows does not flush.
+# See https://github.com/ggml-org/llama.cpp/issues/23210.
 _ABORT_REASON = re.compile(r"(?:CUDA|ROCm) error: \w.*|GGML_ASSERT\(.*")
 _GPU_ABORT = re.compile(r"\.cu:\d+: (?:CUDA|ROCm) error")
 _LOG_PREFIX = re.compile(r"^\d+(?:\.\d+){3} [A-Z] ")  # the time since its start, and the level

@@ -16,6 +16,54 @@ _MOST_REMEMBERED = 2000
 _SCALE_PULL = 0.3
 
 
+@dataclass(frozen=True)
+class Comparison:
+    """Pairs a measured speed with the one predicted for that request's prompt and depth, in tokens a second."""
+
+    measured: float | None
+    predicted: float
+
+    def evidence(self, work: str) -> tuple[str, ...]:
+        measured = [f"{work}, measured: {rate_text(self.measured)} tokens/s"] if self.measured else []
+        return (*measured, f"{work}, predicted: {rate_text(self.predicted)} tokens/s")
+
+
+def compare_prefill(plan: Plan, reading: Reading | None) -> Comparison:
+    if reading is None or reading.cached or not (tokens := reading.prompt_tokens - reading.cached_tokens):
+        return Comparison(None, plan.speed.prefill.value)
+    return Comparison(reading.prefill_tps, tokens / plan.prompt_time_at(tokens, reading.cached_tokens).total)
+
+
+def compare_decode(plan: Plan, reading: Reading | None) -> Comparison:
+    if reading is None:
+        return Comparison(None, plan.speed.decode.value)
+    return Comparison(reading.decode_tps, 1 / expected_token_time(plan, reading).total)
+
+
+@dataclass(frozen=True)
+class Before:
+    """Remembers what ran until a fix was applied, with its last measured speeds."""
+
+    plan: Plan
+    prefill: float | None
+    decode: float | None
+
+    def beside(self, plan: Plan, reading: Reading | None) -> str:
+        lines = [f"Restarted with {describe_change(self.plan, plan)}."]
+        for work, before, predicted, after in (
+            ("Writing", self.decode, self.plan.speed.decode.value, compare_decode(plan, reading)),
+            ("Reading", self.prefill, self.plan.speed.prefill.value, compare_prefill(plan, reading)),
+        ):
+            lines.append(
+                f"{work}: {_sourced(before, predicted)} before, {_sourced(after.measured, after.predicted)} now."
+            )
+        return "\n".join(lines)
+
+
+def _sourced(measured: float | None, predicted: float) -> str:
+    return f"{rate_text(measured or predicted)} tokens/s ({'measured' if measured else 'predicted'})"
+
+
 def is_by_head_alone(plan: Plan, reading: Reading) -> bool:
     """Tell whether all guesses came from the model's own prediction head.
 
@@ -73,51 +121,3 @@ def learn_guessing(known: Guessing, plan: Plan, reading: Reading, times_the_step
 
 def _mean_depth(reading: Reading) -> float:
     return reading.prompt_tokens + reading.written_tokens / 2
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Pairs a measured speed with the one predicted for that request's prompt and depth, in tokens a second."""
-
-    measured: float | None
-    predicted: float
-
-    def evidence(self, work: str) -> tuple[str, ...]:
-        measured = [f"{work}, measured: {rate_text(self.measured)} tokens/s"] if self.measured else []
-        return (*measured, f"{work}, predicted: {rate_text(self.predicted)} tokens/s")
-
-
-def compare_prefill(plan: Plan, reading: Reading | None) -> Comparison:
-    if reading is None or reading.cached or not (tokens := reading.prompt_tokens - reading.cached_tokens):
-        return Comparison(None, plan.speed.prefill.value)
-    return Comparison(reading.prefill_tps, tokens / plan.prompt_time_at(tokens, reading.cached_tokens).total)
-
-
-def compare_decode(plan: Plan, reading: Reading | None) -> Comparison:
-    if reading is None:
-        return Comparison(None, plan.speed.decode.value)
-    return Comparison(reading.decode_tps, 1 / expected_token_time(plan, reading).total)
-
-
-@dataclass(frozen=True)
-class Before:
-    """Remembers what ran until a fix was applied, with its last measured speeds."""
-
-    plan: Plan
-    prefill: float | None
-    decode: float | None
-
-    def beside(self, plan: Plan, reading: Reading | None) -> str:
-        lines = [f"Restarted with {describe_change(self.plan, plan)}."]
-        for work, before, predicted, after in (
-            ("Writing", self.decode, self.plan.speed.decode.value, compare_decode(plan, reading)),
-            ("Reading", self.prefill, self.plan.speed.prefill.value, compare_prefill(plan, reading)),
-        ):
-            lines.append(
-                f"{work}: {_sourced(before, predicted)} before, {_sourced(after.measured, after.predicted)} now."
-            )
-        return "\n".join(lines)
-
-
-def _sourced(measured: float | None, predicted: float) -> str:
-    return f"{rate_text(measured or predicted)} tokens/s ({'measured' if measured else 'predicted'})"

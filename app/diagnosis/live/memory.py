@@ -39,7 +39,7 @@ def desktop_growing(seen: Observation) -> Finding | None:
     return None
 
 
-def room_came_free(seen: Observation) -> Finding | None:
+def vram_came_free(seen: Observation) -> Finding | None:
     plan, freed = seen.plan, free_vram(seen.now.machine) - free_vram(seen.before)
     if freed < _LEAST_GROWTH or not _is_better(remedy := seen.replan(seen.now), plan):
         return None

@@ -16,24 +16,25 @@ _FILLING = 0.8
 _FEWEST_REREAD = 256  # tokens
 _NEW_CHAT = "Start a new chat"
 
+# Speculation is said to lose after this many steps, if it leaves less than this share of the speed.
 _FEWEST_STEPS = 24
 _CLEAR_LOSS = 0.95
 
 
-def context_room(seen: Observation) -> Finding | None:
+def context_filling(seen: Observation) -> Finding | None:
     if not (reading := seen.reading):
         return None
     plan, used = seen.plan, max(reading.depth, reading.prompt_tokens)
-    room = plan.context_per_request
-    if used < _FILLING * room:
+    context_size = plan.context_per_request
+    if used < _FILLING * context_size:
         return None
     if remedy := _longer(seen, used):
         size = remedy.settings.context.size
         fix = f"{_NEW_CHAT}, or lengthen the context to {size:,} tokens (-c {size}). {describe_gain(plan, remedy)}"
     else:
         fix = f"{_NEW_CHAT}, or shorten this one. This model cannot be given a longer context here."
-    evidence = (f"Tokens in the conversation: {used:,}; the context holds {room:,}",)
-    if used >= room - 1:
+    evidence = (f"Tokens in the conversation: {used:,}; the context holds {context_size:,}",)
+    if used >= context_size - 1:
         detail = "The model has no room left for more of this conversation."
         return warning("context_full", "The context is full.", detail, evidence, fix, remedy=remedy)
     detail = "It holds the whole conversation. Writing slows down as it fills, and stops when it is full."

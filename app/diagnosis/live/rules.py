@@ -13,7 +13,7 @@ from elbowroom.app.diagnosis.speeds import Comparison, compare_prefill
 from elbowroom.app.planning.pace import FELT, felt_gain
 
 _RULES: tuple[Callable[[Observation], Finding | None], ...] = (
-    requests.context_room,
+    requests.context_filling,
     memory.vram_spilling,
     memory.weights_paging,
     memory.desktop_growing,
@@ -25,7 +25,7 @@ _RULES: tuple[Callable[[Observation], Finding | None], ...] = (
     processor.no_avx2,
     processor.blas_prefill,
     requests.speculation_loses,
-    memory.room_came_free,
+    memory.vram_came_free,
     requests.context_reread,
     requests.tools_dropped,
     card.narrow_link,

@@ -23,7 +23,7 @@ _LAYERS = ("-ngl", "--n-gpu-layers", "--gpu-layers", "--gpulayers")
 # has them all.
 _WHOLE_MODELS = (25, 27, 29, 33, 35, 37, 41, 43, 47, 49, 57, 61, 63, 65, 81)
 _MOST_LAYERS = 64
-_SHORT_OF_ROOM = (Cause.PARTIAL_OFFLOAD, Cause.GPU_OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY)
+_SHORT_OF_MEMORY = (Cause.PARTIAL_OFFLOAD, Cause.GPU_OUT_OF_MEMORY, Cause.HOST_OUT_OF_MEMORY)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def costly_options(log: Log, command: Command | None, cause: Cause, controls: Co
     is_ollama = controls.program is Frontend.OLLAMA
     slots, context, hit = _slots(log, command)
     shares = f"The context of {context:,} tokens is {slots} slots of {context // slots:,} each." if context > 0 else ""
-    if slots > 1 and is_ollama and cause in _SHORT_OF_ROOM:
+    if slots > 1 and is_ollama and cause in _SHORT_OF_MEMORY:
         summary = f"{slots} slots multiply the context, which takes room from the model."
         fix = "Lower `OLLAMA_NUM_PARALLEL`, to 1 if you ask one thing at a time."
         yield warning("slots_multiply_context", summary, shares or "Each has its own.", evidence_of(hit), fix)

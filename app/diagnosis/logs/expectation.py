@@ -21,7 +21,7 @@ _SLOW_WRITING, _SLOW_READING = 0.5, 0.2
 _FITTING, _FITTING_WITH_EXPERTS = 0.65, 1.0
 _LEAST_PROMPT = 256  # A prompt of fewer tokens does not keep the card busy.
 _LEAST_SIZE = GIB  # below this, overheads decide the speed
-_ROOMY = 1 << 42
+_AMPLE_BYTES = 1 << 42
 _BACKENDS = {"cu": Backend.CUDA, "ro": Backend.ROCM, "sy": Backend.SYCL, "me": Backend.METAL, "mt": Backend.METAL}
 _EXPERTS_IN_NAME = r"[-:_](\d{1,4})b-a(\d{1,3})b\b"
 _DEPTH = r"(?:n_past|n_tokens) = (\d{1,7})\b"
@@ -50,12 +50,12 @@ def expected_speed(log: Log, load: LoadReport, cards: list[LoggedCard], machine:
         return None
     read = int(size * _share_read(log, load))
     # The planner gets enough memory for everything, since the log says that all of it is on the card.
-    roomy = replace(gpu, total=_ROOMY, free=_ROOMY, unified=False)
-    ram = Ram(_ROOMY, _ROOMY, Figure(gpu.bandwidth.value / 100, Source.ASSUMED))
+    ample = replace(gpu, total=_AMPLE_BYTES, free=_AMPLE_BYTES, unified=False)
+    ram = Ram(_AMPLE_BYTES, _AMPLE_BYTES, Figure(gpu.bandwidth.value / 100, Source.ASSUMED))
     numbers = {name: value for name, value in load.numbers.items() if name != "n_ctx"}
     layers = load.layers or max(min(round(32 * (size / (4.5 * GIB)) ** 0.4), 80), 24)
     sketch = replace(load, file_size=read, layers=layers, numbers=numbers)
-    if not (plan := best_plan(sketch, Machine(Cpu("", 8), ram, (roomy,)))):
+    if not (plan := best_plan(sketch, Machine(Cpu("", 8), ram, (ample,)))):
         return None
     prompt = int(hit.groups[0]) if (hit := log.last(_PROMPT)) else load.bench.tokens if load.bench else 0
     depth = max(prompt, int(hit.groups[0]) if (hit := log.last(_DEPTH)) else 0, load.bench.depth if load.bench else 0)

@@ -56,7 +56,7 @@ class BenchRow:
     model: str
     size: int
     parameters: float
-    settings: dict[str, str]  # by the column's name
+    settings: dict[str, str]  # The keys are the names of llama-bench's columns.
     writes: bool
     tokens: int
     depth: int

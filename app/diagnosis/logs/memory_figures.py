@@ -16,6 +16,7 @@ from elbowroom.app.diagnosis.logs.programs import Frontend
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
 from elbowroom.app.hardware.machine import Machine
 
+# These read nvidia-smi's table.
 _PROGRAM = r"\| \d{1,2} (?:(?:n/a|\d+) ){0,2}\d+ (?:c|g|c\+g|m\+c) ([^|\n]{1,200}?) (\d{1,7}) ?mib ?\|"
 _PROGRAM_AS_CSV = r"^\d{1,9}, ([^,\n]{1,200}), (\d{1,7}) mib$"
 _CARD = r"\| ?(\d{1,7})mib / (\d{1,7})mib ?\|"
@@ -44,7 +45,7 @@ _SHARDING = {
     Frontend.TGI: "Start it with `--sharded true --num-shard {cards}`.",
     Frontend.VLLM: "Start it with `--tensor-parallel-size {cards}`.",
 }
-_NOTABLE_SHARE = 0.1  # of the card
+_NOTABLE_SHARE = 0.1  # A holder is worth naming above this share of the card.
 _FRAGMENTED_SHARE = 0.05
 
 
