@@ -18,7 +18,7 @@ from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.store.settings import SettingsStore
 
-_ROOM_FOR_A_MODEL = 5 * GIB
+_SPACE_FOR_A_MODEL = 5 * GIB
 _INSTALL = "Install or update it in Settings, or with `elbowroom engines --install`."
 
 
@@ -111,7 +111,7 @@ def _disks(planner: Planner) -> Iterator[Check]:
         except Problem as problem:
             yield Check(name, CheckStatus.FAILED, problem.what, f"Make it writable, {elsewhere}")
             continue
-        tight = free < _ROOM_FOR_A_MODEL
+        tight = free < _SPACE_FOR_A_MODEL
         next_step = f"Free some space, {elsewhere}" if tight else ""
         yield Check(
             name,
