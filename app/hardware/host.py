@@ -23,45 +23,6 @@ _UNLIMITED = 1 << 60  # version 1 spells "no limit" as a huge number
 _SYSCTL = ("/usr/sbin/sysctl", "-n")
 
 
-def cpu_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
-    """Return how many cores' worth of time this process may use, or None if there is no limit."""
-    quotas = [file_text(group / "cpu.max").split() for group in _groups(root, membership, "")]
-    quotas += [
-        file_text(group / "cpu.cfs_quota_us").split() + file_text(group / "cpu.cfs_period_us").split()
-        for group in _groups(root, membership, "cpu")
-    ]
-    return min((int(q[0]) / int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()), default=None)
-
-
-def memory_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple[int, int] | None:
-    """Return the tightest cgroup's limit and available bytes.
-
-    Cached files count as available, since the system drops them.
-    """
-    limits = []
-    for controller, limit_file, usage_file, prefix in (
-        ("", "memory.max", "memory.current", ""),
-        ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-    ):
-        for group in _groups(root, membership, controller):
-            limit, used = file_number(group / limit_file) or 0, file_number(group / usage_file) or 0
-            if 0 < limit < _UNLIMITED:
-                words = file_text(group / "memory.stat").split()
-                stat = dict(zip(words[::2], words[1::2], strict=False))
-                cached = sum(int(stat.get(f"{prefix}{key}", 0)) for key in ("active_file", "inactive_file"))
-                limits.append((limit, max(limit - max(used - cached, 0), 0)))
-    return (min(limit for limit, _ in limits), min(free for _, free in limits)) if limits else None
-
-
-def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:
-    """Yield this process's cgroup and all above it. In version 2 the controller's name is empty."""
-    for line in file_text(membership).split():
-        fields = line.split(":", 2)
-        if len(fields) == 3 and controller in fields[1].split(","):
-            group = Path(fields[2].lstrip("/"))
-            yield from (root / controller / folder for folder in (group, *group.parents))
-
-
 def read_cpu() -> Cpu:
     logical = psutil.cpu_count() or 1
     physical = psutil.cpu_count(logical=False) or logical
@@ -90,8 +51,8 @@ def read_memory() -> tuple[int, int]:
     if sys.platform == "darwin":
         with suppress(OSError, KeyError, subprocess.TimeoutExpired):
             available = mac_memory.available(_mac_tool("/usr/bin/vm_stat"))
-    limit, room = memory_limit() or (memory.total, available)
-    return min(memory.total, limit), min(available, room, _process_limit() or room)
+    limit, free_bytes = memory_limit() or (memory.total, available)
+    return min(memory.total, limit), min(available, free_bytes, _process_limit() or free_bytes)
 
 
 @cache
@@ -179,3 +140,42 @@ def _cpu_name() -> str:
         elif found := re.search(r"^model name\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
             name = found[1]
     return " ".join(name.split()) or f"{processor_kind()} processor"
+
+
+def cpu_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
+    """Return how many cores' worth of time this process may use, or None if there is no limit."""
+    quotas = [file_text(group / "cpu.max").split() for group in _groups(root, membership, "")]
+    quotas += [
+        file_text(group / "cpu.cfs_quota_us").split() + file_text(group / "cpu.cfs_period_us").split()
+        for group in _groups(root, membership, "cpu")
+    ]
+    return min((int(q[0]) / int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()), default=None)
+
+
+def memory_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple[int, int] | None:
+    """Return the tightest cgroup's limit and available bytes.
+
+    Cached files count as available, since the system drops them.
+    """
+    limits = []
+    for controller, limit_file, usage_file, prefix in (
+        ("", "memory.max", "memory.current", ""),
+        ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
+    ):
+        for group in _groups(root, membership, controller):
+            limit, used = file_number(group / limit_file) or 0, file_number(group / usage_file) or 0
+            if 0 < limit < _UNLIMITED:
+                words = file_text(group / "memory.stat").split()
+                stat = dict(zip(words[::2], words[1::2], strict=False))
+                cached = sum(int(stat.get(f"{prefix}{key}", 0)) for key in ("active_file", "inactive_file"))
+                limits.append((limit, max(limit - max(used - cached, 0), 0)))
+    return (min(limit for limit, _ in limits), min(free for _, free in limits)) if limits else None
+
+
+def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:
+    """Yield this process's cgroup and all above it. In version 2 the controller's name is empty."""
+    for line in file_text(membership).split():
+        fields = line.split(":", 2)
+        if len(fields) == 3 and controller in fields[1].split(","):
+            group = Path(fields[2].lstrip("/"))
+            yield from (root / controller / folder for folder in (group, *group.parents))

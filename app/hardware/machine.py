@@ -54,7 +54,7 @@ class Link:
     address: str  # HOST:PORT
     round_trip: float  # seconds
     bandwidth: Figure
-    index: int = 0  # among that server's devices
+    index: int = 0  # This is its number among that server's devices.
     devices: int = 1
 
     @property

@@ -18,10 +18,12 @@ from elbowroom.app.hardware.programs import fitted, program_name
 from elbowroom.app.hardware.readers import pci
 from elbowroom.app.hardware.readers.base import Glance, Paced, Readout, file_number, file_text
 
+# These parse a process's fdinfo file.
 _UNITS = {"": 1, "KiB": 1024, "MiB": MIB, "GiB": GIB}
 _SIZE = re.compile(r"^drm-(resident|memory|total|shared)-([a-z]+\d*):\s*(\d+) *([KMG]iB)?\s*$", re.MULTILINE)
 _ON_CARD, _IN_RAM = re.compile(r"(vram|local)\d*"), re.compile(r"(gtt|system)\d*")
 
+# These are the ioctl numbers and the reply's layout for Intel's query of memory regions.
 _I915_QUERY, _I915_REGIONS = 0xC0106479, 4
 _XE_QUERY, _XE_REGIONS = 0xC0286440, 1
 _REGION_SIZE = 88
@@ -144,7 +146,7 @@ class _Card:
     device: Path
     driver: str
     name: str
-    nodes: tuple[str, ...]  # in /dev/dri
+    nodes: tuple[str, ...]  # These are its names in /dev/dri.
     asleep: bool
 
     def may_poll(self, used: int) -> bool:
@@ -280,6 +282,7 @@ def _amd(card: _Card) -> Gpu | None:
     if not total + gtt_total:
         return None
     # Only a card with memory chips names their maker. An APU's "VRAM" is RAM that the firmware set aside.
+    # See https://github.com/ggml-org/llama.cpp/issues/14854.
     has_chips = (card.device / "mem_info_vram_vendor").exists()
     has_northbridge = any(file_text(label) == "vddnb" for label in card.device.glob("hwmon/*/in*_label"))
     if has_northbridge or (not has_chips and (is_integrated(card.name) or total < GIB)):

@@ -112,7 +112,7 @@ class NvidiaReader:
     def cuda_support(self) -> CudaSupport | None:
         try:
             return in_background(self._cuda_support, "gpu-reader").result(base.FIRST_SECONDS)
-        except Exception:  # a reading names the fault
+        except Exception:  # An ordinary reading of the cards reports the fault.
             return None
 
     def _cuda_support(self) -> CudaSupport | None:

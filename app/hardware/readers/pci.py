@@ -12,7 +12,7 @@ AMD, INTEL = 0x1002, 0x8086
 IN_USE = 256 * MIB  # below this, a card that can sleep is left alone so that it does
 _MAKERS = {AMD: "AMD", INTEL: "Intel"}
 _ADDRESS = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}:[0-9a-f]{2}\.[0-7])")
-_GENERATIONS = {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5, 64: 6}  # by gigatransfers a second
+_GENERATIONS = {2.5: 1, 5: 2, 8: 3, 16: 4, 32: 5, 64: 6}  # The keys are gigatransfers a second.
 _PCI_LISTS = ("usr/share/misc/pci.ids", "usr/share/hwdata/pci.ids", "usr/share/pci.ids")
 
 
