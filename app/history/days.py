@@ -73,15 +73,15 @@ def _shown(value: SettingValue | None) -> str:
 class HistoryDay:
     day: date
     requests: int
-    decode_tps: float | None  # the median
+    decode_tps: float | None  # This and `prefill_tps` are the day's medians.
     prefill_tps: float | None
-    free_vram: int | None  # the least
+    free_vram: int | None  # This is the least of the day.
     changes: tuple[ConditionChange, ...]
 
 
 @dataclass(frozen=True)
 class ModelHistory:
-    setup: EngineSetup  # the latest
+    setup: EngineSetup  # This is the setup that was used last.
     days: tuple[HistoryDay, ...]  # oldest first
 
 

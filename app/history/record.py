@@ -48,7 +48,7 @@ class RequestRecord(NamedTuple):
     setup: EngineSetup
     time: float  # when it ended, in seconds since 1970
     client: str = ""
-    outcome: str = "answered"  # or failed, or interrupted
+    outcome: str = "answered"  # It may also be "failed" or "interrupted".
     alone: bool = True  # no other request ran beside it
     engine_timed: bool = True  # its speeds are the engine's own, and not by our clock
     prompt_tokens: int = 0
@@ -58,7 +58,7 @@ class RequestRecord(NamedTuple):
     prefill_tps: float | None = None
     decode_tps: float | None = None
     first_token_seconds: float | None = None
-    free_vram: int | None = None  # with the model loaded
+    free_vram: int | None = None  # This was free while the model was loaded.
     busy_program: str | None = None  # another program that kept the processor busy
     programs: Programs | None = None  # None where the card was not read
 

@@ -18,7 +18,7 @@ from elbowroom.app.store.home import Home
 
 FORMAT = 1
 KEPT = 100_000  # requests
-_SLACK = 1000  # so many more may gather before the oldest go, so that most writes delete nothing
+_SLACK = 1000  # This many more may gather before the oldest go, so that most writes delete nothing.
 _PAGE = 2000  # rows that are read under one lock
 _LOCK_WAIT = 3.0  # seconds
 _RECENT_DAYS, _RECENT_PER_DAY = 8, 120
@@ -109,7 +109,7 @@ class HistoryStore:
 
     def _read(self, work: Callable[[sqlite3.Connection], list[Result]]) -> list[Result]:
         def in_transaction(file: sqlite3.Connection, is_new: bool) -> list[Result]:
-            file.execute("BEGIN")  # so that requests and their setups are read as of one moment
+            file.execute("BEGIN")  # One transaction reads the requests and their setups as of one moment.
             file.text_factory = bytes.decode  # the default reports bad UTF-8 like any other failure
             try:
                 return [] if is_new else work(file)

@@ -24,7 +24,7 @@ class DayView:
     label: str
     writing: float | None
     reading: float | None
-    cells: tuple[str, ...]  # under DAY_HEADINGS
+    cells: tuple[str, ...]  # These follow the order of DAY_HEADINGS.
     changes: str  # a sentence, or nothing
     mark: int | None  # its number among the days with changes
     summary: str
