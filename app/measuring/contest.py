@@ -84,7 +84,7 @@ class Contest:
         in_time = self._has_time()
         try:
             if not (plan := self._benchmark.plan_for(tuning, in_time)):
-                return Trial(change.label, TrialOutcome.NO_ROOM)
+                return Trial(change.label, TrialOutcome.DOES_NOT_FIT)
             if _identity(plan) in self._met:
                 return None
             self._met.add(_identity(plan))

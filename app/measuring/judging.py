@@ -35,7 +35,7 @@ class TrialOutcome(StrEnum):
     NO_GAIN = "no_gain"
     UNCONFIRMED = "unconfirmed"  # it won, but the gain did not come back when it was measured afresh
     FAILED = "failed"
-    NO_ROOM = "no_room"
+    DOES_NOT_FIT = "no_room"
     NO_TIME = "no_time"
 
 

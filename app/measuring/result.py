@@ -13,7 +13,7 @@ _VERDICTS = {
     TrialOutcome.NO_GAIN: "No gain beyond the noise",
     TrialOutcome.UNCONFIRMED: "The gain did not repeat",
     TrialOutcome.FAILED: "Failed",
-    TrialOutcome.NO_ROOM: "Does not fit",
+    TrialOutcome.DOES_NOT_FIT: "Does not fit",
     TrialOutcome.NO_TIME: "No time",
 }
 _NOISY = 0.15
