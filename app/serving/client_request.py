@@ -29,14 +29,15 @@ class Api(Enum):
 @dataclass(frozen=True)
 class ClientRequest:
     api: Api
-    body: bytes  # as it goes to the engine
+    body: bytes  # This is the body as it goes to the engine.
     generates: bool = False
     streams: bool = False
     model: str = ""
     wants_progress: bool = False
     conversation: int = 0  # This is the same for requests that begin alike, and 0 where it is unknown.
     dropped_tools: int = 0  # This counts built-in tools, such as web search, which llama.cpp leaves out.
-    translated_tools: Mapping[str, ClientTool] = field(default_factory=dict)  # by the name that the model sees
+    # The keys are the names that the model sees.
+    translated_tools: Mapping[str, ClientTool] = field(default_factory=dict)
     mistake: str = ""  # why it is refused without asking the engine
 
     @property
@@ -79,6 +80,7 @@ def _one_system_message(content: dict[str, Any], api: Api) -> dict[str, Any]:
     """Return the fields to replace. Many templates, such as Qwen's, refuse a system message anywhere but first.
 
     A later one becomes a user message where it stands. At the front, it would spoil the cache at every turn.
+    See https://github.com/ollama/ollama/issues/17918.
     """
     key = "input" if api is Api.RESPONSES else "messages"
     if not isinstance(messages := content.get(key), list):

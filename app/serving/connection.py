@@ -29,10 +29,10 @@ _POLL_INTERVAL = 0.1
 @dataclass(frozen=True)
 class RunningServer:
     pid: int = 0
-    started: float = 0.0  # so that a later process with the same id is not taken for it
+    started: float = 0.0  # The start time keeps a later process with the same id from being taken for it.
     url: str = ""
     key: str = ""
-    serves: bool = True  # a batch, a tuning or a single question only answers to Pause
+    serves: bool = True  # This is false for a batch, a tuning or a single question, which only answers to Pause.
 
 
 class ServerList:

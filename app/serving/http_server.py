@@ -13,7 +13,7 @@ from elbowroom.app.serving.proxy import Proxy
 from elbowroom.app.session.tickets import Dispatcher, GatewayControls
 
 if sys.platform == "win32":
-    _PAUSE_AFTER_FAILURE = 0.001  # seconds, so that a lasting failure cannot take a whole core
+    _PAUSE_AFTER_FAILURE = 0.001  # This pause, in seconds, keeps a lasting failure from taking a whole core.
 
     class _Accepted(socket.socket):
         def shutdown(self, how: int) -> None:

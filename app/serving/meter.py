@@ -22,7 +22,6 @@ from elbowroom.app.serving.client_request import ClientRequest
 _POLL_INTERVAL = 0.5
 _PATIENCE = 1.0  # seconds. A busy engine answers only between batches
 _TOTALS = ("prompt_seconds_total", "tokens_predicted_total", "tokens_predicted_seconds_total")
-
 _NUMBERS = count(1)
 _REPORT_INTERVAL = 0.25
 _ONLY_A_TOKEN = (b'"finish_reason":null', b'"stop":false', b"event: content_block_delta", b'.delta"')

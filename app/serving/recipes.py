@@ -14,6 +14,29 @@ from elbowroom.app.serving.agents import AGENTS, ClientSetup
 _MESSAGES = [{"role": "user", "content": "Hello"}]
 
 
+@dataclass(frozen=True)
+class Recipe:
+    where: str
+    text: str
+    is_agent: bool = False  # it needs a long context, and a model that calls tools
+
+
+def recipes(setup: ClientSetup, shell: Form = OWN_SHELL) -> dict[str, Recipe]:
+    """Return each client's recipe, by the client's name."""
+    return {
+        **{agent.title: _agent(name, setup, shell) for name, agent in AGENTS.items()},
+        "Continue": _continue(setup),
+        "Cline": _cline(setup),
+        "Zed": _zed(setup),
+        "VS Code": _vs_code(setup),
+        "Open WebUI": _open_webui(setup),
+        "curl": Recipe("Run this in a terminal.", curl_snippet(setup.endpoint, setup.model, shell)),
+        "Python (openai)": Recipe(
+            "Run this with the openai package installed.", openai_snippet(setup.endpoint, setup.model)
+        ),
+    }
+
+
 def curl_snippet(endpoint: Endpoint, model: str, shell: Form = OWN_SHELL) -> str:
     question = json.dumps({"model": model, "messages": _MESSAGES})
     headers = ["-H", f"Authorization: Bearer {endpoint.key}", "-H", "Content-Type: application/json"]
@@ -37,29 +60,6 @@ def network_addresses(port: int) -> list[str]:
     addresses = (each for interface in psutil.net_if_addrs().values() for each in interface)
     hosts = (each.address for each in addresses if each.family == socket.AF_INET)
     return [f"http://{host}:{port}/v1" for host in hosts if not host.startswith(("127.", "169.254."))]
-
-
-@dataclass(frozen=True)
-class Recipe:
-    where: str
-    text: str
-    is_agent: bool = False  # it needs a long context, and a model that calls tools
-
-
-def recipes(setup: ClientSetup, shell: Form = OWN_SHELL) -> dict[str, Recipe]:
-    """Return each client's recipe, by the client's name."""
-    return {
-        **{agent.title: _agent(name, setup, shell) for name, agent in AGENTS.items()},
-        "Continue": _continue(setup),
-        "Cline": _cline(setup),
-        "Zed": _zed(setup),
-        "VS Code": _vs_code(setup),
-        "Open WebUI": _open_webui(setup),
-        "curl": Recipe("Run this in a terminal.", curl_snippet(setup.endpoint, setup.model, shell)),
-        "Python (openai)": Recipe(
-            "Run this with the openai package installed.", openai_snippet(setup.endpoint, setup.model)
-        ),
-    }
 
 
 def _agent(name: str, setup: ClientSetup, shell: Form) -> Recipe:
