@@ -35,8 +35,8 @@ class Reply:
 
 
 class Timer(Enum):
-    IDLE = auto()  # until an engine without requests gives its memory back
-    DRAIN = auto()  # until the user's restart stops waiting for other programs' answers
+    IDLE = auto()  # When it expires, an engine without requests gives its memory back.
+    DRAIN = auto()  # When it expires, the user's restart stops waiting for other programs' answers.
     GRACE = auto()  # until answers are cut short for a program that needs the card
     AWAY = auto()  # until a model that has made room would have slept anyway, and so does not come back by itself
 

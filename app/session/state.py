@@ -52,8 +52,8 @@ class EngineRecord:
 class Failures:
     """Counts what has gone wrong since the model was started or woken."""
 
-    loads: int = 0  # since the last good one
-    crashes: int = 0  # since the last answer
+    loads: int = 0  # This many loads have failed since the last good one.
+    crashes: int = 0  # The engine has crashed this often since the last answer.
     is_first: bool = True
 
     @property

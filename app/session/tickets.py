@@ -38,7 +38,7 @@ class EngineInfo:
 @dataclass(frozen=True)
 class ServedModel:
     id: str
-    request: LoadRequest  # with the user's last settings for it
+    request: LoadRequest  # This has the user's last settings for the model.
     files: frozenset[str]  # the real paths that it is known by
     context: int  # This is for one request: as the model runs, as it last ran, or as its goal wants.
     trained_context: int | None = None
@@ -101,7 +101,7 @@ class Ending(Enum):
 
     ANSWERED = auto()
     REFUSED = auto()
-    DROPPED = auto()  # by the engine or by the client, so the engine may be dead
+    DROPPED = auto()  # The engine or the client let go of it, so the engine may be dead.
 
 
 class Unavailable(Problem):

@@ -80,9 +80,11 @@ def merged(breakdowns: Iterable[Breakdown]) -> list[Segment]:
 
 def context_breakdown(plan: Plan, reading: Reading | None) -> Breakdown:
     """Split one request's context into used and free tokens."""
-    room = plan.context_per_request
-    used = min(reading.depth if reading else 0, room)
-    return Breakdown("Context", room, (Segment("context", "Used", used), Segment("free", "Free", room - used)))
+    context_size = plan.context_per_request
+    used = min(reading.depth if reading else 0, context_size)
+    return Breakdown(
+        "Context", context_size, (Segment("context", "Used", used), Segment("free", "Free", context_size - used))
+    )
 
 
 def token_breakdown(time: TokenTime) -> Breakdown:

@@ -15,7 +15,7 @@ _STATES = {Phase.PREFILL: "Reading", Phase.DECODE: "Writing", Phase.IDLE: "Done"
 _UNKNOWN = "—"
 
 SPAN = 120.0  # seconds that are kept
-_RATE_WINDOW = 0.4  # seconds: shorter ones show the jitter of single tokens
+_RATE_WINDOW = 0.4  # A window of fewer seconds would show the jitter of single tokens.
 _REQUESTS_KEPT = 50
 
 

@@ -30,7 +30,7 @@ class _Run:
     claims: bool
     steady_since: float
     processes: Mapping[int, Process] = field(default_factory=dict)
-    held: int | None = None  # at the last reading, if the driver said
+    held: int | None = None  # It held this much at the last reading, if the driver said.
     level: int = 0  # what it held at `steady_since`
     unattributed: int | None = None  # This much of the cards' memory had no named owner at the first reading.
     is_heavy: bool = False

@@ -53,8 +53,8 @@ _DEEPEST_PROGRAM = 6  # A game's program may be this many folders below the game
 
 @dataclass(frozen=True)
 class ProcessFacts:
-    name: str  # without its folder or .exe
-    path: str = ""  # of its program, with forward slashes
+    name: str  # This is without its folder or .exe.
+    path: str = ""  # This is its program's path, with forward slashes.
     words: Sequence[str] = ()  # its command line
     environment: Mapping[str, str] = field(default_factory=dict)
 

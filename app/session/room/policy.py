@@ -80,6 +80,7 @@ class CardShare:
         """Tell whether the driver has moved the engine to RAM for another program, as Windows and AMD do.
 
         They also page out an idle card with no rival, so another program must have grown too.
+        For AMD, see https://github.com/ggml-org/llama.cpp/issues/5380.
         """
         growth = self.planned_free - self.free
         return self.moved_out >= _LEAST_EVICTED and growth >= max(_LEAST_EVICTED, self.moved_out / 4)
