@@ -17,7 +17,7 @@ from elbowroom.app.common.units import MIB, size_text
 _SPARE_SPACE = 32 * MIB
 _DRAFT = ".elbowroom-draft"
 _READERS_BLOCK = sys.platform == "win32"
-_PATIENCE = 5.0  # seconds, in which a virus scanner finishes with a new file
+_PATIENCE = 5.0  # A virus scanner finishes with a new file within this many seconds.
 _PATIENCE_TO_READ = 0.5  # a file is unreadable only at the moment of its replacement
 Result = TypeVar("Result")
 
