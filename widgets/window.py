@@ -55,7 +55,7 @@ class Window(QMainWindow):
     def put(self, page: QWidget) -> None:
         """Show a page. It joins the window only when it is first shown, since styling it is most of its cost."""
         if page is self.pages.currentWidget():
-            return  # so that the cursor stays where it is
+            return  # Returning here keeps the cursor where it is.
         if self.pages.indexOf(page) < 0:
             self.pages.addWidget(page)
         if not self.sidebar.isAncestorOf(self.focusWidget() or self):

@@ -22,8 +22,6 @@ from elbowroom.widgets.common.text import Label, SelectableText, explain
 from elbowroom.widgets.common.theme import color
 from elbowroom.widgets.desktop.dialogs import Dialog
 
-_COLORS = {Token.Comment.Preproc: "accent_text", Token.Comment: "muted", Token.Keyword: "accent_text"}
-
 BAR_HEIGHT = 24
 _SHEET = """
 p, ul, ol, table, blockquote {{ margin-top: 0; margin-bottom: 9px; }}
@@ -38,6 +36,9 @@ th {{ background-color: {hover}; font-weight: 600; }}
 blockquote {{ color: {muted}; margin-left: 16px; }}
 a {{ color: {accent_text}; }}
 """
+
+# These are for highlighting code.
+_COLORS = {Token.Comment.Preproc: "accent_text", Token.Comment: "muted", Token.Keyword: "accent_text"}
 _COLORS |= {Token.Operator.Word: "accent_text", Token.Name.Tag: "accent_text"}
 _COLORS |= {Token.String: "good", Token.Number: "warning"}
 _LONGEST_LINE = 1000

@@ -31,7 +31,7 @@ class ChatModelState(QObject):
 
     def look(self, wanted: ChatModel | None) -> None:
         def work(job: object) -> ChatModelList:
-            parser()  # so that the first answer does not wait for the import
+            parser()  # This imports the Markdown parser, so that the first answer does not wait for that.
             return self._client.chat.models(wanted)
 
         self.worker.follow(work)
@@ -67,7 +67,8 @@ class ChatModelState(QObject):
         if has_ended:
             self._running = None
         elif status.state in (State.LOADING, State.READY) and (model := running_model(status)):
-            is_restart = self._running is not None and self._running.file == model.file  # for a fix, or new settings
+            # A fix or new settings restart the same model.
+            is_restart = self._running is not None and self._running.file == model.file
             if self._is_starting and not is_restart:
                 self.started.emit(model)
             self._is_starting, self._running = False, model

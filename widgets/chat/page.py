@@ -18,7 +18,7 @@ from elbowroom.widgets.common.layouts import PAGE_MARGIN, row
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.desktop.dialogs import Dialog
 
-_ROOM_FOR_HISTORY = 880  # A page of at least this width shows the list of chats unasked.
+_WIDE_ENOUGH_FOR_HISTORY = 880  # A page of at least this width shows the list of chats unasked.
 
 
 class ChatPage(QWidget):
@@ -61,7 +61,7 @@ class ChatPage(QWidget):
         self.view.composer.question.setFocus()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self._is_wide = self.width() >= _ROOM_FOR_HISTORY
+        self._is_wide = self.width() >= _WIDE_ENOUGH_FOR_HISTORY
         self._place_history()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:

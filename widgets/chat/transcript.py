@@ -85,13 +85,13 @@ class Transcript(QAbstractScrollArea):
             return
         self._arranging = True
         try:
-            count, room = len(self._chats.chat.turns), self.viewport().height()
+            count, view_height = len(self._chats.chat.turns), self.viewport().height()
             self._heights = self._heights[:count] + [_GUESSED_HEIGHT] * (count - len(self._heights))
             self._following |= self._first >= count
-            places = self._places(count, room)
-            if not self._following and count - 1 in places and places[count - 1] + self._heights[-1] < room:
+            places = self._places(count, view_height)
+            if not self._following and count - 1 in places and places[count - 1] + self._heights[-1] < view_height:
                 self._following = True
-                places = self._places(count, room)
+                places = self._places(count, view_height)
             for index in self.views.keys() - places.keys():
                 self._spare.append(self.views.pop(index))
                 self._spare[-1].hide()
@@ -99,20 +99,20 @@ class Transcript(QAbstractScrollArea):
                 self.views[index].move((self.viewport().width() - self._column_width()) // 2, y)
                 self.views[index].show()
             if not (bar := self.verticalScrollBar()).isSliderDown():
-                bar.setRange(0, max(sum(self._heights) - room, 0))
-                bar.setPageStep(room)
+                bar.setRange(0, max(sum(self._heights) - view_height, 0))
+                bar.setPageStep(view_height)
                 bar.setValue(bar.maximum() if self._following else sum(self._heights[: self._first]) - self._y)
         finally:
             self._arranging = False
 
-    def _places(self, count: int, room: int) -> dict[int, int]:
-        first, y = (count, room) if self._following else (self._first, self._y)
+    def _places(self, count: int, view_height: int) -> dict[int, int]:
+        first, y = (count, view_height) if self._following else (self._first, self._y)
         while y > 0 and first > 0:
             first -= 1
             y -= self._measure(first)
         y, places = min(y, 0), {}
         for index in range(first, count):
-            if y >= room:
+            if y >= view_height:
                 break
             height = self._measure(index)
             if y + height > 0 or index == count - 1:

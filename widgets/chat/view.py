@@ -129,7 +129,7 @@ class ChatView(QWidget):
 
     def _show_problem(self) -> None:
         chats = self._chats
-        full = None if chats.link.status.holds else chats.full  # its choices wait for Resume
+        full = None if chats.link.status.holds else chats.full  # The choices for a full context wait for Resume.
         self._choices.setVisible(full is not None)
         if not full:
             self.problem.report(chats.problem or chats.store_problem)

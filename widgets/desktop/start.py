@@ -38,6 +38,27 @@ _OLDEST_GENERATION = 2
 _UNSEEN_MS = 300  # a window that starts minimised is never painted
 
 
+def run_window(application: QApplication, instance: Instance, home: Home, given: list[str]) -> int:
+    shorten_pauses()
+    window = Window((client := Client(home)).settings.load().theme)
+    window.restore(load_window_state(home))
+    reporter, opening = CrashReporter(log := CrashLog(home), window), Opening(window, client)
+    reporter.install()
+    window.closed.connect(application.quit)
+    close_when_asked_to_end(window)
+    window.visibility_changed.connect(lambda visible: visible or QTimer.singleShot(0, collect_everything))
+    instance.asked.connect(opening.bring_up)
+    if application.platformName() == "cocoa":
+        application.installEventFilter(opening)
+    if TRAY_FLAG not in given:
+        opening.bring_up(given)
+    elif not QSystemTrayIcon.isSystemTrayAvailable():  # Without a tray, there would be no way to reach a hidden window.
+        window.showMinimized()
+    status = application.exec()
+    log.end_cleanly()
+    return status
+
+
 def shorten_pauses() -> None:
     # Qt gives up the interpreter's lock on many calls, and beside busy work each would wait 5 ms to get it back.
     sys.setswitchinterval(_SWITCH_SECONDS)
@@ -114,7 +135,7 @@ class Opening(QObject):
         self._begin.start(_UNSEEN_MS)
 
     def bring_up(self, references: list[str]) -> None:
-        if TRAY_FLAG in references:  # a second start at login
+        if TRAY_FLAG in references:  # This is a second start at login, which must not raise the window.
             return
         self._window.bring_up()
         if self.workspace:
@@ -146,24 +167,3 @@ class Opening(QObject):
 
     def _on_failure(self, problem: Problem) -> None:
         self._window.waiting.setText(f"{problem.what}\n{problem.next_step}")
-
-
-def run_window(application: QApplication, instance: Instance, home: Home, given: list[str]) -> int:
-    shorten_pauses()
-    window = Window((client := Client(home)).settings.load().theme)
-    window.restore(load_window_state(home))
-    reporter, opening = CrashReporter(log := CrashLog(home), window), Opening(window, client)
-    reporter.install()
-    window.closed.connect(application.quit)
-    close_when_asked_to_end(window)
-    window.visibility_changed.connect(lambda visible: visible or QTimer.singleShot(0, collect_everything))
-    instance.asked.connect(opening.bring_up)
-    if application.platformName() == "cocoa":
-        application.installEventFilter(opening)
-    if TRAY_FLAG not in given:
-        opening.bring_up(given)
-    elif not QSystemTrayIcon.isSystemTrayAvailable():  # Without a tray, there would be no way to reach a hidden window.
-        window.showMinimized()
-    status = application.exec()
-    log.end_cleanly()
-    return status

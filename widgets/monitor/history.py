@@ -88,11 +88,11 @@ class DayChart(QWidget):
 
     def _draw_marks(self, painter: QPainter, top: float) -> None:
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        has_room = self._step >= _MARKS - 2
+        is_wide_enough = self._step >= _MARKS - 2
         marked = [index for index, day in enumerate(self.days) if day.changes]
         for index in marked:
             centre = QPointF(self._x(index), top + _MARKS / 2)
-            is_crowded = not has_room and (index - 1 in marked or index + 1 in marked)
+            is_crowded = not is_wide_enough and (index - 1 in marked or index + 1 in marked)
             painter.setPen(QPen(color("warning"), 1))
             painter.setBrush(color("warning" if is_crowded else "warning_soft"))
             painter.drawEllipse(centre, *((3, 3) if is_crowded else (7.5, 7.5)))
