@@ -60,7 +60,11 @@ class Client:
         from elbowroom.app.engine.engines import Engines
         from elbowroom.app.session.loading.planner import Planner
 
-        return Planner(self.home, Engines(self.home, self._engine_choice))
+        engines = Engines(self.home, self._engine_choice, lambda: bool(self.pauses.holds()), self._has_made_room)
+        return Planner(self.home, engines)
+
+    def _has_made_room(self) -> bool:
+        return "supervisor" in vars(self) and self.supervisor.status.made_room is not None
 
     @property
     def engines(self) -> Engines:
@@ -112,7 +116,7 @@ class Client:
         return ModelChatOptions(self.home)
 
     def serve(self, serving: Serving, rules: RoomRules, by_name: bool, insists_on_port: bool = False) -> None:
-        """Be an Elbowroom that other commands can reach. With `by_name`, the address opens at once."""
+        """Start serving, so that other commands can reach us. With `by_name`, the address opens at once."""
         self._serves = True
         self.supervisor.share_by(rules)
         self.supervisor.rebind(serving, insists_on_port)
@@ -185,7 +189,7 @@ class Client:
         ServingStore(self.home).save(serving)
 
     def next_situation(self, goal: Goal, job: Job) -> Situation:
-        """What the next load may count on. The running model's memory counts as free, since that load ends it."""
+        """Return what the next load may count on. The running model's memory is free, since that load ends it."""
         if not self.supervisor.status.active and not self.supervisor.status.holds:
             self.planner.refresh_devices(job)
         machine, monitor = self.planner.machine(), self.supervisor.monitor

@@ -14,7 +14,7 @@ from bundle.places import FOLDER, ICONS, PACKAGING, ROOT, WORK
 PROGRAMS = {"elbowroom-gui": "window", "elbowroom": "command_line"}
 # readline and gdbm are GPL. The rest is unused, and only reached through optional imports.
 LEFT_OUT = """readline _gdbm _dbm curses _curses tkinter hf_xet setuptools pkg_resources pip pydoc_data
-llama_cpp jinja2 uvicorn.workers pytest _pytest openai pydantic""".split()
+jinja2 uvicorn.workers pytest _pytest openai pydantic""".split()
 ON_MACOS = sys.platform == "darwin"
 ENGINE = engine_files.files_in(Path(sys.argv[1]))
 
@@ -28,8 +28,7 @@ for name in ("app", "widgets", "resources"):
 
 def own_modules():
     files = (file.relative_to(SOURCE).with_suffix("") for file in SOURCE.rglob("*.py"))
-    names = (".".join(file.parts).removesuffix(".__init__") for file in files if file.name != "__main__")
-    return [name for name in names if not name.startswith("elbowroom.app.engine.embedded.")]  # they need llama_cpp
+    return [".".join(file.parts).removesuffix(".__init__") for file in files if file.name != "__main__"]
 
 
 def program(name, script):

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Compiles llama.cpp once, into the user's cache folder, and prints the wheel's path.
 
-The wheel is llama-cpp-python's, with llama-server and its sibling programs added. pip's own build is for the
-processor that compiles it. This one runs on any with AVX2, or on any 64-bit ARM.
+The wheel is llama-cpp-python's, with llama-server and its sibling programs added. pip's own build has no programs.
+This one runs on any processor with AVX2, or on any 64-bit ARM.
 It needs only the standard library, pip and a C++ compiler; the Vulkan build needs the Vulkan SDK too.
 """
 
@@ -34,7 +34,6 @@ LEFT_OUT = ["LLAMA_USE_PREBUILT_UI=OFF", "LLAMA_OPENSSL=OFF"]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--backend", choices=BACKENDS, default="cpu")
-    parser.add_argument("--tools", action="store_true", help=argparse.SUPPRESS)  # they are always built
     backend = parser.parse_args().backend
     print(cached_wheel(folder := cache_folder(backend)) or build(backend, folder))
 

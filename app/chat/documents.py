@@ -1,6 +1,7 @@
 """Reads text, source code and PDF files into attachments. A file is taken whole, or refused with the cause."""
 
 import subprocess
+import sys
 import time
 import unicodedata
 from collections.abc import Sequence
@@ -17,7 +18,6 @@ from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job, in_background
 from elbowroom.app.common.text import UnreadableText, one_line, printable, read_saved
 from elbowroom.app.common.units import GIB, MIB, duration_text, size_text
-from elbowroom.app.engine.executable import built_in_program
 from elbowroom.app.store.schema import json_object
 
 LARGEST_TEXT, LARGEST_PDF = 16 * MIB, 200 * MIB
@@ -122,21 +122,33 @@ def _pdf(path: Path, name: str, job: Job) -> Attachment:
     return Attachment(name, "\n\n".join(filter(None, pages)), len(pages), pages.count(""))
 
 
+def _reader_command() -> tuple[list[str], dict[str, str]]:
+    """Return the command that starts the PDF reader, and the variables that it needs."""
+    python, module = Path(sys.executable), ["-m", "elbowroom.app.chat.pdf_text"]
+    if bundle_folder():
+        program = python.with_name("elbowroom.exe" if sys.platform == "win32" else "elbowroom")
+        # Without this, PyInstaller takes the child for a worker whose library path is already set.
+        return [str(program), PDF_ARGUMENT], {"PYINSTALLER_RESET_ENVIRONMENT": "1"}
+    if sys.platform == "win32" and sys.prefix != sys.base_prefix:
+        # A virtual environment's python.exe only starts the real one, whose memory would go unmeasured.
+        return [getattr(sys, "_base_executable", sys.executable), *module], {"__PYVENV_LAUNCHER__": sys.executable}
+    return [sys.executable, *module], {}
+
+
 def _run_reader(path: Path, job: Job) -> dict[str, object]:
     """Read a PDF in a child process, which can be stopped as a thread cannot.
 
     A small PDF can unpack to gigabytes, or keep the parser busy for hours.
     """
-    program = built_in_program("")
-    arguments = (PDF_ARGUMENT,) if bundle_folder() else ("-m", "elbowroom.app.chat.pdf_text")
+    command, variables = _reader_command()
     deadline = time.monotonic() + LONGEST_SECONDS
     reader = subprocess.Popen(
-        [str(program.path), *arguments, str(path.absolute())],
+        [*command, str(path.absolute())],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
-        cwd=program.folder,
-        env={**outside_environment(), **program.variables},
+        cwd=Path(sys.executable).parent,
+        env={**outside_environment(), **variables},
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
     )
 

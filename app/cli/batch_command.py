@@ -21,7 +21,6 @@ from elbowroom.app.common.jobs import Job, Progress
 from elbowroom.app.common.text import one_line, printable
 from elbowroom.app.common.units import count_text
 from elbowroom.app.models.model import Model
-from elbowroom.app.planning.inputs.traits import Feature
 from elbowroom.app.session.status import State, Status
 
 _USUAL_SLOTS = 4
@@ -82,11 +81,7 @@ def _answer(
     model: Model,
 ) -> None:
     job = Job(line.show)
-    if (
-        options.parallel is None
-        and options.ctx_size is None
-        and Feature.SLOTS not in client.engines.require(job).traits.lacks
-    ):
+    if options.parallel is None and options.ctx_size is None:
         options.parallel = min(_USUAL_SLOTS, len(left) or 1)
     # A recovery must not change the file halfway through.
     request = replace(load_request(options, client, job, model)[0], any_quant=False, one_off=True)
@@ -104,9 +99,9 @@ def _answer(
         def on_record(record: Record) -> None:
             nonlocal done
             if "text" in record:
-                room = (supervisor.status.plan or first_plan).settings.context.per_slot
+                context_size = (supervisor.status.plan or first_plan).settings.context.per_slot
                 used = (record["prompt_tokens"] or 0) + (record["answer_tokens"] or 0)
-                record = maker.stamp(record, record["finish_reason"] == "length" and used >= room - 1)
+                record = maker.stamp(record, record["finish_reason"] == "length" and used >= context_size - 1)
             _keep(record, answers, line)
             done += 1
             remaining = len(left) - done

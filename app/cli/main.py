@@ -1,10 +1,12 @@
 """The entry point: exit status 0, 1 for a problem, 2 for usage, or that of a command that ran in our place."""
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from elbowroom.app.cli.arguments import parse_arguments
 from elbowroom.app.cli.terminal import prepare_streams
@@ -12,7 +14,6 @@ from elbowroom.app.common.errors import Cancelled, as_problem
 from elbowroom.app.common.long_paths import allow_long_paths
 from elbowroom.app.common.signals import on_request_to_end
 from elbowroom.app.common.text import printable
-from elbowroom.app.engine.executable import ENGINE_ARGUMENT
 
 _ORDERS = ("status", "load", "unload", "pause", "resume")
 # The function NAME_command is in the module of that name, unless it is listed here.
@@ -24,13 +25,21 @@ _SHARED_MODULES = {
 }
 
 
+def _import_for_good(name: str) -> ModuleType:
+    """Modules are never garbage, so the collector is spared from searching them, both now and at the exit."""
+    if module := sys.modules.get(name):
+        return module
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments and arguments[0] == ENGINE_ARGUMENT:  # a bundle has no Python to run the engine's module with
-        from elbowroom.app.engine.embedded.main import main as engine_main
-
-        return engine_main(arguments[1:])
-    if arguments and arguments[0] == "_pdf":  # likewise, for the process that reads a PDF
+    if arguments and arguments[0] == "_pdf":  # A bundle has no Python to run the PDF reader's module with.
         from elbowroom.app.chat.pdf_text import main as pdf_main
 
         return pdf_main(list(arguments[1:]))
@@ -41,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # Imported by name, so that each command pays only for what it uses.
         name = "control" if options.command in _ORDERS else options.command
-        module = import_module(f"elbowroom.app.cli.{_SHARED_MODULES.get(name, f'{name}_command')}")
+        module = _import_for_good(f"elbowroom.app.cli.{_SHARED_MODULES.get(name, f'{name}_command')}")
         status: int | None = getattr(module, f"{name}_command")(options)
         sys.stdout.flush()
         return status or 0

@@ -1,6 +1,7 @@
 """A build of llama.cpp, and what it says that it can do."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,15 +11,20 @@ from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import MIB
 from elbowroom.app.engine.behaviour import load_probe_model, with_behaviour
 from elbowroom.app.engine.child import Outcome, run_to_end
-from elbowroom.app.engine.executable import Executable, built_in_program
+from elbowroom.app.engine.executable import Executable
 from elbowroom.app.hardware.inventory import Device
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.planning.inputs.traits import EngineTraits
 
 # Features come from --help because versions cannot be trusted: conda-forge's build 9222 calls itself 1.
-_REQUIRED_FLAGS = frozenset({"--fit", "--cache-ram", "--ctx-checkpoints", "--api-key-file", "--override-tensor"})
+REQUIRED_FLAGS = frozenset(
+    {"--fit", "--cache-ram", "--ctx-checkpoints", "--api-key-file", "--override-tensor", "--metrics"}
+    | {"--slot-save-path", "--threads-batch", "--model-draft", "--spec-type", "--spec-draft-n-max"}
+)
+_REQUIRED_SPEC_TYPE = "draft-simple"  # Of all that is required, this came last before build 9222.
+WHEEL_ORIGIN = "built in"
 _FLAG = re.compile(r"(?:^|,\s+)(--?[a-zA-Z][\w.-]*)", re.MULTILINE)
-_SPEC_TYPES = re.compile(r"^--spec-type +\[?(none[,|][\w,|-]+)", re.MULTILINE)
+_SPEC_TYPES = re.compile(r"^--spec-type +(none,[\w,-]+)", re.MULTILINE)
 _DEVICE = re.compile(r"^\s+([A-Za-z]+)(\d*): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULTILINE)
 _BACKENDS = {backend.lower(): backend for backend in Backend if backend is not Backend.RPC}
 _BACKENDS |= {"mtl": Backend.METAL, "hip": Backend.ROCM}
@@ -26,10 +32,11 @@ _CONFIG_FILE = re.compile(r"using config file: (.+)")
 _MISSING_LIBRARY = re.compile(r"error while loading shared libraries: ([^:]+)|Library not loaded: (\S+)")
 # STATUS_DLL_NOT_FOUND and STATUS_ENTRYPOINT_NOT_FOUND, and the access violation that an outdated msvcp140.dll causes.
 _NO_VISUAL_CPP_RUNTIME = (0xC0000135, 0xC0000139, 0xC0000005)
+_NOT_ASKED = "llama.cpp has not been asked which GPUs it can use, because Elbowroom is leaving the card alone."
 
 
 class MissingRuntime(Problem):
-    """Every official build needs it, so there is no use in trying another."""
+    """A system library is missing that every official build needs, so there is no use in trying another."""
 
 
 @dataclass(frozen=True)
@@ -38,26 +45,28 @@ class Engine:
     origin: str  # where it came from, in words
     traits: EngineTraits
     devices: tuple[Device, ...]
-    built_in: bool = False  # `server` is then our own program, which only `program` knows how to start
     config_files: tuple[str, ...] = ()  # of llama.cpp's own, which it reads before our flags
+    is_remembered: bool = False  # It was not shown the GPUs, so `devices` are those of an earlier day, if any.
+    knows_devices: bool = True  # This is false where there was no earlier day.
+    stamp: str = ""  # It changes whenever the engine may have. It is empty where that cannot be told.
+    hides_gpus: bool = False  # Its programs are started with no GPU visible.
 
     def tool(self, name: str) -> Path | None:
-        return None if self.built_in else _beside(self.server, name)
+        """Return another of llama.cpp's programs, if this engine has it."""
+        return _beside(self.server, name)
 
-    def program(self, name: str) -> Executable | None:
-        """One of llama.cpp's other programs, where this engine has it."""
-        if self.built_in:
-            return built_in_program(name) if name == "llama-quantize" else None
-        return Executable.of(path) if (path := self.tool(name)) else None
+    def executable(self, program: Path) -> Executable:
+        return Executable.of(program).without_gpus() if self.hides_gpus else Executable.of(program)
 
     @property
     def server_program(self) -> Executable:
-        return built_in_program("llama-server") if self.built_in else Executable.of(self.server)
+        return self.executable(self.server)
 
     @property
     def notes(self) -> tuple[str, ...]:
         advice = "which plans do not count. If a model misbehaves, move that file away."
-        return (*self.speed_notes, *(f"llama.cpp takes settings from {each}, {advice}" for each in self.config_files))
+        configured = (f"llama.cpp takes settings from {each}, {advice}" for each in self.config_files)
+        return (*self.speed_notes, *configured, *(() if self.knows_devices else (_NOT_ASKED,)))
 
     @property
     def speed_notes(self) -> tuple[str, ...]:
@@ -73,20 +82,46 @@ class Engine:
         return (f"{note} {faster.obstacle} {faster.remedy}" if faster else note,)
 
 
+Probe = Callable[[Path, str, Job], Engine]
+
+
+@dataclass(frozen=True)
+class Printout:
+    """What an engine printed when it was probed."""
+
+    usage: str
+    log: str  # of a load of the probe model
+    listing: str  # of its devices
+
+
 def probe(server: Path, origin: str, job: Job) -> Engine:
-    """Raises Problem unless it runs here and is recent enough."""
-    program = Executable.of(server)
-    flags = _flags(server, usage := run_to_end(program, ["--help"], job))
+    """Try an engine. Raise a Problem unless it runs here and is recent enough."""
+    return engine_from(server, origin, ask_engine(Executable.of(server), job))
+
+
+def ask_engine(program: Executable, job: Job) -> Printout:
+    _check_usage(program.path, usage := run_to_end(program, ["--help"], job))
     log = load_probe_model(program, job)
-    # Last and alone, so that no other probe of ours is holding VRAM while it is read.
-    listing = run_to_end(program, ["--list-devices"], job)
-    if listing.status:
-        raise _cannot_run(server, listing)
-    traits = with_behaviour(listed_traits(flags, listing.output, log, identity_of(server)), log)
-    if listed := _SPEC_TYPES.search(usage.output):
-        traits = replace(traits, spec_types=frozenset(re.split("[,|]", listed[1])))
-    config_files = tuple(dict.fromkeys(map(one_line, _CONFIG_FILE.findall(log))))
-    return Engine(server, origin, traits, parse_devices(listing.output), config_files=config_files)
+    # The devices are listed last, so that no other probe of ours holds VRAM while it is read.
+    return Printout(usage.output, log, ask_for_devices(program, job))
+
+
+def ask_for_devices(program: Executable, job: Job) -> str:
+    if (listing := run_to_end(program, ["--list-devices"], job)).status:
+        raise _cannot_run(program.path, listing)
+    return listing.output
+
+
+def engine_from(server: Path, origin: str, printout: Printout) -> Engine:
+    flags, log = frozenset(_FLAG.findall(printout.usage)), printout.log
+    traits = with_behaviour(listed_traits(flags, printout.listing, log, identity_of(server)), log)
+    if listed := _SPEC_TYPES.search(printout.usage):
+        traits = replace(traits, spec_types=frozenset(listed[1].split(",")))
+    return Engine(server, origin, traits, parse_devices(printout.listing), config_files_in(log))
+
+
+def config_files_in(output: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(one_line, _CONFIG_FILE.findall(output))))
 
 
 def list_devices(engine: Engine, job: Job) -> tuple[Device, ...]:
@@ -94,7 +129,7 @@ def list_devices(engine: Engine, job: Job) -> tuple[Device, ...]:
 
 
 def listed_traits(flags: frozenset[str], devices: str, log: str, identity: str) -> EngineTraits:
-    """What an engine says of itself, in its list of devices and in its log."""
+    """Return what an engine says of itself in its list of devices and in its log."""
     blas = re.search(r"^\s+BLAS: (\w*)", devices, re.MULTILINE)
     accelerate = blas is not None and blas[1] == "Accelerate"
     return EngineTraits(flags, blas is not None, parse_cpu_features(log), accelerate=accelerate, identity=identity)
@@ -115,16 +150,16 @@ def parse_devices(output: str) -> tuple[Device, ...]:
     )
 
 
-def _flags(server: Path, usage: Outcome) -> frozenset[str]:
+def _check_usage(server: Path, usage: Outcome) -> None:
     if usage.status:
         raise _cannot_run(server, usage)
     flags = frozenset(_FLAG.findall(usage.output))
     if not {"--port", "--ctx-size"} <= flags:
         raise Problem(f"{server} is not llama.cpp's llama-server.", "Choose the program of that name.")
-    if not flags >= _REQUIRED_FLAGS:
-        what = f"{server} is too old: it lacks {', '.join(sorted(_REQUIRED_FLAGS - flags))}."
-        raise Problem(what, "Use llama.cpp build 7880 or later, or let Elbowroom install one.")
-    return flags
+    lacking = sorted(REQUIRED_FLAGS - flags)
+    if lacking or _REQUIRED_SPEC_TYPE not in usage.output:
+        what = f"{server} is too old: it lacks {', '.join(lacking) or f'--spec-type {_REQUIRED_SPEC_TYPE}'}."
+        raise Problem(what, "Use llama.cpp build 9222 or later, or let Elbowroom install one.")
 
 
 def _cannot_run(server: Path, outcome: Outcome) -> Problem:

@@ -123,9 +123,9 @@ class Child:
         try:
             with outside_dll_path():
                 self._process = subprocess.Popen(
-                    [str(program.path), *program.first_arguments, *self._paths.arguments],
+                    [str(program.path), *self._paths.arguments],
                     cwd=self._paths.folder or program.folder,
-                    env={**_environment(program), **program.variables, **(variables or {})},
+                    env={**_environment(), **program.variables, **(variables or {})},
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
@@ -216,12 +216,10 @@ def unless_blocked(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _environment(program: Executable) -> dict[str, str]:
+def _environment() -> dict[str, str]:
     """Inherited settings would change the plan behind its back."""
     kept = {name: value for name, value in outside_environment().items() if not name.startswith(_OVERRIDING)}
-    # The built-in engine reads no config.ini, and its Python may need APPDATA to find its packages.
-    hiding = {} if program.first_arguments else _without_own_config(kept)
-    return kept | hiding | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return kept | _without_own_config(kept) | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
 
 
 def _without_own_config(variables: dict[str, str]) -> dict[str, str]:

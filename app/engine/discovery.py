@@ -6,14 +6,14 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from importlib.util import find_spec
 from pathlib import Path
 
 from elbowroom.app.common.bundle import bundle_folder
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
-from elbowroom.app.engine.build import Engine, probe
+from elbowroom.app.engine.build import WHEEL_ORIGIN, Engine, Probe, probe
 from elbowroom.app.engine.child import BlockedBySystem
-from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.models.families import source_date
 from elbowroom.app.store.document import Document
@@ -21,8 +21,12 @@ from elbowroom.app.store.home import Home
 
 SERVER = "llama-server.exe" if sys.platform == "win32" else "llama-server"
 BUILT_IN = "embedded"
-BUNDLED_FOLDER = "llama_cpp/lib"  # where llama-cpp-python looks for the libraries that the server shares
+BUNDLED_FOLDER = "llama_cpp/lib"
 _BUNDLED = "included with Elbowroom"
+_BUILD_A_WHEEL = (
+    'Run `pip install --force-reinstall "$(python packaging/embedded_wheel.py)"` in Elbowroom\'s folder and '
+    "environment, or choose another engine."
+)
 _FIRST_LLAMA_SERVER = date(2023, 5, 1)
 _FINDER_LACKS = ("/opt/homebrew/bin", "/usr/local/bin") if sys.platform == "darwin" else ()
 
@@ -38,7 +42,7 @@ class EngineLocation:
 
     @property
     def day(self) -> date | None:
-        """When it was released, or else when its file was written. Some package managers date every file to 1970."""
+        """Return the day of its release, or else of its file, unless a package manager has dated that to 1970."""
         if self.released:
             return self.released
         with suppress(OSError, ValueError, OverflowError):
@@ -46,12 +50,12 @@ class EngineLocation:
             return written if written >= _FIRST_LLAMA_SERVER else None
         return None
 
-    def probe(self, job: Job) -> Engine:
-        return probe_embedded(job) if self.choice == BUILT_IN else probe(Path(self.choice), self.origin, job)
+    def probe(self, job: Job, probe: Probe = probe) -> Engine:
+        return probe(_wheel_server() if self.choice == BUILT_IN else Path(self.choice), self.origin, job)
 
 
-def chosen_engine(choice: str, job: Job, home: Home | None = None) -> Engine:
-    return resolve(choice, home).probe(job)
+def chosen_engine(choice: str, job: Job, home: Home | None = None, probe: Probe = probe) -> Engine:
+    return resolve(choice, home).probe(job, probe)
 
 
 def resolve(choice: str, home: Home | None) -> EngineLocation:
@@ -68,7 +72,7 @@ def resolve(choice: str, home: Home | None) -> EngineLocation:
 
 
 def known_engines(home: Home) -> list[EngineLocation]:
-    """The user's own on PATH, those that we installed from the newest, the bundle's, and the built-in one."""
+    """Return the engine on PATH, then those that we installed, newest first, and then the built-in one."""
     found = []
     if on_path := shutil.which(SERVER, path=os.pathsep.join((os.environ.get("PATH", ""), *_FINDER_LACKS))):
         found.append(EngineLocation(str(Path(on_path).absolute()), "on your PATH"))
@@ -78,21 +82,21 @@ def known_engines(home: Home) -> list[EngineLocation]:
             found.append(EngineLocation(str(server), origin, record.parent, parse_date(content.get("released"))))
     if bundled := _bundled():
         return [*found, bundled]
-    return found + ([_built_in()] if is_installed() else [])
+    return found + ([_built_in()] if _wheel_folder() else [])
 
 
-def working_engines(home: Home, job: Job) -> list[Engine]:
-    """The most capable first, and then the newest. Of several releases for one back end, only the newest is tried."""
+def working_engines(home: Home, job: Job, probe: Probe = probe) -> list[Engine]:
+    """Return the engines that run, the most capable first. Only the newest release for each back end is tried."""
     engines: list[tuple[Engine, date]] = []
     kinds: set[str] = set()
     blocked = None
     for known in known_engines(home):
         kind = known.folder.name.rpartition("-")[2] if known.folder else known.origin
-        # From source, an official build is still worth installing. The bundle's server can do all that it can.
-        if kind in kinds or (known.choice == BUILT_IN and (_BUNDLED in kinds or not (engines or bundle_folder()))):
+        # The wheel's engine does not count on its own, since an official build is still worth installing.
+        if kind in kinds or (known.choice == BUILT_IN and not engines):
             continue
         try:
-            engines.append((known.probe(job), known.day or date.min))
+            engines.append((known.probe(job, probe), known.day or date.min))
             kinds.add(kind)
         except BlockedBySystem as problem:
             blocked = problem
@@ -106,21 +110,21 @@ def working_engines(home: Home, job: Job) -> list[Engine]:
 
 def _drawbacks(engine: Engine) -> tuple[bool, ...]:
     has_cuda = any(device.backend is Backend.CUDA for device in engine.devices)
-    return not engine.devices, not engine.traits.fast_cpu_kernels, engine.built_in, not has_cuda
+    return not engine.devices, not engine.traits.fast_cpu_kernels, not has_cuda
 
 
-def find_engine(home: Home, job: Job) -> Engine | None:
-    return next(iter(working_engines(home, job)), None)
+def find_engine(home: Home, job: Job, probe: Probe = probe) -> Engine | None:
+    return next(iter(working_engines(home, job, probe)), None)
 
 
 def register(folder: Path, server: Path, origin: str, released: date | None = None) -> None:
-    """Written last, so that an installation that was cut short is never used."""
+    """Record an installation. Call this last, so that one that was cut short is never used."""
     content = {"server": server.relative_to(folder).as_posix(), "origin": origin}
     Document(folder / "engine.json").write(content | ({"released": released.isoformat()} if released else {}))
 
 
 def parse_date(text: object) -> date | None:
-    """The day of a date or a time in ISO's form."""
+    """Return the day of a date or a time that is written in ISO's form."""
     with suppress(ValueError):
         return date.fromisoformat(str(text)[:10])
     return None
@@ -134,4 +138,18 @@ def _bundled() -> EngineLocation | None:
 
 
 def _built_in() -> EngineLocation:
-    return EngineLocation(BUILT_IN, "built in", released=source_date())
+    return EngineLocation(BUILT_IN, WHEEL_ORIGIN, released=source_date())
+
+
+def _wheel_folder() -> Path | None:
+    """Return the folder into which llama-cpp-python is installed, without importing it."""
+    spec = find_spec("llama_cpp")
+    return Path(spec.origin).parents[1] if spec and spec.origin else None
+
+
+def _wheel_server() -> Path:
+    if not (folder := _wheel_folder()):
+        raise Problem("The built-in engine is not installed.", _BUILD_A_WHEEL)
+    if not (server := folder / "bin" / SERVER).is_file():
+        raise Problem("The installed llama-cpp-python was built without llama-server.", _BUILD_A_WHEEL)
+    return server

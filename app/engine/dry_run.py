@@ -3,6 +3,8 @@
 llama-fit-params would be simpler to ask, but it reserves logits that the server does not: gigabytes of them.
 """
 
+import hashlib
+import os
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -23,14 +25,17 @@ from elbowroom.app.planning.memory.allocation import Allocation, Buffers
 from elbowroom.app.planning.memory.compute_buffer.tensors import PIPELINE_COPIES
 from elbowroom.app.planning.memory.reconcile import with_head
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.store.document import Document, Records
+from elbowroom.app.store.home import Home
 
 _SECONDS, _SECONDS_OVER_NETWORK = 60, 15
+_MOST_KEPT = 12
 _NO_HEAD = "failed to measure the memory of the extra model"
 _ENDED = re.compile(rf"fitting params to free memory took|model buffer size = +[1-9]|{_NO_HEAD}")
 
 
-def dry_run(engine: Engine, plan: Plan, file: Path, job: Job) -> Allocation | Outcome:
-    """Return the Outcome where the engine gave no figures."""
+def dry_run(engine: Engine, plan: Plan, file: Path, job: Job, home: Home | None = None) -> Allocation | Outcome:
+    """Return what the plan would take, or the Outcome if the engine gave no figures. `home` keeps earlier answers."""
     arguments = ["-m", str(file), *llama_args(plan), *memory_args(plan), "--fit", "on", *TRACE]
     arguments += ["--host", "127.0.0.1", "--port", "0"]
 
@@ -45,7 +50,13 @@ def dry_run(engine: Engine, plan: Plan, file: Path, job: Job) -> Allocation | Ou
         return Outcome(outcome.status, without_model_text(outcome.output))
 
     outcome = Outcome(1, "")
-    if not (servers := servers_of(plan)):
+    if home and (key := _key_of(engine, plan, file, arguments)):
+        answers = Records(Document(home.root / "cache" / "dry_runs.json"), "outputs", str, _MOST_KEPT)
+        if known := answers.load().get(key):
+            outcome = Outcome(0, known)
+        elif any(projections((outcome := run(_SECONDS)).output)):
+            answers.learn(lambda _: {key: outcome.output})
+    elif not (servers := servers_of(plan)):
         outcome = run(_SECONDS)
     elif servers_in_use().isdisjoint(servers):  # one that is taken or silent leaves the plan unchecked
         with suppress(Problem):
@@ -54,6 +65,18 @@ def dry_run(engine: Engine, plan: Plan, file: Path, job: Job) -> Allocation | Ou
         return outcome
     head = allocation_of(plan, found[1]) if found[1:] else None
     return with_head(plan, _as_loaded(plan, allocation_of(plan, found[0])), head)
+
+
+def _key_of(engine: Engine, plan: Plan, file: Path, arguments: list[str]) -> str | None:
+    """Return a digest of all that decides a dry run's answer. With a GPU there is none, since its driver has a say."""
+    if plan.used_gpus or plan.settings.context.speculation or not engine.stamp or file != plan.variant.path:
+        return None
+    variables = sorted(each for each in os.environ.items() if each[0].startswith(("GGML_", "LLAMA_")))
+    with suppress(OSError):
+        status = file.stat()
+        question = (engine.stamp, status.st_size, status.st_mtime_ns, status.st_ctime_ns, arguments, variables)
+        return hashlib.sha256(ascii(question).encode()).hexdigest()
+    return None
 
 
 def allocation_of(plan: Plan, rows: Breakdown) -> Allocation:

@@ -4,11 +4,12 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
-from elbowroom.app.engine.build import Engine, list_devices
+from elbowroom.app.engine.build import WHEEL_ORIGIN, Engine, list_devices
 from elbowroom.app.engine.discovery import (
     BUILT_IN,
     EngineLocation,
@@ -20,6 +21,7 @@ from elbowroom.app.engine.discovery import (
 from elbowroom.app.engine.install.assets import Target
 from elbowroom.app.engine.install.setback import Setbacks
 from elbowroom.app.engine.listing import ListedEngine
+from elbowroom.app.engine.probes import Probes
 from elbowroom.app.hardware.reader import MachineReader
 from elbowroom.app.planning.inputs.traits import FasterBuild
 from elbowroom.app.store.files import delete_file, delete_folder, locked
@@ -32,7 +34,15 @@ _DEVICES_STAY_FRESH = 5.0  # seconds
 class Engines:
     """Safe to call from several threads. Most calls start a program, and so are slow."""
 
-    def __init__(self, home: Home, choice: str | None = None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        choice: str | None = None,
+        is_paused: Callable[[], bool] = lambda: False,
+        has_made_room: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """While `is_paused` holds, no engine is shown a GPU. While `has_made_room` holds, none is just to be listed."""
+        self.is_paused, self._has_made_room, self._probes = is_paused, has_made_room, Probes(home, is_paused)
         self.current: Engine | None = None  # once one has been found
         self.candidates: list[Engine] = []  # to choose between, the most capable first
         self.on_change: Callable[[Job], None] = lambda job: None  # called with new candidates in place
@@ -40,11 +50,14 @@ class Engines:
         self._home, self._settings = home, SettingsStore(home)
         self._choice = choice or os.environ.get("ELBOWROOM_ENGINE")
         self._finding = threading.Lock()
-        self._devices_read = 0.0
+        # These hold every engine that a plan may name, by its identity.
+        self._named: dict[str, Engine] = {}
+        self._readers: dict[str, MachineReader] = {}
+        self._devices_read: dict[str, float] = {}
 
     @property
     def choice(self) -> str:
-        """Empty for whichever is fastest."""
+        """Return the engine that the user chose, or nothing if the fastest is to be used."""
         return self._choice or self._settings.load().engine
 
     @property
@@ -59,9 +72,9 @@ class Engines:
         return Target.here(self.reader.nvidia.cuda_support())
 
     def find(self, job: Job) -> Engine | None:
-        """Return the current engine, without installing one."""
+        """Return the current engine, without installing one. One that was found during a pause is probed after it."""
         with self._finding:
-            if self.current is None:
+            if self.current is None or (self.current.is_remembered and not self.is_paused()):
                 job.report("Looking for llama.cpp")
                 self._adopt(self._working(self.choice, job), job)
             return self.current
@@ -77,10 +90,12 @@ class Engines:
         from elbowroom.app.engine.install.installer import install_engine, retry_best_build
 
         if engine:
-            retry_best_build(self._home, self.release_url, self.install_target(), job)
-            self._adopt(working_engines(self._home, job) or [engine], job)
+            retry_best_build(self._home, self.release_url, self.install_target(), job, self._probes.trial)
+            self._adopt(self._working("", job) or [engine], job)
         else:
-            self._adopt([install_engine(self._home, self.release_url, self.install_target(), job)], job)
+            self._refuse_to_install_if_paused()
+            installed = install_engine(self._home, self.release_url, self.install_target(), job, self._probes.trial)
+            self._adopt([installed], job)
         return self.candidates[0]
 
     @property
@@ -95,17 +110,40 @@ class Engines:
         self._adopt(engines, job)
 
     def use(self, engine: Engine | None) -> None:
-        self.reader.use_devices(engine.devices if engine else ())
-        self.current, self._devices_read = engine, time.monotonic()
+        """Make new plans for this engine. The plans that exist keep their own."""
+        if engine:
+            self._take_devices(engine, self.reader)
+        else:
+            self.reader.use_devices(())
+        self.current = engine
 
-    def refresh_devices(self, job: Job, at_once: bool = False) -> None:
-        """Ask the engine about the cards that have no other source for their free memory."""
-        stale = at_once or time.monotonic() - self._devices_read > _DEVICES_STAY_FRESH
-        if self.current and stale and any(not gpu.uuid for gpu in self.reader.read().gpus):
-            self.use(replace(self.current, devices=list_devices(self.current, job)))
+    def named(self, identity: str) -> Engine | None:
+        """Return the engine that a plan names, even if it has been replaced since."""
+        current = self.current
+        return current if current and current.traits.identity == identity else self._named.get(identity)
+
+    def reader_for(self, engine: Engine | None) -> MachineReader:
+        """Return a reader that calls the cards by this engine's names, which differ between back ends."""
+        return self.reader if not engine or self._is_current(engine) else self._readers[engine.traits.identity]
+
+    def obeying_pause(self, engine: Engine) -> Engine:
+        """Return the engine for work that needs no GPU. During a pause, its programs are shown none."""
+        return replace(engine, hides_gpus=self.is_paused())
+
+    def refresh_devices(self, job: Job, at_once: bool = False, engine: Engine | None = None) -> None:
+        """Ask an engine, or else the current one, about the cards that have no other source for their free memory."""
+        if self.is_paused() or not (engine := engine or (self.current and self.find(job))):
+            return
+        reader, age = self.reader_for(engine), time.monotonic() - self._devices_read.get(engine.traits.identity, 0)
+        if (at_once or age > _DEVICES_STAY_FRESH) and any(not gpu.uuid for gpu in reader.read().gpus):
+            engine = replace(engine, devices=list_devices(engine, job))
+            if self._is_current(engine):
+                self.use(engine)
+            else:
+                self._take_devices(engine, self._readers[engine.traits.identity])
 
     def listed(self, job: Job) -> list[ListedEngine]:
-        """Try each engine afresh."""
+        """Try each engine, as far as that can be done without disturbing a game."""
         found, current = known_engines(self._home), None
         try:
             current = self.find(job)
@@ -114,12 +152,13 @@ class Engines:
         except Problem:  # the chosen one is listed, with why it fails
             if self.choice and self.choice not in (known.choice for known in found):
                 found.insert(0, EngineLocation(self.choice, "your own"))
-        in_use = current and (BUILT_IN if current.built_in else str(current.server))
+        in_use = current and (BUILT_IN if current.origin == WHEEL_ORIGIN else str(current.server))
+        probe = self._probes.recall if self._has_made_room() else self._probes.probe
         listed = []
         for known in found:
             job.report("Trying each engine")
             try:
-                listed.append(ListedEngine(known, known.probe(job), None, known.choice == in_use))
+                listed.append(ListedEngine(known, known.probe(job, probe), None, known.choice == in_use))
             except Problem as problem:
                 listed.append(ListedEngine(known, None, problem, False))
         return listed
@@ -131,11 +170,12 @@ class Engines:
         """
         from elbowroom.app.engine.install.installer import update_engine
 
+        self._refuse_to_install_if_paused()
         before = known_engines(self._home), self.choice
         in_use = self.current.devices if self.current else ()
-        if not for_gpu or all(len(each.devices) <= len(in_use) for each in working_engines(self._home, job)):
+        if not for_gpu or all(len(each.devices) <= len(in_use) for each in self._working("", job)):
             try:
-                update_engine(self._home, self.release_url, self.install_target(), job, for_gpu)
+                update_engine(self._home, self.release_url, self.install_target(), job, for_gpu, self._probes.trial)
             except Problem:
                 self._explain_anew()
                 raise
@@ -157,10 +197,25 @@ class Engines:
         self.choose("" if saved == known.choice else saved, job)
 
     def _working(self, choice: str, job: Job) -> list[Engine]:
-        return [chosen_engine(choice, job, self._home)] if choice else working_engines(self._home, job)
+        probe = self._probes.probe
+        return [chosen_engine(choice, job, self._home, probe)] if choice else working_engines(self._home, job, probe)
+
+    def _refuse_to_install_if_paused(self) -> None:
+        if self.is_paused():
+            what = "llama.cpp cannot be installed while Elbowroom is paused, because a new build is tried on the GPU."
+            raise Problem(what, "Press Resume or run `elbowroom resume`, and try again.")
+
+    def _is_current(self, engine: Engine) -> bool:
+        return self.current is not None and self.current.traits.identity == engine.traits.identity
+
+    def _take_devices(self, engine: Engine, reader: MachineReader) -> None:
+        """Match an engine's devices to the cards. A copy of a reader shares its sources, and keeps this match."""
+        reader.use_devices(engine.devices)
+        name = engine.traits.identity
+        self._named[name], self._readers[name], self._devices_read[name] = engine, copy(reader), time.monotonic()
 
     def _is_retry_due(self, engine: Engine) -> bool:
-        lacks_one = engine.traits.faster_build is not None and not self.choice
+        lacks_one = engine.traits.faster_build is not None and not self.choice and not self.is_paused()
         return lacks_one and Setbacks(self._home, self.install_target()).is_due()
 
     def _explained(self, engines: list[Engine]) -> list[Engine]:
@@ -172,5 +227,7 @@ class Engines:
 
     def _adopt(self, engines: list[Engine], job: Job) -> None:
         self.candidates = self._explained(engines)
+        for engine in self.candidates[1:]:
+            self._take_devices(engine, copy(self.reader))
         self.use(next(iter(self.candidates), None))
         self.on_change(job)

@@ -5,7 +5,7 @@ from datetime import date
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.units import age_text
-from elbowroom.app.engine.build import Engine
+from elbowroom.app.engine.build import WHEEL_ORIGIN, Engine
 from elbowroom.app.engine.discovery import EngineLocation
 from elbowroom.app.hardware.host import has_display_adapter
 from elbowroom.app.hardware.machine import Machine
@@ -32,7 +32,7 @@ class ListedEngine:
 
     @property
     def age(self) -> str:
-        """Such as "Released 5 weeks ago". Of a build that we did not date, only its file tells."""
+        """Return words such as "Released 5 weeks ago". A build with no known release day is dated by its file."""
         if (days := self.age_days) is None:
             return "Age unknown"
         return f"{'Released' if self.known.released else 'Installed'} {age_text(days)}"
@@ -43,6 +43,8 @@ class ListedEngine:
 
     @property
     def backend(self) -> str:
+        if self.engine and not self.engine.knows_devices:
+            return "Back end unknown"
         devices = self.engine.devices if self.engine else ()
         return ", ".join(dict.fromkeys(device.backend for device in devices)) or "CPU"
 
@@ -51,16 +53,17 @@ class ListedEngine:
         if not self.engine:
             return self.problem.what if self.problem else ""
         features = [name for name in _FEATURES_SHOWN if name in (self.engine.traits.cpu_features or ())]
-        devices = ", ".join(device.description for device in self.engine.devices) or "finds no GPU"
+        no_gpu = "finds no GPU" if self.engine.knows_devices else "not asked about GPUs while the card is left alone"
+        devices = ", ".join(device.description for device in self.engine.devices) or no_gpu
         return " · ".join((self.backend, devices, " ".join(features) or "processor features unknown"))
 
 
 def unusable_gpu(machine: Machine, engine: Engine | None) -> str | None:
-    """A sentence, where a card stands idle for want of the right engine."""
-    if engine is None:
+    """Return a sentence if a card stands idle because this engine cannot use it."""
+    if engine is None or not engine.knows_devices:
         return None
     if card := next((gpu for gpu in machine.gpus if not gpu.device and not (gpu.unified and engine.devices)), None):
         return f"This llama.cpp ({engine.origin}) cannot use {card.name}, so models run slower than they could."
-    if engine.built_in and not engine.devices and has_display_adapter():
+    if engine.origin == WHEEL_ORIGIN and not engine.devices and has_display_adapter():
         return "The built-in engine runs on the processor only. One for your GPU would be faster."
     return None

@@ -21,6 +21,7 @@ from elbowroom.app.store.files import write_atomically
 from elbowroom.app.store.scratch import scratch_folder
 
 _SLOW_REQUEST_SECONDS = 24 * 3600  # the default cuts off a long prompt on a slow machine
+_QUICK_LOAD = 1.0  # seconds, within which a slow poll would add much to the wait
 _LONGEST_LOG_LAG = 2.0  # seconds. A user's flag may have turned the log off
 
 
@@ -49,7 +50,7 @@ class Server:
             *("--host", "127.0.0.1", "--port", str(port), "--api-key-file", str(key_file)),
             *("--alias", plain_alias(as_alias(alias or plan.model.name))),
             *(["--slot-save-path", str(slots)] if slots else []),
-            *(["--metrics"] if engine.traits.has("--metrics") else []),  # the only timings of some replies
+            "--metrics",  # Some replies have no other timings.
             *("--timeout", str(_SLOW_REQUEST_SECONDS)),
             *(["--no-webui"] if engine.traits.has("--no-webui") else []),
             *(TRACE if engine.traits.quiet_trace else ()),  # for the buffers' sizes
@@ -73,11 +74,12 @@ class Server:
 
     @property
     def output(self) -> str:
-        """What it printed before any client could reach it."""
+        """Return what it printed before any client could reach it."""
         return without_model_text(self.printed.load)
 
     def wait_until_ready(self, job: Job, meanwhile: Callable[[], None] = lambda: None) -> bool:
-        """False if it ended first."""
+        """Return False if it ends before it is ready."""
+        began = time.monotonic()
         while self.running:
             if status := health(self.endpoint):
                 self._secrets.cleanup()  # it listens, so it has read its key
@@ -85,7 +87,7 @@ class Server:
                 self._wait_for_log(job)
                 return True
             meanwhile()
-            job.sleep(0.05)
+            job.sleep(0.01 if time.monotonic() - began < _QUICK_LOAD else 0.05)
         return False
 
     def _wait_for_log(self, job: Job) -> None:

@@ -100,8 +100,8 @@ def _draft_is_on_gpu(plan: Plan) -> bool:
 
 
 def speculation_type(plan: Plan) -> str | None:
-    if plan.settings.draft:  # newer builds use a draft model only if told its type, and older ones refuse the name
-        return "draft-simple" if plan.situation.traits.has("--spec-draft-n-max") else None
+    if plan.settings.draft:  # llama.cpp uses a draft model only if it is told the type.
+        return "draft-simple"
     return ",".join(plan.settings.context.speculation) or None
 
 

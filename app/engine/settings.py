@@ -176,7 +176,7 @@ MEMORY_SETTINGS = (
         },
         json=lambda plan: planned.speculation_type(plan) or "none",
     ),
-    # Its default differs between builds. Newer ones still list --draft-max, but only to refuse it.
+    # Its default differs between builds.
     Setting(
         "--spec-draft-n-max --draft-max",
         planned.guesses,

@@ -1,4 +1,4 @@
-"""Times plans on the real engine, within the time allowed."""
+"""Times plans on the real engine, with made-up prompts and a clock that keeps to the time allowed."""
 
 import math
 import random
@@ -64,25 +64,26 @@ _TASKS = {
 
 _TICK = 0.2  # seconds between reports
 
-_SAMPLES = 110  # in a budget
+_SAMPLES = 110  # A sample may take the time budget divided by this number.
 _SHORTEST_SAMPLE, _LONGEST_SAMPLE = 0.3, 8.0  # seconds
 _FEWEST_READ, _MOST_READ = 32, 4096
 _FEWEST_WRITTEN, _MOST_WRITTEN = 4, 256
 _WARMING_SECONDS = 0.3
-_WARMING_EXPERTS, _WARMING_TEXT = 256, 1 << 20  # tokens, and the number of their text
-_SHALLOWEST = 1 / 10  # of the turn's depth
-_PATIENCE, _LEAST_PATIENCE = 3, 4.0  # times the usual, and seconds
+# Warming the expert cache writes this many tokens, on the prompt with this number.
+_WARMING_EXPERTS, _WARMING_TEXT = 256, 1 << 20
+_SHALLOWEST = 1 / 10  # A sample stands for the goal's turn if it reaches this share of that turn's depth.
+_PATIENCE, _LEAST_PATIENCE = 3, 4.0  # A candidate may take this many times the usual time, plus this many seconds.
 
 
 def prompt_of(tokens: int, purpose: Purpose, number: int) -> str:
-    """Of about so many tokens, and the same for the same number."""
+    """Make up a prompt of about this many tokens. The same number always gives the same prompt."""
     chance, task = random.Random(number), _TASKS[purpose]
     pieces = [f"def {each}" for each in _CODE.split("def ")[1:]] if TURNS[purpose].rewrites else _PROSE.splitlines()
     chance.shuffle(pieces)
-    room, chosen = tokens * _CHARACTERS_PER_TOKEN - len(task), []
-    while room > 0:
+    characters_left, chosen = tokens * _CHARACTERS_PER_TOKEN - len(task), []
+    while characters_left > 0:
         chosen.append(pieces.pop() if pieces else _minute(chance, purpose))
-        room -= len(chosen[-1]) + 1
+        characters_left -= len(chosen[-1]) + 1
     return "\n".join((*reversed(chosen), "", task))
 
 
@@ -121,7 +122,7 @@ class Clock(Job):
 
     @contextmanager
     def patience(self, seconds: float) -> Iterator[None]:
-        """So that one candidate cannot use up the others' time."""
+        """Limit the time of the work inside, so that one candidate cannot use up the others' time."""
         self._patience_ends = self.spent + seconds
         try:
             yield
@@ -131,34 +132,37 @@ class Clock(Job):
 
 @dataclass(frozen=True)
 class SampleSize:
-    """Of a sample, in tokens."""
+    """Says how many tokens a timed request reads and writes."""
 
     prompt: int
     answer: int
 
 
 def sample_size(plan: Plan, speeds: Timing, seconds: float) -> SampleSize:
-    """As much of the goal's turn as takes about so long."""
-    turn, room = plan.situation.goal.turn, plan.context_per_request
-    answer = min(max(int(speeds.decode * seconds / 2), _FEWEST_WRITTEN), _MOST_WRITTEN, room // 4)
+    """Choose as much of the goal's typical turn as takes about this long."""
+    turn, context_size = plan.situation.goal.turn, plan.context_per_request
+    answer = min(max(int(speeds.decode * seconds / 2), _FEWEST_WRITTEN), _MOST_WRITTEN, context_size // 4)
     prompt = min(max(int(speeds.prefill * seconds / 2), _FEWEST_READ), turn.history + turn.prompt, _MOST_READ)
-    return SampleSize(min(prompt, room // 4), answer)  # a prompt's length in tokens is only estimated
+    return SampleSize(min(prompt, context_size // 4), answer)  # a prompt's length in tokens is only estimated
 
 
 class EngineBenchmark:
-    """Two engines stay loaded where there is room for both. Otherwise each change of turn is a restart."""
+    """Times plans on the real engine.
+
+    Two engines stay loaded where both fit, and otherwise each change of turn is a restart.
+    """
 
     def __init__(self, planner: Planner, start: Plan, clock: Clock) -> None:
         self.log = planner.home.logs / "tuning.log"
-        self.readings: list[Reading] = []  # of the plan that it started from
+        self.readings: list[Reading] = []  # These are the starting plan's readings.
         self.size = sample_size(start, Timing(start.speed.prefill.value, start.speed.decode.value), _WARMING_SECONDS)
         self._planner, self._start, self._clock = planner, start, clock
-        self._engine = planner.engines.require(Job())  # found already
+        self._engine = planner.engine_of(start)
         self._plans = {_memory_part(start.tuning): start}
         self._running: dict[int, tuple[Plan, Server]] = {}
         self._warming = self.size
         self._load_patience = math.inf
-        self._slowest = 0.0  # of its samples, in seconds
+        self._slowest = 0.0  # This is the time of the slowest sample, in seconds.
 
     @property
     def seconds_left(self) -> float:
@@ -173,7 +177,7 @@ class EngineBenchmark:
         self._clock.stage = stage
 
     def begin(self) -> Timing:
-        """Loads the plan that it starts from, and fits the samples to its real speed."""
+        """Load the starting plan, and fit the samples' size to its real speed."""
         self._server(self._start, self._start)
         self._load_patience = 2 * self._clock.spent + _LEAST_PATIENCE  # the first load was from a cold disk
         self.announce("Measuring your settings")
@@ -190,8 +194,8 @@ class EngineBenchmark:
             plan = plan_variant(start.model, start.variant, situation)
             if to_run:
                 plan = self._plans[key] = self._confirmed(plan)
-        lacks_room = plan is not start and (plan.tuning_held_back or not plan.fits)
-        return None if lacks_room else with_lean_part(plan, tuning)
+        lacks_memory = plan is not start and (plan.tuning_held_back or not plan.fits)
+        return None if lacks_memory else with_lean_part(plan, tuning)
 
     def time(self, plan: Plan, rival: Plan, text: int) -> Timing:
         try:
@@ -224,7 +228,7 @@ class EngineBenchmark:
     def _server(self, plan: Plan, rival: Plan) -> Server:
         if id(plan) in self._running:
             return self._running[id(plan)][1]
-        self.close(but=rival if room_for_both(plan, rival) else None)
+        self.close(but=rival if fits_both(plan, rival) else None)
         self._clock.check()
         try:
             server = Server(self._engine, plan, self.log)
@@ -240,7 +244,7 @@ class EngineBenchmark:
         return server
 
     def _warm_expert_cache(self, plan: Plan, server: Server) -> None:
-        """It starts empty, and would lose every short sample. Its text is not one that is timed."""
+        """Fill the expert cache, which starts empty and would lose every short sample. The text used is never timed."""
         tokens = min(_WARMING_EXPERTS, plan.context_per_request // 2)
         usual = self._slowest * tokens / self.size.answer
         with self._clock.patience(math.inf if plan is self._start else _PATIENCE * usual + _LEAST_PATIENCE):
@@ -251,7 +255,10 @@ class EngineBenchmark:
 
 
 async def ask(server: Server, prompt: str, size: SampleSize, seed: int) -> Reading:
-    """As a chat. Only a model that will not answer so is forced to write on, since forced text goes in circles."""
+    """Time one chat request.
+
+    Only a model that will not answer a chat is forced to write on, since forced text goes in circles.
+    """
     common = {"max_tokens": size.answer, "seed": seed, "cache_prompt": False}
     requests: dict[str, dict[str, Any]] = {
         "/v1/chat/completions": {"messages": [{"role": "user", "content": prompt}]},
@@ -268,8 +275,8 @@ async def ask(server: Server, prompt: str, size: SampleSize, seed: int) -> Readi
     raise TrialFailed(f"It gave no answer: {one_line(error_message(reply) or 'no timings came back', 160)}")
 
 
-def room_for_both(one: Plan, other: Plan) -> bool:
-    """Reserves included. An idle engine costs the other no time."""
+def fits_both(one: Plan, other: Plan) -> bool:
+    """Tell whether both plans fit in memory at once, with their reserves. An idle engine costs the other no time."""
     if servers_of(one) or servers_of(other):  # an RPC server takes one client at a time
         return False
     machine = one.situation.machine

@@ -1,4 +1,4 @@
-"""The changes that are worth measuring, the likeliest gains first."""
+"""Lists the changes that are worth measuring, with the likeliest gains first."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from elbowroom.app.planning.search.choices import SENSITIVE_TO_CACHE
 from elbowroom.app.planning.settings import DraftModel
 from elbowroom.app.planning.wording.changes import describe_tuning
 
-_BUSY_PROCESSOR = 0.1  # of the time: below this, threads hardly matter
+_BUSY_PROCESSOR = 0.1  # Threads hardly matter where the processor has less than this share of the time.
 _SMALLEST_UBATCH, _LARGEST_UBATCH = 64, 8192
 
 
@@ -22,8 +22,8 @@ class Change:
     needs_depth: bool = False  # its cost grows with the context, so a short prompt would flatter it
 
     def applied_to(self, tuning: Tuning, plan: Plan) -> Tuning:
-        """`plan` is that of `tuning`."""
-        if "threads" in self.values and plan.situation.traits.has("--threads-batch"):  # or reading would follow
+        """Return `tuning` with this change. `plan` is the plan that `tuning` gives."""
+        if "threads" in self.values:  # Without this, llama.cpp would use the new count for reading too.
             tuning = replace(tuning, batch_threads=plan.settings.batch_threads or plan.settings.threads)
         return replace(tuning, **self.values)
 
@@ -31,7 +31,7 @@ class Change:
 def changes_for(
     plan: Plan, logical_cores: int, draft: DraftModel | None = None, draft_given: bool = False
 ) -> list[Change]:
-    """None touches what is pinned, or asks for what the engine lacks."""
+    """List the changes to try on this plan. None of them touches what is pinned, or asks for what the engine lacks."""
     drafts, ngram = list(_drafts(plan, draft)), [_change(ngram=True, draft=None)]
     threads, more_threads = _threads(plan, logical_cores)
     chosen = bool(plan.settings.context.speculation and not plan.tuning.ngram) or plan.tuning.plain
@@ -69,7 +69,10 @@ def _drafts(plan: Plan, draft: DraftModel | None) -> Iterator[Change]:
 
 
 def _threads(plan: Plan, logical_cores: int) -> tuple[list[Change], list[Change]]:
-    """The likely ones, and the rest. Writing waits for memory, so fewer often do better; reading likes more."""
+    """Return the likely thread counts, and the rest.
+
+    Writing waits for memory, so fewer threads often do better, while reading likes more.
+    """
     token, prompt, cores = plan.speed.token_time, plan.speed.prompt_time, plan.situation.machine.cpu.cores
     usual, half = plan.situation.threads, max(plan.situation.threads // 2, 1)
     writing = [half, max(usual - 1, 1), max(usual * 3 // 4, 1), usual]
@@ -82,7 +85,7 @@ def _threads(plan: Plan, logical_cores: int) -> tuple[list[Change], list[Change]
 
 
 def _expert_caches(plan: Plan) -> Iterator[Change]:
-    """The shares that llama.cpp's own scripts/moe-cache-tune.py tries."""
+    """Yield the expert cache's shares that llama.cpp's own scripts/moe-cache-tune.py tries."""
     cards = plan.used_gpus
     if (
         plan.variant.shape.experts
@@ -109,13 +112,16 @@ def _layers(plan: Plan, counts: Sequence[int]) -> Iterator[Change]:
 
 
 def _ubatches(plan: Plan) -> Iterator[Change]:
-    """A size that no prompt of the goal fills changes nothing, unless its memory goes to the weights."""
+    """Yield the micro-batch sizes to try.
+
+    A size that no prompt of the goal fills changes nothing, unless its memory goes to the weights.
+    """
     context, prompt = plan.settings.context, plan.situation.goal.turn.prompt
-    frees_room = bool(plan.settings.placement.gpus) and not plan.all_on_gpu
+    frees_vram = bool(plan.settings.placement.gpus) and not plan.all_on_gpu
     if context.ubatch < prompt:
         for size in (2 * context.ubatch, 4 * context.ubatch):
             if size <= min(_LARGEST_UBATCH, context.size) and size // 2 < prompt:
                 yield _change(ubatch=size)
-    smaller = (size for size in (context.ubatch >> step for step in range(1, 5)) if frees_room or size < prompt)
+    smaller = (size for size in (context.ubatch >> step for step in range(1, 5)) if frees_vram or size < prompt)
     if (size := next(smaller, 0)) >= _SMALLEST_UBATCH:
         yield _change(ubatch=size)

@@ -17,7 +17,7 @@ from elbowroom.app.profiles.survey import Survey
 from elbowroom.app.session.loading.planner import Planner
 
 _MOST_VOCABULARY_DIFFERENCE = 128  # llama.cpp's own limit (common/speculative.cpp)
-_LARGEST_SHARE = 1 / 4  # of the model's work for a token: a larger draft costs what it saves
+_LARGEST_SHARE = 1 / 4  # A draft that does more than this share of the model's work for a token costs what it saves.
 _SMALLEST_WORTH_A_DRAFT = 3e8  # parameters
 _SEARCH_SECONDS = 3.0
 _USUAL_BITS = 8
@@ -30,7 +30,7 @@ def given_draft(reference: str, plan: Plan, planner: Planner, job: Job) -> Draft
         raise Problem("This engine cannot use a draft model.", "Leave out --draft, or choose a llama-server.")
     model = open_model(reference, planner.home, job)
     variant = min(model.variants, key=lambda each: (not each.path, abs(each.bits_per_weight - _USUAL_BITS)))
-    if _similar_size(variant, plan.variant):  # before it is downloaded
+    if _similar_size(variant, plan.variant):  # The vocabulary's size is checked before the draft is downloaded.
         variant = planner.obtain(model, variant, False, job)[1]
         if _same_tokenizer(variant, plan.variant):
             return _draft_of(variant, plan)
@@ -39,9 +39,9 @@ def given_draft(reference: str, plan: Plan, planner: Planner, job: Job) -> Draft
 
 
 def found_draft(plan: Plan, planner: Planner, job: Job) -> DraftModel | None:
-    """The lightest that suits, among the models on this computer."""
+    """Return the smallest model on this computer that suits as a draft, if there is one."""
     shape = plan.variant.shape
-    if shape.active_parameters < _SMALLEST_WORTH_A_DRAFT or not plan.situation.traits.has("--model-draft"):
+    if shape.active_parameters < _SMALLEST_WORTH_A_DRAFT:
         return None
     survey = Survey(planner.home, planner.last_loads.load(), job)
     survey.fill(plan.situation, job, seconds=_SEARCH_SECONDS)
@@ -59,7 +59,7 @@ def _similar_size(one: Variant, other: Variant) -> bool:
 
 
 def _same_tokenizer(one: Variant, other: Variant) -> bool:
-    """As far as headers tell. llama.cpp compares every token as it loads them."""
+    """Compare the tokenizers as far as the headers tell. llama.cpp compares every token as it loads the models."""
     if not (one.path and other.path):
         return False
     first, second = (read_file_header(path).keys for path in (one.path, other.path))

@@ -1,4 +1,4 @@
-"""A tuning run from end to end, as the window and the command line share it."""
+"""Runs a tuning from start to end, for both the window and the command line."""
 
 import os
 from contextlib import closing
@@ -22,7 +22,10 @@ _READINGS_LEARNED = 5
 
 
 def tune(start: Plan, planner: Planner, job: Job, seconds: float, draft: str | None = None) -> TuningResult:
-    """The caller must hold the card. Downloads come before the budget, and a cancelled run changes nothing."""
+    """Look for faster settings within `seconds`.
+
+    The caller must hold the card. Downloads do not count against the time, and a cancelled run changes nothing.
+    """
     if not start.fits:
         lack = size_text(start.memory.gpu_shortfall or start.memory.ram_shortfall)
         what = f"{start.model.name} needs {lack} more memory than is free, so measuring it would tell nothing."
@@ -49,7 +52,9 @@ def tune(start: Plan, planner: Planner, job: Job, seconds: float, draft: str | N
     if not (before and after):
         return result
     shape, tuning = start.variant.shape, _with_speeds(start, contest.best, before, after, bench.size)
-    situation = supposing(tuning, shape, planner.situation(start.situation.goal, start.situation.machine))
+    situation = supposing(
+        tuning, shape, planner.on(start.engine).situation(start.situation.goal, start.situation.machine)
+    )
     result = replace(result, plan=planner.confirm(plan_variant(start.model, start.variant, situation), (), job))
     try:
         planner.calibration.tunings.save(tuning_key(shape, start.situation), tuning)
@@ -59,7 +64,7 @@ def tune(start: Plan, planner: Planner, job: Job, seconds: float, draft: str | N
 
 
 def _with_speeds(start: Plan, best: Plan, before: Timing, after: Timing, size: SampleSize) -> Tuning:
-    """Keeps the part of the measured change that the calculation does not foresee."""
+    """Return the best tuning, with the part of its measured gain that the speed model does not foresee."""
     depth = size.prompt + size.answer / 2
     writing = best.token_time_at(depth).total / start.token_time_at(depth).total
     reading = best.prompt_time_at(size.prompt, 0).total / start.prompt_time_at(size.prompt, 0).total

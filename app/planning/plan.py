@@ -1,5 +1,6 @@
 """A decision about how to run a model, with what it should take and give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -118,15 +119,25 @@ class Plan:
     cost: float  # that time, with each compromise counted as time; lower is better
     warnings: tuple[str, ...] = ()
     reasons: tuple[str, ...] = ()
-    other_way: OtherWay | None = None  # where both were tried
+    find_other_way: Callable[[], OtherWay] | None = field(default=None, compare=False, repr=False)
     alternatives: tuple[Alternative, ...] = ()
     quicker_with: str = ""  # what a clearly quicker plan would need, such as "a shorter context"
     tuning: Tuning = UNTUNED  # what is used of the one that is remembered
     tuning_held_back: bool = False  # some of it does not suit today's memory
 
     @property
+    def engine(self) -> str:
+        """Return the identity of the engine that this plan was made for. No other may check, start or tune it."""
+        return self.situation.traits.engine
+
+    @property
     def fits(self) -> bool:
         return not self.memory.gpu_shortfall and not self.memory.ram_shortfall
+
+    @property
+    def other_way(self) -> OtherWay | None:
+        """This is None where the head was no choice. Asking may take a search, so only a plan's wording does."""
+        return self.find_other_way() if self.find_other_way else None
 
     @property
     def allocation(self) -> Allocation:

@@ -75,7 +75,7 @@ class EngineRun:
         self._job.wake()
 
     def run(self, load: Load, is_watched: Callable[[], bool]) -> EngineFailure:
-        """Raises Cancelled, or the Problem that kept an engine from starting."""
+        """Return the engine's failure. Raise Cancelled, or the Problem that kept an engine from starting."""
         try:
             plan, recovery = self._plan(load)
         except PinnedTooHigh:
@@ -83,6 +83,7 @@ class EngineRun:
                 raise
             # The pins did fit before, so another program has come to the card while we were away.
             plan, recovery = self._plan(load := replace(load, failure=None, room=MadeRoom(None)))
+        self._planner = self._planner.on(plan.engine)
         self._tell(Planned(plan, recovery, os.path.realpath(plan.variant.path or "")))
         false_starts = 0
         while True:
@@ -117,8 +118,8 @@ class EngineRun:
     ) -> tuple[EngineFailure, bool]:
         """Also return whether it was a false start: its port was taken first, or its reason was lost."""
         planner, job, pins = self._planner, self._job, plan.situation.goal.pins
-        engine, before, kills = planner.engines.require(job), planner.machine(), processes_killed_for_memory()
-        folder = self._slots.folder() if engine.traits.has("--slot-save-path") and not saves_own_slots(pins) else None
+        engine, before, kills = planner.engine_of(plan), planner.machine(), processes_killed_for_memory()
+        folder = None if saves_own_slots(pins) else self._slots.folder()
         job.check()
         server, said = (
             Server(engine, plan, planner.home.logs / "engine.log", job.wake, load.request.alias, folder),
@@ -238,7 +239,7 @@ class EngineRun:
         return outcome
 
     def _learn_from_requests(self) -> None:
-        """Here, so that the gateway never waits for the disk."""
+        """Record the finished requests on this thread, so that the gateway never waits for the disk."""
         if not (monitor := self.monitor) or not (finished := monitor.take_finished()):
             return
         # A quick request can end between two samples.

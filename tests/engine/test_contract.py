@@ -1,4 +1,4 @@
-"""What the app relies on, held against llama-server and the built-in engine alike."""
+"""What the app relies on llama-server to do."""
 
 import json
 import os
@@ -16,10 +16,9 @@ from elbowroom.app.engine.quantize import quantize
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.serving.meter import only_busy_slot
-from tests.support import real
 from tests.support.commands import eventually
 from tests.support.hollow import write_hollow
-from tests.support.serving import KEY, built_in, served
+from tests.support.serving import KEY, served
 
 CHAT = "/v1/chat/completions"
 ASKED = [{"role": "user", "content": "What is the capital of France?"}]
@@ -27,15 +26,10 @@ QUESTION = {"messages": ASKED, "temperature": 0, "max_tokens": 7}
 ENDLESS = {"prompt": "One", "ignore_eos": True, "n_predict": 8000}
 
 
-@pytest.fixture(scope="module", params=["llama-server", "built-in"])
-def either(request):
-    return built_in() if request.param == "built-in" else real.engine()
-
-
 @pytest.fixture(scope="module")
-def server(either, real_model, tmp_path_factory):
+def server(engine, real_model, tmp_path_factory):
     flags = ("--alias", "smol", "-c", 8192, "-b", 32, "-ub", 32)
-    with served(either.server_program, real_model, tmp_path_factory.mktemp("served"), *flags) as started:
+    with served(engine.server_program, real_model, tmp_path_factory.mktemp("served"), *flags) as started:
         yield started
 
 
@@ -157,9 +151,9 @@ def test_bad_requests_cost_nothing_and_no_prompt_is_printed(server):
     assert "zebra" not in server.child.output
 
 
-def test_reasoning_and_the_templates_variables(either, tmp_path):
+def test_reasoning_and_the_templates_variables(engine, tmp_path):
     template = (
-        "{# <tool_call> #}"  # as Qwen's has: build 7880 separates the thinking only in templates that it knows
+        "{# <tool_call> #}"  # Qwen's template has this too.
         "{% for m in messages %}<|im_start|>{{ m.role }}\n"
         "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}"
         "{{ m.content }}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n"
@@ -167,7 +161,7 @@ def test_reasoning_and_the_templates_variables(either, tmp_path):
     )
     model = write_hollow("tiny", "Q8_0", tmp_path / "thinks.gguf", {"tokenizer.chat_template": template})
     request = QUESTION | {"max_tokens": 3, "logit_bias": [[3 + ord("x"), 100]]}
-    with served(either.server_program, model, tmp_path) as server:
+    with served(engine.server_program, model, tmp_path) as server:
         events = server.events(CHAT, **request)
         plain = server.post(CHAT, **request, chat_template_kwargs={"enable_thinking": False})["choices"][0]
         filling = server.post("/completion", prompt=[5] * 500, ignore_eos=True)
@@ -177,9 +171,9 @@ def test_reasoning_and_the_templates_variables(either, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="a pipe stands in for a slow disk")
-def test_health_is_503_while_it_loads(either, tmp_path):
+def test_health_is_503_while_it_loads(engine, tmp_path):
     os.mkfifo(model := tmp_path / "slow.gguf")
-    with served(either.server_program, model, tmp_path, ready=False) as server:
+    with served(engine.server_program, model, tmp_path, ready=False) as server:
         eventually(server.health)
         assert server.health() == 503
 
@@ -188,19 +182,19 @@ def test_health_is_503_while_it_loads(either, tmp_path):
     ("cut", "flags", "said"),
     [(50_000, (), "damaged or incomplete"), (0, ("--no-such-flag",), "refused one of the settings")],
 )
-def test_a_failed_start_is_understood(either, tmp_path, cut, flags, said):
+def test_a_failed_start_is_understood(engine, tmp_path, cut, flags, said):
     model = write_hollow("tiny", "Q8_0", tmp_path / "model.gguf")
     os.truncate(model, model.stat().st_size - cut)
-    with served(either.server_program, model, tmp_path, *flags, ready=False) as server:
+    with served(engine.server_program, model, tmp_path, *flags, ready=False) as server:
         eventually(lambda: not server.child.running)
         outcome = server.child.close()
     assert said in judge_exit(outcome.status, outcome.output, tmp_path).problem.what
 
 
-def test_it_quantizes_or_says_why_not(either, tmp_path):
+def test_it_quantizes_or_says_why_not(engine, tmp_path):
     source, target = write_hollow("tiny", "F16", tmp_path / "é.gguf"), tmp_path / "made.gguf"
-    quantize(either, source, target, "Q4_K_M", Job())
+    quantize(engine, source, target, "Q4_K_M", Job())
     assert read_variant(target).quant == "Q4_K_M"
     os.truncate(source, 30_000)
     with pytest.raises(Problem, match=r"could not quantize.*failed to quantize"):
-        quantize(either, source, target, "Q4_K_M", Job())
+        quantize(engine, source, target, "Q4_K_M", Job())

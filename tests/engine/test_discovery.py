@@ -5,10 +5,12 @@ import pytest
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
-from elbowroom.app.engine.build import Engine, listed_traits, parse_devices
+from elbowroom.app.engine.build import REQUIRED_FLAGS, Engine, listed_traits, parse_devices
 from elbowroom.app.engine.child import run_to_end
 from elbowroom.app.engine.discovery import BUNDLED_FOLDER, SERVER, chosen_engine, find_engine, working_engines
 from tests.support.systems import IS_WINDOWS, python_program, wrapper
+
+NEEDED = [*sorted(REQUIRED_FLAGS), "--port", "--ctx-size"]
 
 
 def test_features_come_from_the_program_itself(engine):
@@ -36,7 +38,7 @@ def test_the_bundles_server_is_the_default_there(engine, home, tmp_path, monkeyp
 
 def test_the_users_own_on_path_is_used(engine, home, monkeypatch):
     monkeypatch.setenv("PATH", f"{engine.server.parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr("elbowroom.app.engine.discovery.is_installed", lambda: False)
+    monkeypatch.setattr("elbowroom.app.engine.discovery._wheel_folder", lambda: None)
     assert find_engine(home, Job()).server == engine.server
 
 
@@ -46,7 +48,9 @@ def test_the_users_own_on_path_is_used(engine, home, monkeypatch):
         (None, "There is no llama-server at"),
         ("not a program", "could not be started"),
         ("print('hello')", "is not llama.cpp's llama-server"),
-        ("print('-c,    --ctx-size N'); print('--port PORT')", "too old.*7880"),
+        ("print('-c,    --ctx-size N'); print('--port PORT')", "too old.*9222"),
+        (f"print(*{[*NEEDED, 'draft-simple'][1:]}, sep=', ')", f"too old: it lacks {NEEDED[0]}\\."),
+        (f"print(*{NEEDED}, sep=', ')", "too old: it lacks --spec-type draft-simple"),
         (
             "print('x: error while loading shared libraries: libgomp.so.1: no'); exit(127)",
             "needs the library libgomp",
@@ -70,7 +74,7 @@ def test_llama_cpps_own_settings_are_kept_from_it_or_else_named(tmp_path, monkey
     config.write_text("api-prefix = /elsewhere\n")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
     monkeypatch.setenv("AIP_MODE", "PREDICTION")
-    flags = "--port --ctx-size --fit --cache-ram --ctx-checkpoints --api-key-file --override-tensor"
+    flags = " ".join([*NEEDED, "draft-simple"])
     (server := tmp_path / "llama-server").write_text(
         f"#!/bin/sh\nprintf '%s\\n' {flags}\necho mode=$AIP_MODE. dirs=$XDG_CONFIG_DIRS\n"
         "echo using config file: /etc/llama.cpp/config.ini\n"

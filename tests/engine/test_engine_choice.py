@@ -22,9 +22,8 @@ def test_the_default_engine_is_the_fastest_for_the_plan(engine, home, monkeypatc
     card = (Device("Vulkan0", Backend.VULKAN, "AMD Radeon RX 6500 XT", 4 * GIB, 2 * GIB),)
 
     def build(origin, devices, *features):
-        return replace(
-            engine, origin=origin, devices=devices, traits=replace(engine.traits, cpu_features=frozenset(features))
-        )
+        traits = replace(engine.traits, identity=origin, cpu_features=frozenset(features))
+        return replace(engine, origin=origin, devices=devices, traits=traits)
 
     builds = [build("slow processor", card, "SSE3"), build("no GPU", (), "SSE3", "AVX2")]
     monkeypatch.setattr("elbowroom.app.engine.engines.working_engines", lambda *_: builds)

@@ -1,7 +1,9 @@
 import ast
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import PurePosixPath
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.export import Form, export
 from elbowroom.app.engine.flags import llama_args, server_args
+from tests.support.commands import elbowroom
 from tests.support.machines import plan, reference_desktop
 
 AWKWARD = "/m/it's $(a) `b` \u2019é\x1b[2J; x.gguf"
@@ -43,6 +46,16 @@ def test_where_overrides_cannot_be_said_the_layers_that_fit_whole_are():
     assert f"PARAMETER num_gpu {arguments['n_gpu_layers']}\n" in export(
         planned("qwen3-30b-a3b", "/m.gguf"), Form.OLLAMA
     )
+
+
+@pytest.mark.skipif(not find_spec("llama_cpp"), reason="llama-cpp-python is not installed; .ci/run installs it")
+def test_the_exported_python_loads_the_model_in_the_real_library(real_model, with_engine):
+    done = elbowroom("export", real_model, "--as", "python", "-c", 768, "-t", 1, "-ctk", "q8_0", "-ctv", "q8_0")
+    assert done.returncode == 0, done.stderr
+    name = ast.parse(done.stdout).body[-1].targets[0].id
+    ask = f"print({name}.n_ctx(), {name}('The capital of France is', max_tokens=1, temperature=0)['choices'][0])"
+    ran = subprocess.run([sys.executable, "-"], input=f"{done.stdout}\n{ask}", capture_output=True, encoding="utf-8")
+    assert ran.stdout.startswith("768 {'text': ' Paris'"), ran.stdout + ran.stderr
 
 
 def test_a_name_cannot_add_lines_to_a_modelfile():

@@ -51,9 +51,8 @@ def github(monkeypatch, tmp_path):
     monkeypatch.setattr("elbowroom.app.engine.discovery.shutil.which", lambda *_, **__: None)
     monkeypatch.setattr("elbowroom.app.engine.install.conda_forge.install_from_conda_forge", conda_forge)
     monkeypatch.setattr("elbowroom.app.engine.engines.list_devices", lambda engine, _: engine.devices)
-    for module in ("discovery", "install.installer"):
-        monkeypatch.setattr(f"elbowroom.app.engine.{module}.is_installed", lambda: False)
-        monkeypatch.setattr(f"elbowroom.app.engine.{module}.probe", probed)
+    monkeypatch.setattr("elbowroom.app.engine.discovery._wheel_folder", lambda: None)
+    monkeypatch.setattr("elbowroom.app.engine.probes.Probes.probe", staticmethod(probed))
     names = [f"llama-b1-bin-ubuntu-{each}" for each in ("cuda-12.8-x64", "vulkan-x64", "x64")]
     archives = [write_tar(tmp_path / f"{name}.tar.gz", {SERVER: name.encode()}) for name in names]
     runtime = {"libcudart.so": random.Random(0).randbytes(100_000)}
@@ -170,14 +169,13 @@ def test_smart_app_control_ends_the_walk_and_costs_one_download(github, home, mo
     def blocked(*_):
         raise BlockedBySystem
 
-    for module in ("discovery", "install.installer"):
-        monkeypatch.setattr(f"elbowroom.app.engine.{module}.probe", blocked)
+    monkeypatch.setattr("elbowroom.app.engine.probes.Probes.probe", blocked)
     for attempt in (start, start, lambda home: Engines(home).install_newest(Job())):
         with pytest.raises(BlockedBySystem):
             attempt(home)
     assert ["cuda" in path for path in archives_asked(github)] == [True, True]
     assert not (home.engines / "conda-forge").exists()
-    monkeypatch.setattr("elbowroom.app.engine.discovery.probe", probed)
+    monkeypatch.setattr("elbowroom.app.engine.probes.Probes.probe", staticmethod(probed))
     assert start(home).origin == "official b1 for CUDA"
 
 

@@ -41,8 +41,7 @@ FILES = [
 @pytest.fixture
 def releases(monkeypatch):
     monkeypatch.setattr("elbowroom.app.engine.discovery.shutil.which", lambda *_, **__: None)
-    for module in ("discovery", "install.installer"):
-        monkeypatch.setattr(f"elbowroom.app.engine.{module}.is_installed", lambda: False)
+    monkeypatch.setattr("elbowroom.app.engine.discovery._wheel_folder", lambda: None)
     with Releases() as server:
         yield server
 

@@ -71,20 +71,8 @@ def test_a_draft_is_budgeted(on_gpu):
     assert "-md" in server_args(plan) and "-md" not in llama_args(plan)
 
 
-@pytest.mark.parametrize(
-    ("flags", "expected"),
-    [({"--model-draft", "--draft-max"}, "--draft-max"), ({"--model-draft", "--spec-draft-n-max"}, "draft-simple")],
-)
-def test_a_draft_is_spelled_for_the_build(flags, expected):
-    situation = Situation(machine(), traits=EngineTraits(frozenset(flags)))
-    assert expected in server_args(planned(situation, Tuning(draft=DRAFT)))
-
-
-def test_what_an_engine_lacks_is_left_out():
-    situation = Situation(machine(), traits=EngineTraits(frozenset({"--threads"})))
-    plan = planned(situation, Tuning(threads=3, batch_threads=12, ngram=True, draft=DRAFT))
-    assert server_args(plan) == server_args(planned(situation))
-    assert plan.settings.threads == 3
+def test_a_draft_is_given_its_type():
+    assert "draft-simple" in server_args(planned(Situation(machine()), Tuning(draft=DRAFT)))
 
 
 def test_with_less_memory_or_after_running_out_only_what_takes_none_is_used():

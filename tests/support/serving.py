@@ -1,15 +1,16 @@
-"""Either engine, started with llama-server's flags and asked over HTTP."""
+"""A plain llama-server, started without a plan and asked over HTTP."""
 
 import json
 from contextlib import contextmanager, suppress
 from functools import cache
+from importlib.util import find_spec
 
 import httpx2
 import pytest
 
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.child import Child
-from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
+from elbowroom.app.engine.discovery import BUILT_IN, chosen_engine
 from elbowroom.app.engine.loopback import free_port
 from tests.support.commands import eventually
 
@@ -18,9 +19,9 @@ KEY = "sk-for-tests"
 
 @cache
 def built_in():
-    if not is_installed():
+    if not find_spec("llama_cpp"):
         pytest.skip("the built-in engine is not installed; .ci/run installs it")
-    return probe_embedded(Job())
+    return chosen_engine(BUILT_IN, Job())
 
 
 class Served:

@@ -21,7 +21,7 @@ TOO_OLD = """if args[:1] == ["-m"] and not args[1].endswith("probe.gguf"):
 def publish(engine, tmp_path, monkeypatch):
     """publish(tag, first) releases the real engine, behind that Python."""
     monkeypatch.setattr("elbowroom.app.engine.discovery.shutil.which", lambda *_, **__: None)
-    monkeypatch.setattr("elbowroom.app.engine.discovery.is_installed", lambda: False)
+    monkeypatch.setattr("elbowroom.app.engine.discovery._wheel_folder", lambda: None)
 
     def release(tag, first=""):
         script, here = wrapper(tmp_path / "llama-server", engine.server, first), Target.here(None)
@@ -41,6 +41,7 @@ def user(qtbot, home, publish):
     return User(qtbot, Client(home))
 
 
+@pytest.mark.each_engine
 def test_a_model_that_needs_a_newer_engine_offers_the_update_before_its_download(user, publish, hub, hollow, tmp_path):
     hub.publish("maker/model", {"tiny-Q4_K_M.gguf": hollow("tiny")})
     step, update = user.wizard.plan, user.wizard.plan.engine_update

@@ -11,6 +11,7 @@ from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job, Progress
 from elbowroom.app.engine.listing import ALREADY_NEWEST, ListedEngine
+from elbowroom.app.session.status import Status
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.engine_update import open_remedy_page
 from elbowroom.widgets.common.layouts import boxed, column, refill, row
@@ -39,11 +40,21 @@ class EnginesCard(Card):
         self.listed: list[ListedEngine] = []
         self.worker = Worker(self, self._show, self._on_failure, self._show_progress)
         self.worker.shared.connect(lambda outcome: self.problem.say(outcome, "good"))
-        self._has_changed = False
+        self._has_changed, self._was_paused = False, bool(link.status.holds)
+        link.status_changed.connect(self._follow_pause)
         self.cancel.hide()
         self.automatic.hide()
 
     def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def _follow_pause(self, status: Status) -> None:
+        """During a pause the list holds only what was known before, so it is read again afterwards."""
+        if self._was_paused and not status.holds and self.isVisible():
+            self._refresh()
+        self._was_paused = bool(status.holds)
+
+    def _refresh(self) -> None:
         if not self.worker.busy:
             self.worker.run(self._client.engines.listed)
 
@@ -76,7 +87,7 @@ class EnginesCard(Card):
             self.slower.hide()
 
     def _browse(self) -> None:
-        if path := QFileDialog.getOpenFileName(self, "Choose llama-server, build 7880 or later")[0]:
+        if path := QFileDialog.getOpenFileName(self, "Choose llama-server, build 9222 or later")[0]:
             self.use(path)
 
     def _change(self, work: Callable[[Job], object]) -> None:

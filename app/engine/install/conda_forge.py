@@ -13,7 +13,7 @@ from elbowroom.app.common.text import one_line
 from elbowroom.app.hardware.host import is_under_rosetta
 from elbowroom.app.store.files import require_space
 
-_PACKAGE = "llama.cpp >=7880"
+_PACKAGE = "llama.cpp >=9222"
 _UNPACKED_TO_PACKED = 6
 
 

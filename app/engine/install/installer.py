@@ -12,10 +12,9 @@ from pathlib import Path, PurePosixPath
 
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
-from elbowroom.app.engine.build import Engine, MissingRuntime, probe
+from elbowroom.app.engine.build import Engine, MissingRuntime, Probe, probe
 from elbowroom.app.engine.child import BlockedBySystem
-from elbowroom.app.engine.discovery import SERVER, find_engine, known_engines, register
-from elbowroom.app.engine.embedded.launch import is_installed, probe_embedded
+from elbowroom.app.engine.discovery import BUILT_IN, SERVER, chosen_engine, find_engine, known_engines, register
 from elbowroom.app.engine.install.assets import Build, Target, cuda_builds, suitable_builds
 from elbowroom.app.engine.install.releases import Release, archive_path, download_assets, find_release, release_patience
 from elbowroom.app.engine.install.setback import FindsNoGpu, Setbacks
@@ -87,48 +86,53 @@ def _unpack_tar(archive: Path, folder: Path, job: Job) -> None:
         _destination(folder, str(path))
 
 
-def install_engine(home: Home, release_url: str, target: Target, job: Job) -> Engine:
+def install_engine(home: Home, release_url: str, target: Target, job: Job, probe: Probe = probe) -> Engine:
     with locked(home.engines / ".lock", job):
-        if engine := find_engine(home, job):  # another instance may have installed it while this one waited
+        if engine := find_engine(home, job, probe):  # another instance may have installed it while this one waited
             return engine
         try:
-            return install_official(home, release_url, target, job)
+            return install_official(home, release_url, target, job, probe=probe)
         except Problem as official:
-            return _instead_of_official(official, home, target, job)
+            return _instead_of_official(official, home, target, job, probe)
 
 
-def update_engine(home: Home, release_url: str, target: Target, job: Job, for_gpu: bool) -> Engine:
+def update_engine(
+    home: Home, release_url: str, target: Target, job: Job, for_gpu: bool, probe: Probe = probe
+) -> Engine:
     """conda-forge's stands in only where there would otherwise be no engine, or none for the GPU."""
     with locked(home.engines / ".lock", job):
         try:
-            return install_official(home, release_url, replace(target, has_gpu=target.has_gpu or for_gpu), job, for_gpu)
+            target = replace(target, has_gpu=target.has_gpu or for_gpu)
+            return install_official(home, release_url, target, job, for_gpu, probe=probe)
         except BlockedBySystem:
             raise
         except Problem as official:
-            if (home.engines / "conda-forge" / "engine.json").exists() or (not for_gpu and find_engine(home, job)):
+            if (home.engines / "conda-forge" / "engine.json").exists() or (
+                not for_gpu and find_engine(home, job, probe)
+            ):
                 raise
-            return _install_fallback(official, home, job)
+            return _install_fallback(official, home, job, probe)
 
 
-def retry_best_build(home: Home, release_url: str, target: Target, job: Job) -> None:
+def retry_best_build(home: Home, release_url: str, target: Target, job: Job, probe: Probe = probe) -> None:
     """Try again for the build that was missed. There is an engine to fall back on, so this waits only briefly."""
     with locked(home.engines / ".lock", job), suppress(Problem):
         if (setbacks := Setbacks(home, target)).is_due():  # another instance may have tried meanwhile
             setbacks.count_retry()
-            install_official(home, release_url, target, job, is_retry=True)
+            install_official(home, release_url, target, job, is_retry=True, probe=probe)
 
 
-def _instead_of_official(official: Problem, home: Home, target: Target, job: Job) -> Engine:
+def _instead_of_official(official: Problem, home: Home, target: Target, job: Job, probe: Probe) -> Engine:
     """The built-in engine is quicker on the processor than conda-forge's, but may lack the GPU."""
     built_in = None
     with suppress(Problem):
-        built_in = probe_embedded(job) if is_installed() else None
+        built_in = chosen_engine(BUILT_IN, job, home, probe)
     if built_in and (built_in.devices or not target.has_gpu):
         return built_in
     try:
         if isinstance(official, BlockedBySystem):
             raise official
-        return _install_fallback(official, home, job)
+        return _install_fallback(official, home, job, probe)
     except Problem:
         if built_in:
             return built_in
@@ -136,12 +140,18 @@ def _instead_of_official(official: Problem, home: Home, target: Target, job: Job
 
 
 def install_official(
-    home: Home, release_url: str, target: Target, job: Job, for_gpu: bool = False, is_retry: bool = False
+    home: Home,
+    release_url: str,
+    target: Target,
+    job: Job,
+    for_gpu: bool = False,
+    is_retry: bool = False,
+    probe: Probe = probe,
 ) -> Engine:
     """Install the fastest build that works, and keep the reason where a faster one was missed."""
     setbacks, seconds, missed = Setbacks(home, target), _PATIENCE_OF_A_RETRY if is_retry else PATIENCE, None
     try:
-        _refuse_if_blocked(home, job)
+        _refuse_if_blocked(home, job, probe)
         job.report("Looking for the newest llama.cpp")
         release = find_release(release_url, job, seconds)
     except Problem as problem:
@@ -158,10 +168,10 @@ def install_official(
             raise failure  # Nothing would change, and the user should hear why.
         was_downloaded = False
         try:
-            if not (engine := _installed(home, release, build, job)):
+            if not (engine := _installed(home, release, build, job, probe)):
                 archives = download_assets(build.assets, _archives(home), patience, f"{_STAGE} {build.kind}")
                 was_downloaded = True
-                engine = _install_build(home, release, build, archives, job)
+                engine = _install_build(home, release, build, archives, job, probe)
         except Problem as problem:
             failure = problem
             unfinished += [build] if isinstance(problem, Outage | MissingRuntime) else []
@@ -184,11 +194,11 @@ def install_official(
     raise failure
 
 
-def _refuse_if_blocked(home: Home, job: Job) -> None:
+def _refuse_if_blocked(home: Home, job: Job, probe: Probe) -> None:
     """A build that Windows blocked is kept, so that trying it again costs no download."""
     if newest := next((each for each in known_engines(home) if each.folder), None):
         try:
-            newest.probe(job)
+            newest.probe(job, probe)
         except BlockedBySystem:
             raise
         except Problem:
@@ -214,15 +224,17 @@ def _pause_after(problem: Problem) -> float:
     return (problem.pause or 0) if isinstance(problem, Outage) else 0
 
 
-def _installed(home: Home, release: Release, build: Build, job: Job) -> Engine | None:
+def _installed(home: Home, release: Release, build: Build, job: Job, probe: Probe) -> Engine | None:
     destination, engine = _folder_of(home, release, build), None
     with suppress(Problem):
         if known := next((each for each in known_engines(home) if each.folder == destination), None):
-            engine = known.probe(job)
+            engine = known.probe(job, probe)
     return engine and _with_gpu(engine, build)
 
 
-def _install_build(home: Home, release: Release, build: Build, archives: Sequence[Path], job: Job) -> Engine:
+def _install_build(
+    home: Home, release: Release, build: Build, archives: Sequence[Path], job: Job, probe: Probe
+) -> Engine:
     (programs, *runtimes), origin, engine = archives, f"official {release.tag} for {build.kind}", None
     with _installing(_folder_of(home, release, build)) as (folder, scratch):
         unpack(programs, folder, job)
@@ -232,7 +244,7 @@ def _install_build(home: Home, release: Release, build: Build, archives: Sequenc
             for library in [path for path in (scratch / "runtime").rglob("*") if not path.is_dir()]:
                 replace_file(library, server.parent / library.name)
         with suppress(BlockedBySystem):
-            engine = _with_gpu(_try(server, origin, job), build)
+            engine = _with_gpu(_try(server, origin, job, probe), build)
         register(folder, server, origin, release.published)
     if not engine:
         raise BlockedBySystem
@@ -245,14 +257,14 @@ def _with_gpu(engine: Engine, build: Build) -> Engine:
     return engine
 
 
-def _install_fallback(official: Problem, home: Home, job: Job) -> Engine:
+def _install_fallback(official: Problem, home: Home, job: Job, probe: Probe) -> Engine:
     from elbowroom.app.engine.install.conda_forge import install_from_conda_forge
 
     remedy = official.next_step if isinstance(official, MissingRuntime) else ""
     try:
         with _installing(home.engines / "conda-forge") as (folder, scratch):
             number, released = install_from_conda_forge(folder, scratch, job)
-            engine = _try(_server_in(folder), f"build {number} from conda-forge", job)
+            engine = _try(_server_in(folder), f"build {number} from conda-forge", job, probe)
             register(folder, engine.server, engine.origin, released)
     except BlockedBySystem:
         raise
@@ -286,6 +298,6 @@ def _server_in(folder: Path) -> Path:
     return server
 
 
-def _try(server: Path, origin: str, job: Job) -> Engine:
+def _try(server: Path, origin: str, job: Job, probe: Probe) -> Engine:
     job.report("Trying llama.cpp on this computer")
     return probe(server, origin, job)

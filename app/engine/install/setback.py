@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.engine.build import Engine
+from elbowroom.app.engine.build import WHEEL_ORIGIN, Engine
 from elbowroom.app.engine.install.assets import GLIBC_OF_UBUNTU_24, Target, Version, best_cuda
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.hardware.readers.nvidia import CudaSupport
@@ -78,7 +78,7 @@ class Setbacks:
 
     def explain(self, engines: Sequence[Engine], is_chosen: bool = False) -> list[Engine]:
         """Give each engine the faster build that is missing from them all, if there is one."""
-        faster = self._faster_build(engines, is_chosen)
+        faster = self._faster_build(engines, is_chosen) if all(each.knows_devices for each in engines) else None
         return [replace(engine, traits=replace(engine.traits, faster_build=faster)) for engine in engines]
 
     def _faster_build(self, engines: Sequence[Engine], is_chosen: bool) -> FasterBuild | None:
@@ -87,7 +87,7 @@ class Setbacks:
         official = [engine for engine in engines if engine.origin.startswith("official")]
         if Backend.CUDA in backends or (Backend.METAL in backends and official):
             return None
-        stand_ins = [engine for engine in engines if engine.built_in or engine.origin.endswith("conda-forge")]
+        stand_ins = [engine for engine in engines if engine.origin.endswith((WHEEL_ORIGIN, "conda-forge"))]
         if target.cuda and best_cuda(replace(target.cuda, driver_version=_NEWEST_DRIVER), self._cuda_builds(last)):
             if not (ruled_out := self._ruled_out(target.cuda, last)):
                 return self._not_installed("CUDA", last, is_chosen)

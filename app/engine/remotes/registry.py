@@ -51,11 +51,11 @@ class RemoteStore:
 
 
 def lack_of_rpc(engine: Engine) -> Problem | None:
-    return _built_without(engine) if engine.built_in or not engine.traits.has("--rpc") else None
+    return _built_without(engine) if not engine.traits.has("--rpc") else None
 
 
 def refusal_of_server(engine: Engine, address: str, version: str, job: Job) -> Problem | None:
-    """One that will last. Raises Problem where the server has stopped answering, which may pass."""
+    """Return a lasting reason why the engine cannot use a server. Raise a Problem if the server has gone silent."""
     arguments = ["--rpc", address, "--list-devices"]
     for _ in range(_TRIES):
         try:
@@ -151,19 +151,19 @@ class Remotes:
             self._heard = {each: heard.get(each, (-_STAYS_FAILED, unreachable(each))) for each in saved}
 
     def failed(self, addresses: Collection[str]) -> list[str]:
-        """Those of them that did not answer when they were last asked."""
+        """Return the addresses that did not answer when they were last asked."""
         answered = {address for address, (_, answer) in self._heard.items() if isinstance(answer, ServerInfo)}
         return [address for address in addresses if address not in answered]
 
     def set_aside(self, addresses: Collection[str]) -> None:
-        """For a while, even if they answer: one that is restarted at once may fail the same way again."""
+        """Leave these servers out for a while, since one that is restarted at once may fail in the same way."""
         next_step = "Check the output of ggml-rpc-server there. It is asked again in a minute."
         lost = {each: (time.monotonic(), Problem(f"{each} was lost while in use.", next_step)) for each in addresses}
         with self._lock:
             self._heard = {each: lost.get(each, heard) for each, heard in self._heard.items()}
 
-    def listed(self) -> list[Remote]:
-        engine, remotes, first_names = self._engines.current, [], dict[str, str]()
+    def listed(self, engine: Engine | None = None) -> list[Remote]:
+        engine, remotes, first_names = engine or self._engines.current, [], dict[str, str]()
         for address, (_, answer) in self._heard.items():
             if problem := lack_of_rpc(engine) if engine else None:
                 remotes.append(Remote(address, problem=problem))
@@ -176,9 +176,9 @@ class Remotes:
                 remotes.append(Remote(address, () if problem else answer.gpus, problem))
         return remotes
 
-    def joined(self, machine: Machine) -> Machine:
-        """With their devices after its own. One that cannot be used is only listed, with the reason."""
-        if not (remotes := self.listed()):
+    def joined(self, machine: Machine, engine: Engine | None = None) -> Machine:
+        """Add the other computers' devices to a machine. One that cannot be used is only listed, with the reason."""
+        if not (remotes := self.listed(engine)):
             return machine
         gpus = tuple(gpu for each in remotes for gpu in each.gpus)
         idle = tuple(Accelerator(one_line(each.address), None, None, each.facts) for each in remotes if each.problem)
@@ -195,7 +195,9 @@ class Remotes:
     def _try_engines(self, engines: Sequence[Engine], address: str, answer: ServerInfo, job: Job) -> None:
         for engine in engines:
             if not lack_of_rpc(engine) and (key := (str(engine.server), address, answer.version)) not in self._refusals:
-                self._refusals[key] = refusal_of_server(engine, address, answer.version, job)
+                self._refusals[key] = refusal_of_server(
+                    self._engines.obeying_pause(engine), address, answer.version, job
+                )
 
     def _ask_all(self, addresses: Sequence[str], job: Job) -> dict[str, ServerInfo | Problem]:
         answers: dict[str, ServerInfo | Problem] = {}

@@ -1,15 +1,6 @@
 """What a build of llama.cpp can do. It changes both memory and speed."""
 
 from dataclasses import dataclass
-from enum import StrEnum
-
-
-class Feature(StrEnum):
-    """What every llama-server has, and the built-in engine may not."""
-
-    SLOTS = "several requests at once"
-    PROJECTOR = "images"
-    PROMPT_CACHE = "a cache of earlier conversations"
 
 
 @dataclass(frozen=True)
@@ -35,7 +26,6 @@ class EngineTraits:
     blas: bool = False  # a BLAS back end takes the prompt work on layers in RAM away from the GPU
     cpu_features: frozenset[str] | None = None
     dry_run: bool = False  # it can say what a load would take, and said so truly of the probe model
-    lacks: frozenset[Feature] = frozenset()
     accelerate: bool = False  # that back end is Apple's, which every official build for a Mac has
     all_logits: bool = False  # it reserves logits for a whole micro-batch, not only for the tokens that it samples
     older_graph: bool = False  # as up to May 2026, which shows in a 32-bit mask for flash attention
@@ -43,7 +33,13 @@ class EngineTraits:
     identity: str = ""  # changes when the program does, so that what was learned of one build stays with it
     spec_types: frozenset[str] | None = None  # the ways to speculate that it lists
     described: bool = False  # only its flags are a real engine's, and the machine is a file's
+    runs_on: str = ""  # the identity of the engine that starts a plan for a described machine
     faster_build: FasterBuild | None = None
+
+    @property
+    def engine(self) -> str:
+        """Return the identity of the engine that a plan with these traits runs on, or nothing if there is none."""
+        return self.runs_on or self.identity
 
     @property
     def assumed(self) -> bool:
@@ -51,13 +47,13 @@ class EngineTraits:
 
     @property
     def fast_cpu_kernels(self) -> bool:
-        """False for an x86 build without AVX2, which is several times slower on the processor."""
+        """Return False for an x86 build without AVX2, which is several times slower on the processor."""
         features = self.cpu_features or frozenset()
         return "SSE3" not in features or "AVX2" in features
 
     @property
     def slow_blas(self) -> bool:
-        """Whether an official build would read prompts faster, for having no BLAS back end."""
+        """Return whether an official build would read prompts faster, for having no BLAS back end."""
         return self.blas and not self.accelerate
 
     @property
@@ -65,7 +61,7 @@ class EngineTraits:
         return self.has("--load-mode") or self.has("--no-mmap")
 
     def speculates(self, kind: str) -> bool:
-        return self.has("--spec-type") and (self.spec_types is None or kind in self.spec_types)
+        return self.spec_types is None or kind in self.spec_types
 
     def has(self, flag: str) -> bool:
         return self.flags is None or flag in self.flags

@@ -8,7 +8,6 @@ from elbowroom.app.planning.inputs.oom_limits import model_machine_key
 from elbowroom.app.planning.inputs.pins import can_quantize_cache
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.speculation import pinned_types
-from elbowroom.app.planning.inputs.traits import Feature
 from elbowroom.app.planning.settings import DraftModel
 from elbowroom.app.store.schema import BadValue, Range
 
@@ -65,13 +64,13 @@ class Tuning:
         caches = shape.experts and traits.has("--moe-cache-mib") and pins.moe_cache_mib is None
         barred = {
             "threads": pins.threads is not None,
-            "batch_threads": pins.threads or pins.threads_batch or not traits.has("--threads-batch"),  # -t sets both
+            "batch_threads": pins.threads or pins.threads_batch,  # -t sets both
             "ubatch": pins.ubatch_size is not None,
             "flash_attn": pins.flash_attn is not None or "q" in (pins.cache_type_v or ""),
             "cache_type": pins.cache_type_k or pins.cache_type_v or cannot_quantize,
             "extra_layers": keeps_placement,
-            "ngram": no_guessing or not traits.has("--spec-type"),
-            "draft": no_guessing or goal.vision or not traits.has("--model-draft"),
+            "ngram": no_guessing,
+            "draft": no_guessing or goal.vision,
             "plain": no_guessing,
             "expert_cache_share": not caches or any(each is not None for each in placement[:3]),
         }
@@ -91,7 +90,7 @@ def model_key(shape: Shape, situation: Situation) -> str:
 def tuning_key(shape: Shape, situation: Situation) -> str:
     """A gain holds for one kind of engine, and for one goal's mix of reading and writing."""
     traits = situation.traits
-    kinds = {"built in": Feature.SLOTS in traits.lacks, "no AVX2": not traits.fast_cpu_kernels, "BLAS": traits.blas}
+    kinds = {"no AVX2": not traits.fast_cpu_kernels, "BLAS": traits.blas}
     engine = ", ".join(kind for kind, holds in kinds.items() if holds) or "official"
     return f"{model_key(shape, situation)}{situation.machine.cpu.cores} cores; {engine}; {situation.goal.purpose}"
 

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.calibration import Work
@@ -10,7 +9,6 @@ from elbowroom.app.planning.inputs.goal import ALL_LAYERS
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
 from elbowroom.app.planning.inputs.pins import check_pins, least_expert_cache
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.planning.inputs.traits import Feature
 from elbowroom.app.planning.inputs.tuning import UNTUNED, Tuning, remembered
 from elbowroom.app.planning.memory import budget, kv_cache
 from elbowroom.app.planning.memory.allocation import Correction
@@ -134,10 +132,6 @@ def _calculated(
     model: Model, variant: Variant, situation: Situation, correction: Correction, draft: ExtraMemory = _NOTHING
 ) -> Plan:
     projector = model.projector.memory if model.projector and situation.goal.vision else 0
-    if projector and Feature.PROJECTOR in situation.traits.lacks:
-        raise Problem(
-            "This engine cannot read images.", "Run the model for text only, or install llama.cpp in Settings."
-        )
     # llama.cpp puts a projector on whichever GPU it lists first. It goes there only if no layer pays for that.
     if projector and sum(not situation.machine.gpus[index].link for index in situation.usable_gpus) == 1:
         plan = _plan(model, variant, situation, correction, ExtraMemory(on_gpu=projector), draft)
@@ -156,13 +150,11 @@ def _plan(
 ) -> Plan:
     extra = ExtraMemory(projector.on_gpu + draft.on_gpu, projector.in_ram + draft.in_ram)
     machine, unsure = situation.machine, is_unsure(variant.shape, situation)
-    search, best, other_way = choose_levers(model, variant, situation, correction, extra)
+    search, best, find_other_way = choose_levers(model, variant, situation, correction, extra)
     checkpoint = kv_cache.checkpoint_size(variant.shape.blocks, best.context) * best.context.slots
     limits, pins = situation.limits(variant.shape), situation.goal.pins
     cache_ram, checkpoints = (0, 0) if limits.lean_ram else _growth_in_ram(best, checkpoint)
-    if Feature.PROMPT_CACHE in situation.traits.lacks:
-        cache_ram = 0
-    elif pins.cache_ram is not None:
+    if pins.cache_ram is not None:
         cache_ram = pins.cache_ram * MIB
     if pins.ctx_checkpoints is not None:
         checkpoints = pins.ctx_checkpoints
@@ -187,7 +179,7 @@ def _plan(
     memory = Memory(tuple(gpus), host, best.gpu_shortfall, best.ram_spare)
     speed = forecast(search.speed, best, situation)
     plan = Plan(model, variant, situation, settings, memory, speed, quality_of(variant), best.turn_seconds, best.cost)
-    return replace(plan, other_way=other_way)
+    return replace(plan, find_other_way=find_other_way)
 
 
 def _growth_in_ram(best: Candidate, checkpoint: int) -> tuple[int, int]:

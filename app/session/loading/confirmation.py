@@ -47,25 +47,25 @@ _ROUNDING = 2 * MIB
 
 
 def confirm(plan: Plan, engine: Engine, home: Home, job: Job) -> Plan:
-    """The plan comes back without its words. Raises Problem for a model that the engine cannot load."""
+    """Return the checked plan, not yet explained. Raise a Problem for a model that the engine cannot load."""
     if not engine.traits.dry_run or uncounted_flags(plan.situation.goal.pins):
         return plan
     with _file_for(plan.variant, home, job) as file:
-        checked = list(_check_and_replan(plan, engine, file, job)) if file else []
+        checked = list(_check_and_replan(plan, engine, file, home, job)) if file else []
     if checked:
         return min(checked, key=lambda each: (each.memory.gpu_shortfall, not each.fits, each.cost))
     unchecked = replace(plan.situation, traits=replace(plan.situation.traits, dry_run=False))
     return plan_variant(plan.model, plan.variant, unchecked)
 
 
-def _check_and_replan(plan: Plan, engine: Engine, file: Path, job: Job) -> Iterator[Plan]:
+def _check_and_replan(plan: Plan, engine: Engine, file: Path, home: Home, job: Job) -> Iterator[Plan]:
     footprint = plan.situation.footprint(plan.variant.shape)
     correction, one_fits = Correction(footprint.calculation), False
     results: dict[object, Allocation] = {}
     for attempt in range(_MOST_DRY_RUNS):
         job.report("Checking the plan with llama.cpp")
         key = (plan.settings.context, plan.settings.placement)
-        result = results.get(key) or dry_run(engine, plan, file, job)
+        result = results.get(key) or dry_run(engine, plan, file, job, home)
         if isinstance(result, Outcome):
             if plan.settings.context.speculation and pinned_types(plan.situation.goal.pins) is None:
                 correction = replace(correction, plain=True)

@@ -1,12 +1,13 @@
 """Plans for this computer as it is now, with its engines and all that has been learned about it."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 
 from elbowroom.app.common.errors import EngineTooOld, Problem
 from elbowroom.app.common.jobs import Job
+from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.engines import Engines
 from elbowroom.app.engine.quantize import quantize
 from elbowroom.app.engine.remotes.registry import Remotes
@@ -25,7 +26,7 @@ from elbowroom.app.session.loading.calibration_store import CalibrationStore
 from elbowroom.app.session.loading.confirmation import confirm
 from elbowroom.app.store.home import Home
 
-_WORTH_SWITCHING = 1.03  # the earlier of two engines can do more
+_WORTH_SWITCHING = 1.03  # The earlier of two candidates is the more capable, so a tie goes to it.
 
 
 class Planner:
@@ -35,54 +36,76 @@ class Planner:
         self.home, self.engines, self.remotes = home, engines, Remotes(home, engines)
         self.calibration, self.last_loads = CalibrationStore(home), LastLoads(home)
         self._refusals: set[tuple[str, str]] = set()  # an engine's identity, and an architecture too new for it
-        self._reading = threading.RLock()
+        self._engine_name = ""
+
+    def on(self, engine_name: str) -> "Planner":
+        """Return a planner that keeps to one engine, such as a plan's, whichever becomes the current one."""
+        planner = copy(self)
+        planner._engine_name = engine_name
+        return planner
+
+    @property
+    def engine(self) -> Engine | None:
+        return self.engines.named(self._engine_name) if self._engine_name else self.engines.current
+
+    @property
+    def traits(self) -> EngineTraits:
+        return engine.traits if (engine := self.engine) else EngineTraits()
+
+    def engine_of(self, plan: Plan) -> Engine:
+        if not (engine := self.engines.named(plan.engine)):
+            raise Problem("This plan was made before llama.cpp had been found.", "Start the model again.")
+        return engine
 
     def refresh_devices(self, job: Job, at_once: bool = False) -> None:
         """Ask for the free memory that no driver reports: that of the engine's own cards, and of other computers."""
-        self.engines.refresh_devices(job, at_once)
+        self.engines.refresh_devices(job, at_once, self.engine if self._engine_name else None)
         self.remotes.refresh(job, at_once)
 
     def machine(self) -> Machine:
-        with self._reading:
-            machine, engine = self.remotes.joined(self.engines.reader.read()), self.engines.current
-            return replace(machine, notes=machine.notes + (engine.notes if engine else ()))
+        engine = self.engine
+        machine = self.remotes.joined(self.engines.reader_for(engine).read(), engine)
+        return replace(machine, notes=machine.notes + (engine.notes if engine else ()))
 
     def situation(self, goal: Goal, machine: Machine | None = None) -> Situation:
         """`machine` is a reading of this computer that was just taken."""
-        traits = engine.traits if (engine := self.engines.current) else EngineTraits()
-        return Situation(machine or self.machine(), goal, traits, self.calibration.load())
+        traits = self.traits
+        return Situation(machine or self.on(traits.engine).machine(), goal, traits, self.calibration.load())
 
     def use_fastest_engine(self, model: Model, variant: Variant, goal: Goal, job: Job) -> bool:
         """Switch to the engine that is fastest for this model, unless the user chose one. Return whether it changed."""
-        engines = self.engines
-        if not engines.candidates[1:] or not (before := engines.current):
+        if not self.engines.candidates[1:] or not (best := self._fastest_engine(model, variant, goal)):
             return False
-        ranks = {}
-        refusers = {identity for identity, refused in self._refusals if refused == variant.shape.architecture}
-        with self._reading:
-            for position, engine in enumerate(engines.candidates):
-                if engine.traits.identity in refusers or (refusers and not engine.traits.dry_run):
-                    continue  # one without a dry run would refuse the model only after its download
-                engines.use(engine)
-                with suppress(Problem):  # it lacks something that was pinned
-                    plan = plan_variant(model, variant, self.situation(goal))
-                    ranks[position] = (not plan.fits, plan.cost * _WORTH_SWITCHING**position)
-            best = engines.candidates[min(ranks, key=lambda position: ranks[position])] if ranks else before
-            engines.use(before if best.origin == before.origin else best)
-        if changed := engines.current is not before:
+        if changed := best.traits.engine != self.traits.engine:
+            self.engines.use(best)
             self.refresh_devices(job, at_once=True)
         return changed
 
+    def _fastest_engine(self, model: Model, variant: Variant, goal: Goal) -> Engine | None:
+        ranks, candidates = {}, self.engines.candidates
+        refusers = {identity for identity, refused in self._refusals if refused == variant.shape.architecture}
+        for position, engine in enumerate(candidates):
+            if engine.traits.identity in refusers or (refusers and not engine.traits.dry_run):
+                continue  # One without a dry run would refuse the model only after its download.
+            with suppress(Problem):  # It lacks something that was pinned.
+                plan = plan_variant(model, variant, self.on(engine.traits.engine).situation(goal))
+                ranks[position] = (not plan.fits, plan.cost * _WORTH_SWITCHING**position)
+        return candidates[min(ranks, key=lambda position: ranks[position])] if ranks else None
+
     def confirm(self, plan: Plan, rivals: Sequence[Plan], job: Job) -> Plan:
-        """Check a plan with the engine's dry run, where it has one. A model that is too new for it goes to another."""
-        while engine := self.engines.current:
+        """Check a plan with its engine's dry run. A model that is too new for it gets a new plan on another engine."""
+        while engine := self.engines.named(plan.engine):
+            if (engine := self.engines.obeying_pause(engine)).hides_gpus and plan.used_gpus:
+                break
             try:
                 return explain(confirm(plan, engine, self.home, job), rivals)
             except EngineTooOld:
                 self._refusals.add((engine.traits.identity, plan.variant.shape.architecture))
-                if not self.use_fastest_engine(plan.model, plan.variant, goal := plan.situation.goal, job):
+                if not (other := self._fastest_engine(plan.model, plan.variant, goal := plan.situation.goal)):
                     raise
-                plan = plan_variant(plan.model, plan.variant, self.situation(goal))
+                self.engines.use(other)
+                (planner := self.on(other.traits.engine)).refresh_devices(job, at_once=True)
+                plan = plan_variant(plan.model, plan.variant, planner.situation(goal))
         return explain(plan, rivals)
 
     def with_head_file(self, plan: Plan, job: Job) -> Plan:
@@ -103,7 +126,10 @@ class Planner:
             self.confirm(
                 plan_variant(model, variant, self.situation(Goal(pins=Pins(spec_type="none")), on_processor)), (), job
             )
-        fetched = fetch(variant, lambda *work: quantize(self.engines.require(job), *work), job, self.home)
+        engines = self.engines
+        fetched = fetch(
+            variant, lambda *work: quantize(engines.obeying_pause(engines.require(job)), *work), job, self.home
+        )
         projector = fetch_projector(model.projector, job, self.home) if model.projector and vision else model.projector
         variants = tuple(fetched if each is variant else each for each in model.variants)
         return replace(model, variants=variants, projector=projector), fetched

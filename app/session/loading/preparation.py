@@ -44,6 +44,7 @@ def prepare(
     model, variant = planner.obtain(model, variant, goal.vision, job)
     if not described and not keeps_engine:
         planner.use_fastest_engine(model, variant, goal, job)
+    planner = planner.on(engine.traits.engine if described else planner.traits.engine)
     planner.refresh_devices(job)
     situation = described or planner.situation(goal)
     rivals = list(plan_each(model, situation, but=variant))
@@ -72,7 +73,7 @@ def _as_on_disk(model: Model, planner: Planner, job: Job) -> Model:
 
 def _only_flags(traits: EngineTraits) -> EngineTraits:
     """A machine file is planned for a current official build, but it can be started only with this engine's flags."""
-    return EngineTraits(traits.flags, lacks=traits.lacks, spec_types=traits.spec_types, described=True)
+    return EngineTraits(traits.flags, spec_types=traits.spec_types, described=True, runs_on=traits.engine)
 
 
 def _open(request: LoadRequest, home: Home, job: Job, waits: bool) -> Model:

@@ -11,7 +11,7 @@ from elbowroom.app.diagnosis.finding import Cause, Finding, Severity
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
 from elbowroom.app.engine.flags import pinned_flags
 from elbowroom.app.models.local import read_variant
-from elbowroom.app.models.model import Model, Variant
+from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.oom_limits import OomLimits
 from elbowroom.app.planning.inputs.situation import Situation
@@ -111,11 +111,11 @@ class PinnedTooHigh(Problem):
 
 def recover(failure: EngineFailure, retries: int, any_quant: bool, planner: Planner, job: Job) -> tuple[Plan, Recovery]:
     """Return the next plan to try. Raise the Problem where there is to be no retry."""
-    failed, ending = failure.plan, failure.exit
+    failed, ending, planner = failure.plan, failure.exit, planner.on(failure.plan.engine)
     if lost := lost_servers(failed, ending, planner, job):
         return _without(lost, failed, ending, retries, any_quant, planner, job)
-    if ending.silent_crash:
-        _require_whole(failed.variant)
+    if damage := unlogged_damage(failure):
+        raise damage
     shortage = ending.shortage or _unlogged_shortage(failed, ending, planner, job)
     if retries < MOST_RETRIES and (
         plainer := plainer_limits(failed, replace(ending, shortage=shortage), failure.loaded)
@@ -159,13 +159,20 @@ def _within(
     return plan, Recovery(cause, f"{what}. Started again with {describe_change(failed, plan)}.", our_error=True)
 
 
-def _require_whole(variant: Variant) -> None:
-    """A crash can lose the lines in which llama.cpp says that the file is cut short."""
+def unlogged_damage(failure: EngineFailure) -> Problem | None:
+    """Check the model's file after a load that failed without naming a cause.
+
+    Another thread writes llama.cpp's log, so on a busy machine even an orderly exit can lose its last lines.
+    """
+    ending, path = failure.exit, failure.plan.variant.path
+    is_explained = ending.cause is not Cause.UNKNOWN or ending.killed or ending.shortage
+    if failure.loaded or not path or (is_explained and not ending.silent_crash):
+        return None
     try:
-        if variant.path:
-            read_variant(variant.path)
+        read_variant(path)
     except Problem as problem:
-        raise Problem(f"The model's file is damaged or incomplete. {problem.what}", problem.next_step) from None
+        return Problem(f"The model's file is damaged or incomplete. {problem.what}", problem.next_step)
+    return None
 
 
 def _unlogged_shortage(failed: Plan, ending: EngineExit, planner: Planner, job: Job) -> Shortage | None:

@@ -24,8 +24,9 @@ from elbowroom.app.session.room.policy import CardShare, MadeRoom, RoomPolicy, R
 from elbowroom.app.session.room.processes import ProcessTable
 
 LOOK_INTERVAL = 0.4  # seconds
-SECONDS_TO_LEAVE = 2.6  # of the 3 that are promised. The rest is for the engine's end
-_SECONDS_BEFORE_A_GAME = 0.8  # of the 2 that are promised. The rest is for the look and the engine's end
+SECONDS_TO_LEAVE = 2.6  # This is part of the 3 seconds that are promised. The rest is for the engine to end.
+# This is part of the 2 seconds that are promised. The rest is for noticing the game, and for the engine to end.
+_SECONDS_BEFORE_A_GAME = 0.8
 _LEAST_TIME_TO_LEAVE = 0.6
 _LEARNING_INTERVAL = 4.0  # seconds between readings of what a game holds, while that stays the same
 _MOVED = 64 * MIB
@@ -34,18 +35,18 @@ _STEADY, _MOST_SETTLING_LOOKS = 32 * MIB, 8
 
 
 class PressureRising:
-    """It may pass, but a save that starts now has longer."""
+    """Says that the card is filling up. That may pass, but saving the slots has longer if it starts at once."""
 
 
 @dataclass(frozen=True)
 class Pressed:
     room: MadeRoom
-    seconds: float  # within which to leave
+    seconds: float  # The engine must leave within this time.
 
 
 @dataclass(frozen=True)
 class RoomReturned:
-    better: bool  # than the plan that runs
+    better: bool  # A better plan than the running one would fit.
 
 
 class _EngineShare:
@@ -80,7 +81,7 @@ class _EngineShare:
         return {key: size + self._now.get(key, 0) for key, size in free.items()}
 
     def cards(self, free: Mapping[str, int]) -> list[CardShare]:
-        """`free` counts the engine's own share as free."""
+        """Describe the cards that the engine is on. `free` counts the engine's own share as free."""
         uses, cards = self.monitor.plan.use_by_device, []
         for gpu in self.monitor.planned_for.gpus:
             if (key := gpu.uuid) and key in free and (use := uses.get(gpu.device)):
@@ -90,16 +91,18 @@ class _EngineShare:
 
 
 class RoomWatch:
-    """For one thread."""
+    """Looks at the processes and the cards, and applies the policy. Only one thread may use it."""
 
     def __init__(self, planner: Planner) -> None:
         self._planner, self._policy, self._known = planner, RoomPolicy(), KnownPrograms(planner.home)
         self._processes, self._claims = ProcessTable(), Claims(self._known)
         self._calm_at = math.inf
         self._share: _EngineShare | None = None
-        self._read_at, self._seen = -math.inf, dict[str, Glance]()  # at the last whole reading
+        # These are the time and the figures of the last whole reading.
+        self._read_at, self._seen = -math.inf, dict[str, Glance]()
         self._machine: Machine | None = None
-        self._judged: dict[str, int] = {}  # the free memory that its plan was made for, or last compared at
+        # This is the free memory that the engine's plan was made for, or was last compared at.
+        self._judged: dict[str, int] = {}
         self._alarmed = False
 
     def rest(self) -> None:
@@ -111,13 +114,16 @@ class RoomWatch:
     def look(
         self, rules: RoomRules, made: MadeRoom | None, monitor: EngineMonitor | None, loaded: bool, settled: bool
     ) -> PressureRising | Pressed | RoomReturned | None:
-        """`monitor` is the engine's, if one is loading or `loaded`. Between two engines, nothing is `settled`."""
+        """Look once, and return what the supervisor should know, if anything.
+
+        `monitor` is the engine's, if one is loading or `loaded`. Between two engines, nothing is `settled`.
+        """
         now, policy, claims = time.monotonic(), self._policy, self._claims
         self._calm_at = min(self._calm_at, now)
         claimants = claims.claimants(now, self._processes.scan(now, claims.pids), rules.programs)
         claimants = claimants if rules.automatic or rules.for_games else claims.listed
         if claimants and not (made and made.whole_card and made.program in claimants) and self._planner.engines.has_gpu:
-            policy.note_press(now, None)  # the card is back when this one ends, whoever had pressed before
+            policy.note_press(now, None)  # The card is back when this program ends, whichever had filled it before.
             return Pressed(MadeRoom(claimants[0], whole_card=True), _SECONDS_BEFORE_A_GAME)
         if not self._alarmed:
             claims.save()
@@ -171,11 +177,13 @@ class RoomWatch:
         return share.free_without(free_by_card(machine)), cards
 
     def _could_do_better(self, monitor: EngineMonitor, made: MadeRoom | None) -> bool:
-        old, machine = monitor.plan, monitor.sampler.without_engine(self._planner.machine())
+        old, planner = monitor.plan, self._planner.on(monitor.plan.engine)
+        machine = monitor.sampler.without_engine(planner.machine())
         if not made and _outside_browsers(machine) - _outside_browsers(monitor.planned_for) < _WORTH_RETURNING_FOR:
-            return False  # the next tab would take it back
-        new = plan_variant(old.model, old.variant, self._planner.situation(old.situation.goal, machine))
-        if new.gpu_weights > old.gpu_weights:  # that needs less RAM than what runs, however little RAM seems free
+            return False  # The browser's next tab would take the memory back.
+        new = plan_variant(old.model, old.variant, planner.situation(old.situation.goal, machine))
+        # More on the card needs less RAM than what runs, however little RAM seems free.
+        if new.gpu_weights > old.gpu_weights:
             return not new.memory.gpu_shortfall
         return new.fits and new.settings.context.size > old.settings.context.size
 
@@ -189,14 +197,17 @@ def _have_moved(then: Mapping[str, Glance], now: Mapping[str, Glance]) -> bool:
 
 
 def _outside_browsers(machine: Machine) -> int:
-    """The free memory, with that of browsers counted as free."""
+    """Return the cards' free memory, with that of browsers counted as free."""
     gpus = [gpu for gpu in machine.gpus if gpu.uuid in free_by_card(machine)]
     held = (size for gpu in gpus for name, size in gpu.memory_by_program().items() if is_browser(name))
     return sum(gpu.free for gpu in gpus) + sum(held)
 
 
 def wait_for_steady_memory(reader: MachineReader, job: Job) -> None:
-    """A program that was short of memory takes more as soon as we have left."""
+    """Wait until the free memory stops falling.
+
+    A program that was short of memory takes more as soon as we have left.
+    """
     job.report("Seeing how much memory is left")
     free = sum(reader.free_memory().values())
     for _ in range(_MOST_SETTLING_LOOKS):
