@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from elbowroom.app.measuring.bench import room_for_both
+from elbowroom.app.measuring.bench import fits_both
 from elbowroom.app.measuring.candidates import changes_for
 from elbowroom.app.measuring.contest import Contest, OutOfTime, TrialFailed
 from elbowroom.app.measuring.judging import Timing, TrialOutcome
@@ -129,4 +129,4 @@ def test_no_candidate_touches_a_pin_or_coarsens_the_cache():
 def test_two_engines_are_loaded_only_where_both_fit():
     for computer, expected in ((machine(card(24576)), True), (machine(card(8192)), False), (machine(ram=10000), False)):
         plan = start_on(computer)
-        assert room_for_both(plan, plan) is expected
+        assert fits_both(plan, plan) is expected
