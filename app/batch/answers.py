@@ -1,4 +1,4 @@
-"""A batch's answers, which are written as they come so that a kill loses none."""
+"""Writes a batch's answers as they come, so that a kill loses none."""
 
 import json
 import os

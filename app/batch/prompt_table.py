@@ -86,7 +86,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[list[str]]:
 
 @dataclass(frozen=True)
 class _Header:
-    """A row that may be the header, if the file has this delimiter."""
+    """Describes a row that may be the header, if the file has this delimiter."""
 
     delimiter: str
     row: int
