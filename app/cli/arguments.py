@@ -144,7 +144,7 @@ def _split_at_dashes(words: list[str], commands: Mapping[str, argparse.ArgumentP
 
 
 def _names_its_files(command: argparse.ArgumentParser, words: list[str]) -> bool:
-    """With a spare word after them, a complete command has one too many."""
+    """Tell whether the words already name the command's files. If they do, a spare word after them is one too many."""
     spare = ["spare"] * (2 if command.prog.endswith("batch") else 1)
     return len(command.parse_known_args([*words, *spare])[1]) >= len(spare)
 

@@ -1,4 +1,4 @@
-"""The commands that reach a running Elbowroom: status, load, unload, pause, resume and yield."""
+"""Implements the commands that reach a running Elbowroom: status, load, unload, pause, resume and yield."""
 
 import argparse
 import os

@@ -1,4 +1,4 @@
-"""The commands that use Hugging Face: login, search and pull."""
+"""Implements the commands that use Hugging Face: login, search and pull."""
 
 import argparse
 import sys

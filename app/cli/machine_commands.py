@@ -1,4 +1,4 @@
-"""The commands about this computer: hardware, doctor, engines and remotes."""
+"""Implements the commands about this computer: hardware, doctor, engines and remotes."""
 
 import argparse
 from dataclasses import asdict, replace

@@ -1,4 +1,4 @@
-"""The entry point: exit status 0, 1 for a problem, 2 for usage, or that of a command that ran in our place."""
+"""Runs a command. The exit status is 0, 1 for a problem, 2 for usage, or that of a command that ran in our place."""
 
 import gc
 import os

@@ -1,4 +1,4 @@
-"""The commands about one model's plan: plan, export and forget."""
+"""Implements the commands about one model's plan: plan, export and forget."""
 
 import argparse
 from collections.abc import Sequence
@@ -78,7 +78,7 @@ def say_first_prompt(model: Model, situation: Situation) -> None:
 
 
 def client_for(options: argparse.Namespace, job: Job) -> Client:
-    """With an engine if one can be had: it lists the GPUs that are not NVIDIA's."""
+    """Make a Client, with an engine if one can be had, since only an engine lists the GPUs that are not NVIDIA's."""
     client = Client(engine=options.engine)
     try:
         client.engines.require(job)

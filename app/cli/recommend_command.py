@@ -93,7 +93,7 @@ def _new_model_to_json(new: NewModel) -> Json:
 
 
 def _goal_flags(options: argparse.Namespace) -> list[str]:
-    """What `run` needs in order to arrive at the same plan."""
+    """Return the flags that `run` needs in order to arrive at the same plan."""
     usual = Goal()
     flags = {
         "--goal": None if options.goal == usual.purpose else options.goal,
