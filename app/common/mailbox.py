@@ -1,4 +1,4 @@
-"""A queue with a thread of its own, so that a slow reader never holds up a writer."""
+"""Provides a queue with a thread of its own, so that a slow reader never holds up a writer."""
 
 import threading
 from collections import deque
