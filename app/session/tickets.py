@@ -82,7 +82,7 @@ class GatewayControls(Protocol):
         """Return the model of that name, or raise UnknownModel."""
 
     def named_by(self, name: str) -> ServedModel | None:
-        """Like `require`, but return None for a name that leaves the choice to us."""
+        """Return the model of that name as `require` does, or None for a name that leaves the choice to us."""
 
     def usual_model(self) -> ServedModel | None:
         """Return the model for a request that leaves the choice to us."""
