@@ -1,4 +1,4 @@
-"""The `elbowroom-gui` command."""
+"""Starts the window, as the `elbowroom-gui` command."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The Chat page."""
+"""Shows the Chat page, with the saved conversations beside the open one."""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,4 @@
-"""Each engine that was found or installed, and the choice between them."""
+"""Lists each engine that was found or installed, and lets the user choose between them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -100,7 +100,7 @@ class EnginesCard(Card):
         self.worker.run(change_and_list)
 
     def _show_progress(self, progress: Progress | None) -> None:
-        """A list that is only being refreshed stays still."""
+        """Show the progress of a change. A list that is only being refreshed stays still."""
         shown = progress if self._has_changed or not self.listed else None
         self._progress.set(shown)
         self.cancel.setVisible(shown is not None)

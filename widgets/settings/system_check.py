@@ -1,4 +1,4 @@
-"""The system check."""
+"""Runs the system check, and shows its results."""
 
 from PySide6.QtWidgets import QWidget
 
