@@ -1,4 +1,4 @@
-"""elbowroom recommend"""
+"""Implements `elbowroom recommend`, which picks models for this computer."""
 
 import argparse
 import shlex
