@@ -1,4 +1,4 @@
-"""elbowroom run"""
+"""Implements `elbowroom run`, which loads one model and serves it or asks it a question."""
 
 import argparse
 import sys
