@@ -1,6 +1,7 @@
 """Looks a GPU up by its name, for its published figures or, if it is integrated, its class."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
@@ -151,7 +152,7 @@ def look_up(name: str, total: int) -> Published | None:
     if not (words := name_words(name)):
         return None
     model, maker = _model(words), maker_of(name)
-    rows = [(key, row) for key, group in _rows().items() if _model(key) == model for row in group]
+    rows = _rows_of(model)
     rows = [(key, row) for key, row in rows if maker in (None, row.maker)]  # there is a Radeon 840M, and a GeForce
 
     def misfit(key: tuple[str, ...], row: Published) -> tuple[int, int, bool, float]:
@@ -176,23 +177,33 @@ def name_words(name: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[a-z0-9]+", re.sub(r"(\d)[ -](gb|core)\b", r"\1\2", plain)))
 
 
+def _rows_of(model: tuple[str, ...]) -> list[tuple[tuple[str, ...], Published]]:
+    """Splitting a name into words is slow, so it is done only for the rows that hold the model's number."""
+    numbers = [word for word in model if word.isdigit()]
+    groups: dict[tuple[str, ...], list[Published]] = {}
+    for row in _table():
+        is_likely = row["bandwidth_gbs"] and all(number in row["name"] for number in numbers)
+        if is_likely and _model(words := name_words(row["name"])) == model:
+            groups.setdefault(words, []).append(_published(row))
+    return [(words, row) for words, group in groups.items() for row in group]
+
+
 @cache
-def _rows() -> dict[tuple[str, ...], list[Published]]:
-    rows: dict[tuple[str, ...], list[Published]] = {}
-    for row in csv_table("gpus.csv"):
-        if row["bandwidth_gbs"]:
-            published = Published(
-                row["name"],
-                row["vendor"],
-                float(row["vram_gib"]) * GIB if row["vram_gib"] else None,
-                float(row["bandwidth_gbs"]) * GB,
-                float(row["fp32_tflops"]) * 1e12 if row["fp32_tflops"] else None,
-                row["architecture"],
-                row["memory_type"],
-                int(row["tensor_cores"] or 0),
-            )
-            rows.setdefault(name_words(row["name"]), []).append(published)
-    return rows
+def _table() -> list[dict[str, str]]:
+    return csv_table("gpus.csv")
+
+
+def _published(row: Mapping[str, str]) -> Published:
+    return Published(
+        row["name"],
+        row["vendor"],
+        float(row["vram_gib"]) * GIB if row["vram_gib"] else None,
+        float(row["bandwidth_gbs"]) * GB,
+        float(row["fp32_tflops"]) * 1e12 if row["fp32_tflops"] else None,
+        row["architecture"],
+        row["memory_type"],
+        int(row["tensor_cores"] or 0),
+    )
 
 
 def _assumed_bandwidth(total: int, unified: bool) -> Figure:

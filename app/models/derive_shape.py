@@ -87,18 +87,21 @@ class _Keys:
         self.architecture = architecture
         self.family = family_of(architecture)
         prefix = f"{architecture}."
-        self._keys = {key.removeprefix(prefix): value for key, value in header.keys.items() if key.startswith(prefix)}
+        self.values = {key.removeprefix(prefix): value for key, value in header.keys.items() if key.startswith(prefix)}
+        self._numbers = {key: _whole(value) for key, value in self.values.items() if not isinstance(value, tuple)}
 
     def is_list(self, key: str) -> bool:
-        return isinstance(self._keys.get(key), tuple)
+        return isinstance(self.values.get(key), tuple)
 
     def get(self, key: str, default: int = 0, layer: int = 0) -> int:
-        value = self._keys.get(key)
-        if value is None:
-            return default
-        if isinstance(value, tuple):
-            value = value[layer] if layer < len(value) else None
-        return int(value) if isinstance(value, int | float) and 0 <= value < 1 << 32 else default
+        number = self._numbers.get(key)
+        if number is None and isinstance(values := self.values.get(key), tuple) and layer < len(values):
+            number = _whole(values[layer])
+        return default if number is None else number
+
+
+def _whole(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1 << 32 else None
 
 
 def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Layer] | None = None) -> Shape:
@@ -241,10 +244,18 @@ def _type_shares(counted: Sequence[tuple[Tensor, int]], keys: _Keys) -> dict[str
 
 
 def _blocks(keys: _Keys, layers: Sequence[Layer], width: int) -> list[Block]:
-    known: dict[tuple[int, Attention | None], Block] = {}
+    """Work out a block once for all the layers that share their tensors and their settings."""
+    lists = [value for value in keys.values.values() if isinstance(value, tuple)]
+    known: dict[tuple[object, ...], Block] = {}
     blocks = []
     for layer, tensors in enumerate(layers):
-        if (key := (id(tensors), _attention(keys, layer, width))) not in known:
+        key = (
+            id(tensors),
+            _window(keys, layer),
+            _has_own_cache(keys, layer),
+            *(each[layer : layer + 1] for each in lists),
+        )
+        if key not in known:
             known[key] = _block(keys, layer, tensors, width)
         blocks.append(known[key])
     return blocks
@@ -289,10 +300,13 @@ def _attention(keys: _Keys, layer: int, width: int) -> Attention | None:
         or width // heads
         for kind in ("key", "value")
     )
-    first_shared = keys.get("block_count") - keys.get("attention.shared_kv_layers")
-    own_cache = layer < (keys.family.first_shared_cache or first_shared)
+    own_cache = _has_own_cache(keys, layer)
     latent = keys.get("attention.key_length_mla") > 0 and keys.get("attention.value_length_mla") > 0
     return Attention(heads, kv_heads, key_length, value_length, window, own_cache, own_cache and not latent)
+
+
+def _has_own_cache(keys: _Keys, layer: int) -> bool:
+    return layer < (keys.family.first_shared_cache or keys.get("block_count") - keys.get("attention.shared_kv_layers"))
 
 
 def _window(keys: _Keys, layer: int) -> int:

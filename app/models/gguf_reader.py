@@ -166,14 +166,14 @@ def _sized(entries: list[_Entry], data_size: int) -> tuple[Tensor, ...]:
 def _repacked_type(entries: list[_Entry], tensors: tuple[Tensor, ...], alignment: int) -> str | None:
     """Forks reuse a type's number for another block size. Then all its tensors are off alike, unlike with damage."""
     placed = sorted(zip((entry[3] for entry in entries), tensors, strict=True), key=lambda pair: pair[0])
-    rooms: dict[str, list[tuple[int, int]]] = defaultdict(list)
+    gaps: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for (offset, tensor), (following, _) in pairwise(placed):
-        rooms[tensor.type].append((following - offset, tensor.size))
-    for kind, pairs in rooms.items():
-        room, size = max(pairs, key=lambda pair: pair[1])
-        if kind in TYPES and TYPES[kind].block > 1 and len(pairs) > 1 and room and size:
-            is_alike = all(abs(each - due * room / size) <= 2 * alignment for each, due in pairs)
-            if is_alike and not 0 <= room - size < alignment:
+        gaps[tensor.type].append((following - offset, tensor.size))
+    for kind, pairs in gaps.items():
+        gap, size = max(pairs, key=lambda pair: pair[1])
+        if kind in TYPES and TYPES[kind].block > 1 and len(pairs) > 1 and gap and size:
+            is_alike = all(abs(each - due * gap / size) <= 2 * alignment for each, due in pairs)
+            if is_alike and not 0 <= gap - size < alignment:
                 return kind
     return None
 

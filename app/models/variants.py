@@ -13,7 +13,7 @@ from elbowroom.app.models.gguf_reader import Header
 from elbowroom.app.models.labels import FileChoice, labels_of, shared_title
 from elbowroom.app.models.model import HubFile, Model, Projector, Variant
 
-# Models that take any resolution reserve room for an image of 46 x 46 tokens (tools/mtmd/clip.cpp).
+# Models that take any resolution reserve memory for an image of 46 x 46 tokens (tools/mtmd/clip.cpp).
 _ANY_RESOLUTION = ("qwen", "glm4v", "youtuvl")
 _LARGEST_IMAGE_SIDE = 46
 

@@ -238,7 +238,7 @@ class _Transfer:
 
     def close(self) -> None:
         self._is_closed = True
-        while not self._arrived.empty():  # The thread may be waiting for room.
+        while not self._arrived.empty():  # The thread may be waiting to add to the full queue.
             self._arrived.get()
 
     def _read(self, file: RemoteFile, start: int) -> None:

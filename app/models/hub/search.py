@@ -118,9 +118,9 @@ def quant_sizes(repo: str) -> dict[str, int]:
     return {labels[names[0]]: sum(files[name] for name in names) for names in whole}
 
 
-def likely_quants(sizes: dict[str, int], room: int) -> Sequence[str]:
-    """The usual 4-bit quant and the smaller ones, largest first, as far as they could fit in `room`."""
+def likely_quants(sizes: dict[str, int], budget: int) -> Sequence[str]:
+    """The usual 4-bit quant and the smaller ones, largest first, as far as they could fit in `budget`."""
     usual = next((sizes[quant] for quant in _USUAL_QUANTS if quant in sizes), None)
     if usual is None:
-        usual = min((size for quant, size in sizes.items() if "Q4" in quant or "Q5" in quant), default=room)
-    return sorted((quant for quant, size in sizes.items() if size <= min(usual, room)), key=lambda name: -sizes[name])
+        usual = min((size for quant, size in sizes.items() if "Q4" in quant or "Q5" in quant), default=budget)
+    return sorted((quant for quant, size in sizes.items() if size <= min(usual, budget)), key=lambda name: -sizes[name])

@@ -47,10 +47,10 @@ class OomLimits:
         if not self.binds(goal):
             return OomLimits(mapped=self.mapped, plain=self.plain, good_loads=self.good_loads, lasts=self.lasts)
         if self.lean_ram:
-            roomier = machine.ram.available > self.free_ram + _MORE_RAM
+            has_more = machine.ram.available > self.free_ram + _MORE_RAM
         else:
-            roomier = free_vram(machine) > self.free_vram + _MORE_VRAM
-        return replace(self, most_ubatch=0, most_context=0, most_weights=0, lean_ram=False) if roomier else self
+            has_more = free_vram(machine) > self.free_vram + _MORE_VRAM
+        return replace(self, most_ubatch=0, most_context=0, most_weights=0, lean_ram=False) if has_more else self
 
 
 NO_OOM_LIMITS = OomLimits()

@@ -28,7 +28,7 @@ def wants_head(pins: Pins) -> bool:
 
 
 def most_guesses(pins: Pins) -> int:
-    """llama.cpp aborts unless a micro-batch has room for more than a token and all of its guesses."""
+    """llama.cpp aborts unless a micro-batch holds more than a token and all of its guesses."""
     return min(pins.ubatch_size or 512, pins.batch_size or 512) - 2
 
 

@@ -77,7 +77,7 @@ class Correction:
     """How the engine's dry run, or an earlier load, differed from the calculation."""
 
     scales: Scales = field(default_factory=Scales)
-    margin: int = 0  # taken off every card's room
+    margin: int = 0  # taken off every card's budget
     plainer: int = 0  # it crashed, so try with less: 1 drops the quantized cache, and 2 every card but one too
     plain: bool = False  # it could not run the prediction head
 
@@ -95,7 +95,8 @@ class MemoryModel:
         self._situation = situation
         self._scales = scales
         sizes = kv_cache.layer_sizes(layout.shape, context, rotated=not situation.traits.older_graph)
-        self._cache_sums = [0, *accumulate([*[int(size * scales.context) for size in sizes], 0])]
+        sizes = sizes if scales.context == 1 else [int(size * scales.context) for size in sizes]
+        self._cache_sums = [0, *accumulate([*sizes, 0])]
         self._copies = not situation.traits.blas and context.batch_tokens >= SMALLEST_COPIED_BATCH
         self._head = HeadMemory(layout, scratch, context, situation) if context.guesses else None
         self._on_disk = table_on_disk(layout.shape, situation)

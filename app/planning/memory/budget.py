@@ -28,22 +28,22 @@ def split_overhead(gpu: Gpu) -> int:
 
 
 def reserve(gpu: Gpu, goal: Goal, unsure: bool) -> int:
-    """Room for the desktop to grow into: a sixteenth of the card, from 256 MiB to 1 GiB."""
+    """The desktop may grow into a sixteenth of the card, from 256 MiB to 1 GiB."""
     if goal.reserve is not None:
         return goal.reserve
     usual = min(max(gpu.total // 16, 256 * MIB), GIB)
     return usual + (max(int(gpu.total * _UNKNOWN_FAMILY_SHARE), 256 * MIB) if unsure else 0)
 
 
-def gpu_room(gpu: Gpu, goal: Goal, unsure: bool) -> int:
+def gpu_budget(gpu: Gpu, goal: Goal, unsure: bool) -> int:
     """For the engine's whole process: its buffers and its overhead."""
-    room = gpu.free - reserve(gpu, goal, unsure)
-    return room if goal.vram_cap is None else min(room, goal.vram_cap)
+    free_bytes = gpu.free - reserve(gpu, goal, unsure)
+    return free_bytes if goal.vram_cap is None else min(free_bytes, goal.vram_cap)
 
 
 def ram_reserve(ram: Ram) -> int:
     return min(ram.total // 16, GIB)
 
 
-def ram_room(ram: Ram) -> int:
+def ram_budget(ram: Ram) -> int:
     return ram.available - ram_reserve(ram) - HOST_OVERHEAD

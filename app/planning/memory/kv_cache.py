@@ -9,7 +9,7 @@ _LEAST_ROTATION = 64
 
 
 def cells(attention: Attention, context: Context) -> int:
-    """How many tokens a layer keeps for each slot. A window needs room for one more micro-batch."""
+    """How many tokens a layer keeps for each slot. A window also holds one more micro-batch."""
     if not attention.window:
         return context.per_slot
     return padded(min(context.per_slot, attention.window + context.batch_tokens))

@@ -1,6 +1,7 @@
 """Running totals over a model's layers, so that any placement is added up in a few subtractions."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
@@ -18,6 +19,17 @@ class Share:
     weights: Weights
 
 
+class _RunningSums:
+    def __init__(self, weights: Sequence[Weights]) -> None:
+        self.size = [0, *accumulate([each.size for each in weights])]
+        self.read = [0, *accumulate([each.read for each in weights])]
+        self.active = [0, *accumulate([each.active for each in weights])]
+
+    def between(self, start: int, end: int) -> Weights:
+        size, read, active = self.size, self.read, self.active
+        return Weights(size[end] - size[start], read[end] - read[start], active[end] - active[start])
+
+
 class Layout:
     """Layers are numbered from 0, and the output comes last. `head` is the prediction head, where one is loaded."""
 
@@ -30,9 +42,9 @@ class Layout:
         parts = [part.weights for block in blocks for part in block.parts]
         self.parts = len(parts)
         self.first_part = [0, *accumulate(len(block.parts) for block in blocks), self.parts]
-        self._layer_sums = [Weights(), *accumulate([*(block.weights for block in blocks), shape.output])]
-        self._part_sums = [Weights(), *accumulate(parts)]
-        self.total = self._layer_sums[-1]
+        self._layer_sums = _RunningSums([*(block.weights for block in blocks), shape.output])
+        self._part_sums = _RunningSums(parts)
+        self.total = self._layer_sums.between(0, self.layers)
         self._first_head_layer = self.layers - 1 - len(head.blocks) if head and shape.head else None
         self._shares: dict[tuple[tuple[int, ...], int], tuple[Share, list[Share]]] = {}
 
@@ -42,25 +54,30 @@ class Layout:
         assert self.head
         return replace(self.shape, blocks=self.head.blocks, per_layer_width=0)
 
-    def most_read_from(self, budget: float) -> float:
-        """Return the most bytes that one token can read from cards that hold `budget` bytes of weights."""
-        held = 0.0
-        for share, size in self._sizes_by_share_read:
-            held += share * max(min(size, budget), 0)
-            budget -= size
-        return min(held, self.total.read)
+    def least_in_ram(self, on_cards: float) -> Weights:
+        """Return what stays in RAM at the very least, in each measure, when the cards hold `on_cards` bytes."""
+        total, (always_read, share_read, most_active) = self.total, self._densities
+        on_cards = max(on_cards, 0)
+        held = min(on_cards, always_read) + share_read * max(on_cards - always_read, 0)
+        read, idle = max(int(total.read - held), 0), max(int(total.size - total.read - on_cards), 0)
+        return Weights(read + idle, read, max(int(total.active - held * most_active), 0))
 
     @cached_property
-    def _sizes_by_share_read(self) -> list[tuple[float, int]]:
-        """A token reads all of most weights, and only a small share of the experts."""
-        parts = [part.weights for block in self._blocks for part in block.parts if part.weights.size]
-        fixed = self.total - self._part_sums[-1]
-        return [(1.0, fixed.read), (max((each.read / each.size for each in parts), default=0), self.total.size)]
+    def _densities(self) -> tuple[int, float, float]:
+        """Return the bytes read outside the parts, the most of a part that is read, and the most weights in a byte."""
+        blocks = {id(block): block for block in self._blocks}.values()  # alike layers may share one object
+        parts = [part.weights for block in blocks for part in block.parts if part.weights.read]
+        rests = [block.weights - sum((part.weights for part in block.parts), Weights()) for block in blocks]
+        share_read = max((each.read / each.size for each in parts), default=0)
+        most_active = max((w.active / w.read for w in (*parts, *rests, self.shape.output) if w.read > 0), default=0)
+        return self.total.read - self._part_sums.read[-1], share_read, most_active
 
     def size(self, start: int, end: int, parts_in_ram: int) -> int:
         """Return the bytes of weights that a card holds for these layers."""
-        low, high = self._moved(start, end, parts_in_ram)
-        return self._layer_sums[end].size - self._layer_sums[start].size - high.size + low.size
+        layers, parts = self._layer_sums.size, self._part_sums.size
+        if parts_in_ram <= (low := self.first_part[start]):
+            return layers[end] - layers[start]
+        return layers[end] - layers[start] - parts[min(parts_in_ram, self.first_part[end])] + parts[low]
 
     def shares(self, placement: Placement) -> tuple[Share, list[Share]]:
         """The processor's share, and each card's. A search asks for the same ones over and over."""
@@ -72,8 +89,8 @@ class Layout:
         first = start = self.layers - placement.gpu_layers
         in_ram, cards = self.total, []
         for count in placement.layers:
-            low, high = self._moved(start, start + count, placement.parts_in_ram)
-            weights = self._layer_sums[start + count] - self._layer_sums[start] - (high - low)
+            low, high = self.first_part[start], min(placement.parts_in_ram, self.first_part[start + count])
+            weights = self._layer_sums.between(start, start + count) - self._part_sums.between(low, max(high, low))
             cards.append(Share(start, start + count, weights))
             in_ram -= weights
             start += count
@@ -119,7 +136,3 @@ class Layout:
             for layer in range(max(first, n_cpu_moe), self.layers - 1)
             for part in self._blocks[layer].parts[: max(placement.parts_in_ram - self.first_part[layer], 0)]
         )
-
-    def _moved(self, start: int, end: int, parts_in_ram: int) -> tuple[Weights, Weights]:
-        low = self.first_part[start]
-        return self._part_sums[low], self._part_sums[max(min(parts_in_ram, self.first_part[end]), low)]

@@ -20,8 +20,8 @@ def with_measured(plan: Plan, measured: Allocation) -> Plan:
         gpu, planned = machine.gpus[index], gpus[index]
         extra_ram += buffers.total - planned.buffers.total if gpu.unified else 0
         gpus[index] = replace(planned, buffers=buffers)
-        room = budget.gpu_room(gpu, plan.situation.goal, False) - plan.situation.limits(plan.variant.shape).reserve
-        shortfall += max(gpus[index].taken - planned.draft - room, 0)  # the limits reserve room for a draft
+        allowed = budget.gpu_budget(gpu, plan.situation.goal, False) - plan.situation.limits(plan.variant.shape).reserve
+        shortfall += max(gpus[index].taken - planned.draft - allowed, 0)  # the limits reserve memory for a draft
     # The dry run counts a tied output twice, and leaves out the weights that the processor rearranges.
     moved = sum(use.buffers.weights for use in gpus) - plan.gpu_weights
     host = replace(measured.host, weights=max(memory.host.buffers.weights - moved, 0))

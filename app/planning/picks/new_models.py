@@ -15,7 +15,7 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 from elbowroom.app.planning.recommendation import choose_quant
-from elbowroom.app.planning.search.catalog_filter import room_for_weights, unpinned
+from elbowroom.app.planning.search.catalog_filter import unpinned, weights_budget
 from elbowroom.app.store.home import Home
 
 if TYPE_CHECKING:
@@ -109,7 +109,7 @@ def _plan(repo: str, situation: Situation, home: Home, job: Job) -> Plan:
     why, limit = f"It is too large for the memory that is free: {size_text(min(sizes.values()))} or more.", None
     for _ in range(_QUANTS_TRIED):
         job.check()
-        if not (quants := likely_quants(sizes, limit or room_for_weights(situation))):
+        if not (quants := likely_quants(sizes, limit or weights_budget(situation))):
             break
         model = replace(open_model(f"{repo}:{quants[0]}", home, job), reference=repo)
         plan = choose_quant(model, situation)[0]

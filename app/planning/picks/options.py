@@ -12,7 +12,14 @@ from elbowroom.app.planning.pace import BEYOND_READING, Pace
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.recommendation import choose_quant
 from elbowroom.app.planning.search.ability import ability
-from elbowroom.app.planning.search.catalog_filter import could_be_usable, twin_model, unpinned, uses_head
+from elbowroom.app.planning.search.catalog_filter import (
+    could_be_usable,
+    least_turn,
+    plan_listed,
+    twin_model,
+    unpinned,
+    uses_head,
+)
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 CLEARLY_FASTER = 1.2
@@ -93,6 +100,19 @@ def options_for(listing: Listing, situation: Situation, gone: Collection[str]) -
 
 def is_hopeful(listing: Listing, situation: Situation) -> bool:
     return bool(_hopeful_variants(listing, situation))
+
+
+def could_outpace(listing: Listing, option: Option, situation: Situation, gone: Collection[str]) -> bool:
+    """Return False only where no quant's plan would be clearly faster than `option`."""
+    situation, model = unpinned(situation), listing.model
+    variants = _hopeful_variants(listing, situation) or model.variants
+    close = [each for each in variants if least_turn(model, each, situation) * CLEARLY_FASTER <= option.seconds]
+    if len(close) == len(variants):
+        return True
+    # Planning the few that come close, smallest first, often spares planning the rest.
+    twin = None if model.twin and model.twin.reference in gone else model.twin
+    plans = (plan_listed(replace(model, variants=(each,), twin=twin), situation) for each in reversed(close))
+    return any(Option(listing, plan).outpaces(option) for plan in plans)
 
 
 def _hopeful_variants(listing: Listing, situation: Situation) -> tuple[Variant, ...]:

@@ -9,7 +9,7 @@ from elbowroom.app.common.units import duration_text, rate_text
 from elbowroom.app.models.catalog import Listing, catalog
 from elbowroom.app.planning.inputs.goal import Preference, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.planning.picks.options import CLEARLY_FASTER, Option, is_hopeful, options_for
+from elbowroom.app.planning.picks.options import CLEARLY_FASTER, Option, could_outpace, is_hopeful, options_for
 from elbowroom.app.planning.picks.shortlist import Entry, listed_entry
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.ability import rating
@@ -68,12 +68,27 @@ def picks(situation: Situation, gone: Collection[str] = ()) -> list[Pick]:
 def _planned(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> list[list[Option]]:
     """Planning takes time, so models that were not made for the goal get it only if one could be the smartest."""
     purpose = situation.goal.purpose
-    suited = [options_for(each, situation, gone) for each in listings if purpose in each.purposes]
+    suited = [each for each in listings if purpose in each.purposes]
     others = [each for each in listings if purpose not in each.purposes]
-    best = max((options[0].ability for options in suited if options[0].is_usable), default=0)
-    if all(rating(each, purpose) < best for each in others):
-        return suited
-    return suited + [options_for(each, situation, gone) for each in others]
+    by_model = _contenders(suited, situation, gone)
+    best = max((options[0].ability for options in by_model.values() if options[0].is_usable), default=0)
+    if any(rating(each, purpose) >= best for each in others):
+        for each in (*suited, *others):  # the smartest may change, and with it who is a contender
+            by_model[each.reference] = by_model.get(each.reference) or options_for(each, situation, gone)
+    return [by_model[each.reference] for each in (*suited, *others) if each.reference in by_model]
+
+
+def _contenders(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> dict[str, list[Option]]:
+    """Plan the ablest models first. One that is neither the smartest nor clearly faster than it is never picked."""
+    purpose = situation.goal.purpose
+    by_model: dict[str, list[Option]] = {}
+    for listing in sorted(listings, key=lambda each: -rating(each, purpose)):
+        usable = [options[0] for options in by_model.values() if options[0].is_usable]
+        smartest = max(usable, key=lambda option: (option.ability, option.seconds), default=None)
+        is_less_able = smartest and rating(listing, purpose) < smartest.ability
+        if not smartest or not is_less_able or could_outpace(listing, smartest, situation, gone):
+            by_model[listing.reference] = options_for(listing, situation, gone)
+    return by_model
 
 
 def _is_fair_trade(option: Option, abler: Option) -> bool:

@@ -107,7 +107,7 @@ def _tighter_limits(failure: OomFailure, now: Situation, retries: int) -> Iterat
     context, known = failed.settings.context, now.limits(failed.variant.shape)
     limits = OomLimits(
         reserve=known.reserve + _WIDER_RESERVE * failure.on_gpu,
-        # Nothing grows into the room that is given up.
+        # Nothing grows into the memory that is given up.
         most_ubatch=context.ubatch,
         most_context=context.size,
         most_weights=max(failed.gpu_weights, 1) if failure.on_gpu else known.most_weights,

@@ -13,7 +13,7 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import FELT, Pace, felt_gain, grade_of
 from elbowroom.app.planning.plan import Alternative, Plan
 from elbowroom.app.planning.search.catalog_filter import smaller_model
-from elbowroom.app.planning.search.headroom import costly_pins, pinned_names, quicker_with, speedup, unpinned
+from elbowroom.app.planning.search.quicker_plans import costly_pins, pinned_names, quicker_with, speedup, unpinned
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.feel import writing_text
 

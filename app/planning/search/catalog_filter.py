@@ -9,11 +9,15 @@ from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import budget
+from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.pace import grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 from elbowroom.app.planning.search.ability import rating
+from elbowroom.app.planning.search.levers import MOST_GUESSES
 from elbowroom.app.planning.search.variant_plan import plan_variant
+from elbowroom.app.planning.settings import NGRAM_TYPE, Context
 from elbowroom.app.planning.speed.rates import cpu_rates
+from elbowroom.app.planning.speed.times import SpeedModel
 
 _MUCH_SMALLER = 0.8
 _MOST_FROM_A_HEAD = 2.6  # times the speed without it
@@ -25,21 +29,37 @@ def unpinned(situation: Situation) -> Situation:
     return replace(situation, goal=replace(situation.goal, pins=Pins(), vision=False))
 
 
-def room_for_weights(situation: Situation) -> int:
+def weights_budget(situation: Situation) -> int:
     """At the very most, on the cards and in RAM together."""
     gpus = situation.machine.gpus
-    own_memory = sum(room for index, room in _rooms(situation).items() if not gpus[index].unified)
-    return own_memory + budget.ram_room(situation.machine.ram)
+    own_memory = sum(size for index, size in _card_budgets(situation).items() if not gpus[index].unified)
+    return own_memory + budget.ram_budget(situation.machine.ram)
 
 
 def could_be_usable(model: Model, variant: Variant, situation: Situation) -> bool:
     """False only where no placement would fit and write at a readable pace."""
-    shape, rooms = variant.shape, _rooms(situation)
-    if shape.size - shape.lazy_size > room_for_weights(situation):
+    shape, budgets = variant.shape, _card_budgets(situation)
+    if shape.size - shape.lazy_size > weights_budget(situation):
         return False
     read = shape.output.read + sum(block.weights.read for block in shape.blocks)
     gain = _MOST_FROM_A_HEAD if model.head_for(variant) or model.twin else 1
-    return (read - sum(rooms.values())) * cpu_rates(shape, situation).byte * SLOW_WRITING <= gain
+    return (read - sum(budgets.values())) * cpu_rates(shape, situation).byte * SLOW_WRITING <= gain
+
+
+def least_turn(model: Model, variant: Variant, situation: Situation) -> float:
+    """Return a time that the `Pace` of no unpinned plan beats, with or without a head. It takes no search."""
+    if situation.calibration.tunings or situation.calibration.guessing:  # what was measured may beat any calculation
+        return 0
+    turn, gpus = situation.goal.turn, situation.usable_gpus
+    budgets = (budget.gpu_budget(situation.machine.gpus[index], situation.goal, False) for index in gpus)
+    overheads = situation.overheads(variant.shape)
+    on_cards = sum(max(size - overheads[index], 0) for index, size in zip(gpus, budgets, strict=True))
+    scale = situation.footprint(variant.shape).calculation.weights
+    speed = SpeedModel(Layout(variant.shape), situation)
+    most = MOST_GUESSES if model.head_for(variant) or model.twin else 0
+    contexts = (Context(1, 1, guesses=guesses, other_speculation=(NGRAM_TYPE,)) for guesses in range(most + 1))
+    token = min(speed.least_token(context, gpus, on_cards / scale) for context in contexts)
+    return speed.least_reading(gpus, turn.prompt) + turn.answer * token
 
 
 def twin_model(model: Model) -> Model | None:
@@ -62,17 +82,17 @@ def plan_listed(model: Model, situation: Situation) -> Plan:
 def smaller_model(than: Shape, situation: Situation) -> Plan | None:
     """The ablest that runs wholly on the card, or else at a readable pace."""
     situation = unpinned(situation)
-    purpose, room = situation.goal.purpose, sum(_rooms(situation).values())
+    purpose, on_cards = situation.goal.purpose, sum(_card_budgets(situation).values())
     smaller = [each for each in catalog() if each.outline.parameters < _MUCH_SMALLER * than.parameters]
     ranked = sorted((each for each in smaller if rating(each, purpose)), key=lambda each: -rating(each, purpose))
-    on_card = (plan for plan in _shrinking(ranked, situation, room) if plan.all_on_gpu and _is_readable(plan))
+    on_card = (plan for plan in _shrinking(ranked, situation, on_cards) if plan.all_on_gpu and _is_readable(plan))
     return next(on_card, None) or next(filter(_is_readable, _shrinking(ranked, situation, None)), None)
 
 
-def _rooms(situation: Situation) -> dict[int, int]:
+def _card_budgets(situation: Situation) -> dict[int, int]:
     gpus = {index: situation.machine.gpus[index] for index in situation.usable_gpus}
     return {
-        index: max(budget.gpu_room(gpu, situation.goal, False) - budget.usual_overhead(gpu), 0)
+        index: max(budget.gpu_budget(gpu, situation.goal, False) - budget.usual_overhead(gpu), 0)
         for index, gpu in gpus.items()
     }
 
@@ -81,16 +101,16 @@ def _is_readable(plan: Plan) -> bool:
     return grade_of(plan).is_good
 
 
-def _shrinking(ranked: list[Listing], situation: Situation, room: int | None) -> Iterator[Plan]:
+def _shrinking(ranked: list[Listing], situation: Situation, on_cards: int | None) -> Iterator[Plan]:
     """A few plans, each lighter than the last, and then the lightest: what is like a failed one would fail too."""
-    if room == 0:
+    if on_cards == 0:
         return
     tried: list[Shape] = []
     lightest: Listing | None = None
     for listing in ranked:
         model = listing.everyday
         shape = model.variants[0].shape
-        too_large = room is not None and shape.size - shape.input_size + shape.tied_size > room
+        too_large = on_cards is not None and shape.size - shape.input_size + shape.tied_size > on_cards
         if too_large or not all(_is_lighter(shape, each) for each in tried):
             continue
         if not could_be_usable(model, model.variants[0], situation):

@@ -32,7 +32,7 @@ _DIVIDING_DENSE_LAYERS = 0.12  # if all are: what a handover costs varies much b
 _PER_FURTHER_GUESS = 0.07  # beyond two: on prose, later guesses are right less often than the first
 
 
-def card_sets(situation: Situation, speed: SpeedModel, rooms: Sequence[int], one_card: bool) -> list[tuple[int, ...]]:
+def card_sets(situation: Situation, speed: SpeedModel, budgets: Sequence[int], one_card: bool) -> list[tuple[int, ...]]:
     """Fewest first. Within a set the fastest card comes last, since the last is filled first."""
     pins, gpus, usable = situation.goal.pins, situation.machine.gpus, situation.usable_gpus
     alone: list[tuple[int, ...]] = [] if (pins.n_gpu_layers or pins.moe_cache_mib) and usable else [()]
@@ -41,17 +41,17 @@ def card_sets(situation: Situation, speed: SpeedModel, rooms: Sequence[int], one
     sets: list[tuple[int, ...]] = []
     for backend in dict.fromkeys(gpus[index].backend for index in usable):
         same = [index for index in usable if gpus[index].backend is backend]
-        by_speed = sorted(same, key=lambda i: (speed.gpus[i].byte, -rooms[i]))
-        for order in (by_speed, sorted(same, key=lambda i: -rooms[i])):
+        by_speed = sorted(same, key=lambda i: (speed.gpus[i].byte, -budgets[i]))
+        for order in (by_speed, sorted(same, key=lambda i: -budgets[i])):
             sets += [(order[0],)]
-            useful = [index for index in order if rooms[index] > 0 and not gpus[index].unified]
+            useful = [index for index in order if budgets[index] > 0 and not gpus[index].unified]
             sets += [tuple(useful[:count]) for count in range(1, len(useful) + 1)]
         sets += [(index,) for index in same if len({speed.gpus[i].byte for i in same}) > 1]
     ordered = {tuple(sorted(each, key=lambda i: (-speed.gpus[i].byte, i))) for each in sets}
     ordered = {each for each in ordered if len(each) == 1 or not one_card}
     if not one_card:
-        roomy = [each for each in ordered if all(rooms[index] > 0 for index in each)]
-        ordered |= set(_mixed_sets(roomy, {index for index, gpu in enumerate(gpus) if gpu.link}))
+        usable_sets = [each for each in ordered if all(budgets[index] > 0 for index in each)]
+        ordered |= set(_mixed_sets(usable_sets, {index for index, gpu in enumerate(gpus) if gpu.link}))
     return alone + sorted(ordered, key=lambda each: (len(each), each))
 
 
@@ -97,6 +97,7 @@ def contexts_to_try(like: Context, shape: Shape, pins: Pins, wanted: int, may_qu
 class Compromises:
     def __init__(self, layout: Layout, situation: Situation, wanted_context: int) -> None:
         self._layout, self._situation, self._wanted = layout, situation, wanted_context
+        self._shortness: dict[tuple[int, int], float] = {}
 
     def factor(self, context: Context, placement: Placement) -> float:
         layout, gpus = self._layout, self._situation.machine.gpus
@@ -116,8 +117,10 @@ class Compromises:
         return factor * self.for_shortness(context)
 
     def for_shortness(self, context: Context) -> float:
-        below_wanted, below_least = self._halvings(context, self._wanted), self.halvings_below_least(context)
-        return float((1 + _PER_HALVING_BELOW_WANTED) ** below_wanted * (1 + _PER_HALVING_BELOW_LEAST) ** below_least)
+        if (key := (context.size, context.slots)) not in self._shortness:
+            below_wanted = (1 + _PER_HALVING_BELOW_WANTED) ** self._halvings(context, self._wanted)
+            self._shortness[key] = below_wanted * (1 + _PER_HALVING_BELOW_LEAST) ** self.halvings_below_least(context)
+        return self._shortness[key]
 
     def halvings_below_least(self, context: Context) -> float:
         return self._halvings(context, min(self._situation.goal.turn.least_context, self._wanted))

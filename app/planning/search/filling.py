@@ -42,17 +42,17 @@ def holding_at_most(weights: float, ways: Sequence[Sequence[Cut]], layout: Layou
 
 
 class Filler:
-    """`rooms` are the bytes that each of `gpus` has beside the process's usual overhead."""
+    """`budgets` are the bytes that each of `gpus` has beside the process's usual overhead."""
 
     def __init__(
-        self, layout: Layout, memory: MemoryModel, gpus: tuple[int, ...], rooms: Sequence[int], split: Sequence[float]
+        self, layout: Layout, memory: MemoryModel, gpus: tuple[int, ...], budgets: Sequence[int], split: Sequence[float]
     ) -> None:
         self._layers = layout.layers
         self._memory = memory
         self._gpus = gpus
-        self._rooms = rooms
-        self._place: Callable[[Cut], Placement | None] = self._by_split if split else self._by_room
-        self._split = split or [max(room, 1) for room in rooms]
+        self._budgets = budgets
+        self._place: Callable[[Cut], Placement | None] = self._by_split if split else self._by_budget
+        self._split = split or [max(budget, 1) for budget in budgets]
         self._for_layers: dict[tuple[int, ...], list[int]] = {}
         self._fits = self._fits_one_card if len(gpus) == 1 and not split else lambda cut: self._place(cut) is not None
 
@@ -78,30 +78,36 @@ class Filler:
         """For a pinned placement that does not fit."""
         return Placement(self._gpus, split_layers(self._layers - cut[0], self._split), cut[1])
 
-    def _rooms_for(self, cut: Cut) -> list[int]:
-        return [room - self._memory.pool(index, any(cut)) for index, room in zip(self._gpus, self._rooms, strict=True)]
+    def _budgets_for(self, cut: Cut) -> list[int]:
+        return [
+            budget - self._memory.pool(index, any(cut)) for index, budget in zip(self._gpus, self._budgets, strict=True)
+        ]
 
     def _left_for_layers(self, cut: Cut) -> list[int]:
         """Return what each card has left for weights and context, after its scratch space and the head."""
         if (left := self._for_layers.get(regime := self._memory.regime(*cut))) is None:
             left = self._for_layers[regime] = []
-            for position, room in enumerate(self._rooms_for(cut)):
+            for position, budget in enumerate(self._budgets_for(cut)):
                 compute = self._memory.compute(self._gpus, position, *cut)
-                left.append(room - compute - doubt_about(compute) - self._memory.extra(self._gpus, position, *cut))
+                left.append(budget - compute - doubt_about(compute) - self._memory.extra(self._gpus, position, *cut))
         return left
 
     def _fits_one_card(self, cut: Cut) -> bool:
         """Scratch space is slow to work out, so it is left out where the layers alone are too much."""
         held = self._memory.held(cut[0], self._layers, cut[1])
-        return held <= self._rooms[0] and held <= self._left_for_layers(cut)[0]
+        return held <= self._budgets[0] and held <= self._left_for_layers(cut)[0]
 
     def _by_split(self, cut: Cut) -> Placement | None:
         placement = self.regardless(cut)
         cards = self._memory.buffers(placement).cards
         needs = (card.total + doubt_about(card.compute) for card in cards)
-        return placement if all(need <= room for need, room in zip(needs, self._rooms_for(cut), strict=True)) else None
+        return (
+            placement
+            if all(need <= budget for need, budget in zip(needs, self._budgets_for(cut), strict=True))
+            else None
+        )
 
-    def _by_room(self, cut: Cut) -> Placement | None:
+    def _by_budget(self, cut: Cut) -> Placement | None:
         """Fills the cards from the last, which holds the output, back to the first."""
         (first, moved), memory, cards = cut, self._memory, len(self._gpus)
         end, counts, left = self._layers, [], self._left_for_layers(cut)
@@ -121,8 +127,8 @@ def doubt_about(compute: int) -> int:
     return compute // 6 + 12 * MIB
 
 
-def _first_that_fits(memory: MemoryModel, starts: range, moved: int, room: int) -> int:
-    return starts.start + bisect_left(starts, True, key=lambda start: memory.held(start, starts.stop, moved) <= room)
+def _first_that_fits(memory: MemoryModel, starts: range, moved: int, budget: int) -> int:
+    return starts.start + bisect_left(starts, True, key=lambda start: memory.held(start, starts.stop, moved) <= budget)
 
 
 def split_layers(layers: int, shares: Sequence[float]) -> tuple[int, ...]:

@@ -1,6 +1,8 @@
 """Decides on speculation and pinned RAM. Each is searched for on and off, and is kept only if the turn gets quicker."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from elbowroom.app.models.model import Model, Variant
@@ -15,13 +17,14 @@ from elbowroom.app.planning.settings import NGRAM_TYPE, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
 
 WORTH_PINNING = 1.01  # times the reading speed
-USUAL_GUESSES, _OTHER_GUESSES = 2, (1, 3, 4)
+USUAL_GUESSES, MOST_GUESSES = 2, 4
+_OTHER_GUESSES = (1, 3, MOST_GUESSES)
 
 
 class Searched(NamedTuple):
     search: Search
     candidate: Candidate
-    other_way: OtherWay | None = None
+    find_other_way: Callable[[], OtherWay] | None = None
 
 
 def choose_levers(
@@ -29,21 +32,34 @@ def choose_levers(
 ) -> Searched:
     shape, pins, head = variant.shape, situation.goal.pins, model.head_for(variant)
 
-    def searched(guesses: int) -> list[Searched]:
-        search = Search(Layout(shape, head if guesses else None), situation, correction, extra, guesses)
+    def search_with(guesses: int) -> Search:
+        return Search(Layout(shape, head if guesses else None), situation, correction, extra, guesses)
+
+    def searched(search: Search) -> list[Searched]:
         return _mapped_and_pinned(search, situation, correction)
 
     if wants_head(pins):
-        return searched(pins.spec_draft_n_max or min(USUAL_GUESSES, most_guesses(pins)))[-1]
-    plain = searched(0)
+        return searched(search_with(pins.spec_draft_n_max or min(USUAL_GUESSES, most_guesses(pins))))[-1]
+    plain_search = search_with(0)
     if not head or correction.plain or head_is_barred(shape, situation):
-        return plain[-1]
-    guessing = searched(min(USUAL_GUESSES, most_guesses(pins)))
-    on, off = guessing[-1], plain[-1]
+        return searched(plain_search)[-1]
+    guessing = searched(search_with(min(USUAL_GUESSES, most_guesses(pins))))
+    on = guessing[-1]
+    if _surely_gains(found := on.candidate, plain_search):  # so the other way is searched only for a plan that is shown
+        return on._replace(find_other_way=cache(lambda: _as_other_way(searched(search_with(0))[-1], found)))
+    plain = searched(plain_search)
+    off = plain[-1]
     # The head is also kept where it wins only while mapped, so that asking for mapped RAM never gives a quicker plan.
-    if (_gains(on, off, WORTH_A_DRAWBACK) or _gains(guessing[0], plain[0], WORTH_A_DRAWBACK)) and _is_quicker(on, off):
-        return on._replace(other_way=_as_other_way(off, on))
-    return off._replace(other_way=_as_other_way(on, off))
+    gains = _gains(on, off, WORTH_A_DRAWBACK) or _gains(guessing[0], plain[0], WORTH_A_DRAWBACK)
+    chosen, other = (on, off) if gains and _is_quicker(on, off) else (off, on)
+    other_way = _as_other_way(other, chosen.candidate)
+    return chosen._replace(find_other_way=lambda: other_way)
+
+
+def _surely_gains(candidate: Candidate, rival: Search) -> bool:
+    """Say whether it gains on whatever `rival` could find."""
+    least = rival.least_turn()
+    return candidate.rank < (0, False, least) and candidate.turn_seconds * WORTH_A_DRAWBACK < least
 
 
 def _mapped_and_pinned(search: Search, situation: Situation, correction: Correction) -> list[Searched]:
@@ -100,7 +116,7 @@ def _gains(one: Searched, other: Searched, times: float = 1) -> bool:
     return _is_quicker(one, other, times) and one.candidate.rank < other.candidate.rank
 
 
-def _as_other_way(other: Searched, chosen: Searched) -> OtherWay:
+def _as_other_way(other: Searched, chosen: Candidate) -> OtherWay:
     found = other.candidate
     decode = 1 / other.search.speed.token(found.context, found.placement, 0, found.paged).total
-    return OtherWay(found.rank[:2] <= chosen.candidate.rank[:2], decode, found.turn_seconds)
+    return OtherWay(found.rank[:2] <= chosen.rank[:2], decode, found.turn_seconds)

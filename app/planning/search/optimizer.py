@@ -1,9 +1,11 @@
 """Chooses context, micro-batch, cache type, cards and placement together, for the shortest typical turn."""
 
 import math
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.shape import Shape
@@ -19,8 +21,8 @@ from elbowroom.app.planning.search.choices import (
     contexts_to_try,
     pinned_context,
 )
-from elbowroom.app.planning.search.filling import Filler, holding_at_most, ladders
-from elbowroom.app.planning.settings import SMALLEST_COPIED_BATCH, Context, Placement
+from elbowroom.app.planning.search.filling import Cut, Filler, holding_at_most, ladders
+from elbowroom.app.planning.settings import NGRAM_TYPE, SMALLEST_COPIED_BATCH, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
 
 _USUAL_UBATCH, _LARGER_UBATCHES, _SMALLER_UBATCHES = 512, (1024, 2048, 4096, 8192), (256, 128, 64)
@@ -83,12 +85,12 @@ class Search:
         self._limits = situation.limits(shape)
         set_aside = correction.margin + extra.on_gpu + self._limits.reserve
         self._overheads = situation.overheads(shape)
-        self._rooms = [
-            budget.gpu_room(gpu, goal, unsure) - overhead - set_aside
+        self._budgets = [
+            budget.gpu_budget(gpu, goal, unsure) - overhead - set_aside
             for gpu, overhead in zip(machine.gpus, self._overheads, strict=True)
         ]
         self._remote = {index for index, gpu in enumerate(machine.gpus) if gpu.link}
-        self._ram_room = budget.ram_room(machine.ram) - extra.in_ram
+        self._ram_budget = budget.ram_budget(machine.ram) - extra.in_ram
         self._ladders = ladders(self.layout, goal.pins)
         if self._limits.most_weights and goal.pins.n_gpu_layers is None:
             most_weights = self._limits.most_weights / correction.scales.weights
@@ -99,12 +101,13 @@ class Search:
         self._compromises = Compromises(layout, situation, self._wanted)
         self._pinned_context = pinned_context(goal.pins, guesses)
         self._pins_ram = False
+        self._floors: dict[tuple[int, ...], list[float]] = {}
         self._writing: dict[tuple[object, ...], float] = {}
         self._models: dict[Context, MemoryModel] = {}
         self._filled: dict[tuple[Context, tuple[int, ...]], list[Placement]] = {}
 
     def pinning_ram(self) -> "Search":
-        """The same search, in which the weights in RAM are pinned wherever there is room for that."""
+        """The same search, in which the weights in RAM are pinned wherever enough RAM is spare."""
         search = copy(self)
         search._pins_ram = True
         return search
@@ -122,8 +125,11 @@ class Search:
     def refitted(self, candidate: Candidate, context: Context) -> Candidate:
         """The best placement on the same cards for a slightly different context."""
         memory, placement = self._memory_model(context), candidate.placement
-        found = [self.judge(memory, each) for each in (placement, *self._placements(memory, placement.gpus))]
-        return min(found, key=lambda each: each.rank)
+        best = self.judge(memory, placement)
+        for each in self._placements(memory, placement.gpus):
+            if each != placement and not self._is_beaten(context, each, best):
+                best = min(best, self.judge(memory, each), key=lambda candidate: candidate.rank)
+        return best
 
     def _or_larger_ubatch(self, best: Candidate, ubatches: list[int]) -> Candidate:
         """Doubles it for as long as that pays, and a prompt can fill it."""
@@ -150,13 +156,13 @@ class Search:
         return chosen
 
     def _could_gain(self, best: Candidate, ubatch: int) -> bool:
-        """Whether the room that so small a micro-batch frees would be worth it, even if reading were no slower."""
+        """Whether the memory that so small a micro-batch frees would be worth it, even if reading were no slower."""
         if self.layout.all_on_gpu(best.placement):
             return False
         memory = self._memory_model(replace(best.context, ubatch=ubatch))
         sets = [best.placement.gpus] if best.placement.gpus else self._card_sets
-        roomier = (each for gpus in sets for each in self._placements(memory, gpus))
-        times = (self._turn_seconds(best.context, replace(each, pinned=best.placement.pinned), 0) for each in roomier)
+        fuller = (each for gpus in sets for each in self._placements(memory, gpus))
+        times = (self._turn_seconds(best.context, replace(each, pinned=best.placement.pinned), 0) for each in fuller)
         return any(seconds * WORTH_A_DRAWBACK <= best.turn_seconds for seconds in times)
 
     def _best_with(self, ubatch: int, best: Candidate | None, settled: tuple[int, ...]) -> Candidate:
@@ -165,9 +171,9 @@ class Search:
         pins, may_quantize = self._situation.goal.pins, not self._correction.plainer
         contexts = contexts_to_try(like, self._shape, pins, self._wanted, may_quantize)
         sets = [each for each in self._card_sets if not settled or each in (settled, ())]
-        roomy = [gpus for gpus in sets if sum(self._rooms[index] for index in gpus) >= whole]
+        ample = [gpus for gpus in sets if sum(self._budgets[index] for index in gpus) >= whole]
         # The most promising sets come first, so that most of the others need not be tried.
-        for gpus in (*roomy, *reversed([gpus for gpus in sets if gpus not in roomy])):
+        for gpus in (*ample, *reversed([gpus for gpus in sets if gpus not in ample])):
             if not (best and self._serves_with_fewer(best, gpus)):
                 best = self._best_on(gpus, contexts, best)
         assert best, "the processor alone, or the pinned placement, is always a candidate"
@@ -175,7 +181,7 @@ class Search:
 
     @cached_property
     def _card_sets(self) -> list[tuple[int, ...]]:
-        sets = card_sets(self._situation, self.speed, self._rooms, self._correction.plainer >= PLAINEST)
+        sets = card_sets(self._situation, self.speed, self._budgets, self._correction.plainer >= PLAINEST)
         if not self._guesses:
             return sets
         # A head in a file of its own is not split, and no head has been tried over the network.
@@ -187,23 +193,23 @@ class Search:
     ) -> Candidate | None:
         """The better of `best` and these cards' own best."""
         extra_cards = 1 + PER_EXTRA_CARD * max(len(gpus) - 1, 0)
-        least = self._least_seconds(gpus)
+        least = min(self._ladder_floors(gpus), default=0)
         for lengths in contexts:
-            if best and not any(self._could_beat(best, context, gpus, least * extra_cards) for context in lengths):
+            if best and not any(self._winners(best, context, gpus) for context in lengths):  # as most lists do not
                 continue
             shortfall, pages, floor = 0, False, least
-            # The shortest goes first: it leaves the most room, so no longer one is quicker.
+            # The shortest goes first: it leaves the most memory, so no longer one is quicker.
             for context in (lengths[-1], *lengths[:-1]):
                 handicap = extra_cards * self._compromises.for_shortness(
                     lengths[0] if context is lengths[-1] else context
                 )
                 if best and best.rank < (shortfall, pages, floor * handicap):
                     continue
-                memory = self._memory_model(context)
-                placements = self._placements(memory, gpus)
-                if best and context is not lengths[-1]:
-                    placements = [each for each in placements if not self._is_beaten(context, each, best)]
-                found = [self.judge(memory, each) for each in placements]
+                found = (
+                    self._winners(best, context, gpus)
+                    if best and context is not lengths[-1]
+                    else self._leaders(context, gpus)
+                )
                 best = min((*([best] if best else []), *found), key=lambda candidate: candidate.rank, default=None)
                 if context is lengths[-1]:
                     if not found:
@@ -212,13 +218,28 @@ class Search:
                     floor = min(candidate.turn_seconds for candidate in found)
         return best
 
-    def _could_beat(self, best: Candidate, context: Context, gpus: tuple[int, ...], least: float) -> bool:
-        """Most contexts lose, so the cheapest test that can show it comes first."""
-        if best.rank < (0, False, least * self._compromises.for_shortness(context)):
-            return False
+    def _leaders(self, context: Context, gpus: tuple[int, ...]) -> list[Candidate]:
+        """Judge the placements, apart from those that surely lose to the first in both time and cost."""
+        memory, found = self._memory_model(context), list[Candidate]()
+        for placement in self._placements(memory, gpus):
+            is_slower = found and self._writing_seconds(context, placement, 0) > found[0].turn_seconds
+            if not (is_slower and self._is_beaten(context, placement, found[0])):
+                found.append(self.judge(memory, placement))
+        return found
+
+    def _winners(self, best: Candidate, context: Context, gpus: tuple[int, ...]) -> list[Candidate]:
+        """Return the candidates that beat `best`. Most lose, so the cheapest test that can show it comes first."""
+        handicap = self._compromises.for_shortness(context)
+        hopeful = [best.rank > (0, False, floor * handicap) for floor in self._ladder_floors(gpus)]
+        if not any(hopeful):
+            return []
         memory = self._memory_model(context)
-        hopeful = (each for each in self._placements(memory, gpus) if not self._is_beaten(context, each, best))
-        return any(self.judge(memory, each).rank < best.rank for each in hopeful)
+        if all(hopeful) or self._situation.goal.pins.moe_cache_mib:
+            placements = self._placements(memory, gpus)
+        else:
+            placements = self._fill(memory, gpus, list(compress(self._ladders, hopeful)))
+        judged = (self.judge(memory, each) for each in placements if not self._is_beaten(context, each, best))
+        return [each for each in judged if each.rank < best.rank]
 
     def _is_beaten(self, context: Context, placement: Placement, best: Candidate) -> bool:
         """Say whether it costs more than `best` even if all of it fits in RAM and prompts are read at top speed."""
@@ -235,9 +256,9 @@ class Search:
             overheads.append(
                 self._overheads[index] + (pool := memory.pool(index, not self.layout.all_on_gpu(placement)))
             )
-            gpu_shortfall += max(card.total + pool - self._rooms[index] - self._correction.margin, 0)
+            gpu_shortfall += max(card.total + pool - self._budgets[index] - self._correction.margin, 0)
             in_ram += card.total + self._extra.on_gpu + overheads[-1] if gpus[index].unified else 0
-        ram_spare = self._ram_room - in_ram
+        ram_spare = self._ram_budget - in_ram
         paged = min(max(-ram_spare, 0) / max(host.weights, 1), 1.0)
         if (pinned := self._is_pinned(context, placement, host.weights, ram_spare)) != placement.pinned:
             placement = replace(placement, pinned=pinned)
@@ -267,14 +288,14 @@ class Search:
         if not gpus:
             return [Placement()]
         if (memory.context, gpus) not in self._filled:
-            self._filled[memory.context, gpus] = self._fill(memory, gpus)
+            self._filled[memory.context, gpus] = self._fill(memory, gpus, self._ladders)
         return self._filled[memory.context, gpus]
 
-    def _fill(self, memory: MemoryModel, gpus: tuple[int, ...]) -> list[Placement]:
+    def _fill(self, memory: MemoryModel, gpus: tuple[int, ...], ways: list[Sequence[Cut]]) -> list[Placement]:
         filler = self._filler(memory, gpus)
-        found = list(filler.fullest(self._ladders))
+        found = list(filler.fullest(ways))
         if not self._remote.isdisjoint(gpus):
-            found += filler.emptiest(self._ladders, lambda each: self.judge(memory, each).ram_spare < 0)
+            found += filler.emptiest(ways, lambda each: self.judge(memory, each).ram_spare < 0)
         if not found and (pins := self._situation.goal.pins).n_gpu_layers:
             return [filler.regardless(self._ladders[0][0])]
         if not found and pins.moe_cache_mib:
@@ -283,8 +304,8 @@ class Search:
 
     def _filler(self, memory: MemoryModel, gpus: tuple[int, ...], spare: int = 0) -> Filler:
         split = [share for share in self._situation.goal.pins.tensor_split or () if share]
-        rooms = [self._rooms[index] - spare for index in gpus]
-        return Filler(self.layout, memory, gpus, rooms, split)
+        budgets = [self._budgets[index] - spare for index in gpus]
+        return Filler(self.layout, memory, gpus, budgets, split)
 
     def _serves_with_fewer(self, candidate: Candidate, gpus: tuple[int, ...]) -> bool:
         """It holds the whole model and the wanted context, and `gpus` would add only cards that are no faster."""
@@ -307,7 +328,7 @@ class Search:
         return min((best, *(self.judge(memory, each) for each in filler.fullest(emptier))), key=lambda each: each.rank)
 
     def _balanced(self, best: Candidate) -> Candidate:
-        """Leaves the same room on every card, where that costs no time, instead of filling some to the brim."""
+        """Leaves as much free on every card, where that costs no time, instead of filling some to the brim."""
         memory, placement = self._memory_model(best.context), best.placement
         cut = (self.layout.layers - placement.gpu_layers, placement.parts_in_ram)
         low, high, balanced = 0, _MOST_BALANCING, best
@@ -320,12 +341,32 @@ class Search:
                 high = spare
         return balanced
 
-    def _least_seconds(self, gpus: tuple[int, ...]) -> float:
-        """No turn on these cards is shorter: they hold nothing but weights, and only those take time."""
-        held = sum(max(self._rooms[index], 0) for index in gpus) / self._correction.scales.weights
-        steps = self._answer / self.speed.tokens_per_step(self._pinned_context)
+    def least_turn(self) -> float:
+        """Return a time that no turn of this search beats, even with n-gram speculation added afterwards."""
+        pins, context = self._situation.goal.pins, replace(self._pinned_context, other_speculation=(NGRAM_TYPE,))
+        if pins.n_gpu_layers or pins.moe_cache_mib:  # these may put more on a card than it holds
+            return 0
+        return min(self._least_seconds(context, gpus, self._most_weights(gpus)) for gpus in self._card_sets)
+
+    def _ladder_floors(self, gpus: tuple[int, ...]) -> list[float]:
+        """Return, for each ladder, a time that no turn on it beats. Its first step puts the most on the cards."""
+        if gpus not in self._floors:
+            layout, most = self.layout, self._most_weights(gpus)
+            sizes = (
+                [layout.size(way[0][0], layout.layers, way[0][1]) if way else 0 for way in self._ladders]
+                if gpus
+                else [0]
+            )
+            self._floors[gpus] = [self._least_seconds(self._pinned_context, gpus, min(size, most)) for size in sizes]
+        return self._floors[gpus]
+
+    def _most_weights(self, gpus: tuple[int, ...]) -> float:
+        margin, scale = self._correction.margin, self._correction.scales.weights
+        return sum(max(self._budgets[index] + max(margin, 0), 0) for index in gpus) / scale
+
+    def _least_seconds(self, context: Context, gpus: tuple[int, ...], on_cards: float) -> float:
         reading = self.speed.least_reading(gpus, self._situation.goal.turn.prompt)
-        return reading + steps * self.speed.least_step(gpus, held)
+        return reading + self._answer * self.speed.least_token(context, gpus, on_cards)
 
     def _turn_seconds(self, context: Context, placement: Placement, paged: float) -> float:
         turn = self._situation.goal.turn

@@ -103,18 +103,18 @@ def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
 
 
 def _with_expert_cache(plan: Plan, situation: Situation, correction: Correction, draft: ExtraMemory) -> Situation:
-    """Every expert goes to RAM, and the room that this leaves on the cards becomes the cache."""
+    """Every expert goes to RAM, and the memory that this leaves on the cards becomes the cache."""
     guessing = ",".join(plan.settings.context.speculation) or "none"
     situation = situation.with_pins(
         n_cpu_moe=ALL_LAYERS, spec_type=guessing, spec_draft_n_max=plan.settings.context.guesses or None
     )
     bare = _calculated(plan.model, plan.variant, situation, correction, draft)
     uses = [(bare.situation.machine.gpus[index], bare.memory.gpus[index]) for index in bare.settings.placement.gpus]
-    rooms = [
+    left = [
         min(gpu.free - use.reserve, situation.goal.vram_cap or gpu.free) - use.taken - doubt_about(use.buffers.compute)
         for gpu, use in uses
     ]
-    size = min((min(rooms, default=0) - correction.margin) * len(rooms), bare.memory.host.buffers.weights)
+    size = min((min(left, default=0) - correction.margin) * len(left), bare.memory.host.buffers.weights)
     return situation.with_pins(moe_cache_mib=max(size // MIB, least_expert_cache(plan.variant.shape)))
 
 

@@ -117,11 +117,15 @@ class SpeedModel:
         """On average. `paged` is the share of the weights in RAM that do not fit there."""
         return self.step(context, placement, depth, paged).times(1 / self.tokens_per_step(context))
 
-    def least_step(self, gpus: Sequence[int], budget: float) -> float:
-        """Return a time that no step beats on cards that hold `budget` bytes of weights: only reading those counts."""
-        read, held = self.layout.total.read, self.layout.most_read_from(budget)
+    def least_token(self, context: Context, gpus: Sequence[int], on_cards: float) -> float:
+        """Return a time that no token beats while `gpus` hold at most `on_cards` bytes. Only weights are counted."""
+        in_ram, tokens = self.layout.least_in_ram(on_cards), 1 + context.guesses
         fastest = min((self.cpu.byte, *(self.gpus[index].byte for index in gpus)))
-        return (held * fastest + (read - held) * self.cpu.byte) * min(self.guessing.step_scale, 1)
+        reading = (self.layout.total.read - in_ram.read) * fastest + in_ram.read * self.cpu.byte
+        weight = min(self.cpu.weight, self.cpu.expert_weight) * (1 + _FURTHER_TOKEN_ON_CPU * context.guesses)
+        on_cpu = _overlapped(self._read(in_ram, tokens) * self.cpu.byte, in_ram.active * weight)
+        scale = self.guessing.step_scale if context.guesses else 1
+        return max(reading, on_cpu) * scale / self.tokens_per_step(context)
 
     def least_reading(self, gpus: Sequence[int], tokens: int) -> float:
         """Return a time that no prompt beats: every weight is multiplied on the quickest device."""

@@ -11,7 +11,7 @@ _TEN_PAGES = 6500  # tokens: about 5,000 words
 _FAR_BEYOND_READING = 40.0  # tokens a second
 
 _BYTES_A_WEIGHT = 0.61  # at Q4_K_M
-_FOR_THE_CONTEXT = 0.22  # of the room, for a chat's cache and scratch space
+_FOR_THE_CONTEXT = 0.22  # of the memory, for a chat's cache and scratch space
 _SIZES = (0.5, 1, 2, 3, 4, 8, 12, 14, 20, 24, 27, 32, 35, 50, 70, 120, 235, 400, 700)  # billions, as models come
 
 
@@ -44,8 +44,8 @@ def reading_feel(plan: Plan, slowdown: float = 1) -> str:
 
 def machine_outlook(machine: Machine) -> str:
     cards = [gpu for gpu in machine.gpus if not gpu.link and not gpu.unified]
-    on_cards = sum(max(budget.gpu_room(gpu, Goal(), False) - budget.usual_overhead(gpu), 0) for gpu in cards)
-    fast, at_all = _largest(on_cards), _largest(on_cards + budget.ram_room(machine.ram))
+    on_cards = sum(max(budget.gpu_budget(gpu, Goal(), False) - budget.usual_overhead(gpu), 0) for gpu in cards)
+    fast, at_all = _largest(on_cards), _largest(on_cards + budget.ram_budget(machine.ram))
     if not at_all:
         return "Too little memory is free for any useful model. Close some programs."
     if not fast:
@@ -54,6 +54,6 @@ def machine_outlook(machine: Machine) -> str:
     return f"Models up to about {fast:g}B fit on your card{'s' * (len(cards) > 1)}.{more}"
 
 
-def _largest(room: int) -> float:
-    billions = room * (1 - _FOR_THE_CONTEXT) / _BYTES_A_WEIGHT / 1e9
+def _largest(free_bytes: int) -> float:
+    billions = free_bytes * (1 - _FOR_THE_CONTEXT) / _BYTES_A_WEIGHT / 1e9
     return max((size for size in _SIZES if size <= billions), default=0)

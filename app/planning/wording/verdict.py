@@ -13,7 +13,7 @@ from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.pace import FELT, Grade, Pace, grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Alternative, Plan
 from elbowroom.app.planning.search.alternatives import felt_alternatives
-from elbowroom.app.planning.search.headroom import speedup
+from elbowroom.app.planning.search.quicker_plans import speedup
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.feel import writing_feel

@@ -51,7 +51,7 @@ def plainer_limits(plan: Plan, ending: EngineExit, loaded: bool) -> tuple[OomLim
 
 
 def lost_servers(failed: Plan, ending: EngineExit, planner: Planner, job: Job) -> list[str]:
-    """They are asked, since an engine that was ended for their silence has printed nothing."""
+    """Ask which servers are lost, since an engine that was ended for their silence has printed nothing."""
     if not (used := list(dict.fromkeys(link.address for link in links_of(failed).values()))):
         return []
     planner.remotes.refresh(job, at_once=True)
@@ -176,7 +176,7 @@ def unlogged_damage(failure: EngineFailure) -> Problem | None:
 
 
 def _unlogged_shortage(failed: Plan, ending: EngineExit, planner: Planner, job: Job) -> Shortage | None:
-    """Whether a load that crashed without a word asked for more than there is.
+    """Return the shortage if a load that crashed without a word had asked for more memory than there is.
 
     Build 9222 crashes when it cannot allocate its context. Another thread writes the log, so on a busy machine the
     lines that say so die with it. CUDA allocates more as it works, so a plan that it aborts on was short as soon as
@@ -194,7 +194,7 @@ def _unlogged_shortage(failed: Plan, ending: EngineExit, planner: Planner, job: 
         if needed > free.get(device, needed):
             return Shortage(True, Buffer.UNKNOWN, device, None)
     host = failed.memory.host.buffers  # mapped weights can be paged, so they make a load slow and never fail it
-    fits = host.context + host.compute <= budget.ram_room(machine.ram)
+    fits = host.context + host.compute <= budget.ram_budget(machine.ram)
     return None if fits else Shortage(False, Buffer.CONTEXT, None, None)
 
 

@@ -6,7 +6,7 @@ from elbowroom.app.planning.memory.compute_buffer.tensors import PIPELINE_COPIES
 
 def device_peak(tensors: Tensors, role: Role) -> float:
     residual, mask = tensors.residual, _mask(tensors)
-    hybrid = any(block.recurrent for block in tensors.blocks)
+    hybrid = tensors.hybrid
     body = max(
         _block_peak(block, residual, role, hybrid, copied=kind < role.kinds_copied)
         for kind, block in enumerate(tensors.blocks)
@@ -23,7 +23,7 @@ def device_peak(tensors: Tensors, role: Role) -> float:
 
 
 def head_peak(tensors: Tensors, role: Role) -> float:
-    """Of a prediction head. It has so few layers that its mask is gone before the feed-forward network needs room."""
+    """Of a prediction head. It has so few layers that its mask is gone before the feed-forward network needs memory."""
     residual = tensors.residual
     peaks = []
     for block in tensors.blocks:
@@ -63,12 +63,12 @@ def _block_peak(block: BlockTensors, residual: int, role: Role, hybrid: bool, co
     if block.cache:
         beside_cache = cache + _half_copy(block, role.backend) + 2.25 * block.mixer + 1.75 * residual
         beside_cache += (min(cache, block.hidden) + min(cache, weight)) / 8
-        peak = max(peak, beside_cache + block.room_for_scores(role.backend))
+        peak = max(peak, beside_cache + block.bytes_for_scores(role.backend))
     return peak
 
 
 def _half_copy(block: BlockTensors, backend: Backend | None) -> int:
-    """Flash attention's 16-bit copy of one layer's cache (fattn.cu). Metal sets room aside whatever the type."""
+    """Flash attention's 16-bit copy of one layer's cache (fattn.cu). Metal sets memory aside whatever the type."""
     if backend is Backend.METAL:
         return block.half_cache
     return block.converted_cache if backend in (Backend.CUDA, Backend.ROCM) else 0

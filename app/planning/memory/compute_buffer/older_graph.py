@@ -27,5 +27,5 @@ def _block_peak(block: BlockTensors, residual: int, role: Role) -> float:
         peak = max(peak, block.largest + 1.5 * block.hidden + block.expert_outputs - shared)
     mixing: float = 4 * block.mixer if block.recurrent else block.mixer
     if block.scores:
-        mixing += block.room_for_scores(role.backend) - 1.5 * residual
+        mixing += block.bytes_for_scores(role.backend) - 1.5 * residual
     return max(peak, mixing) + copied_cache + 3 * residual

@@ -14,7 +14,11 @@ class ComputeBuffer:
     def __init__(self, shape: Shape, traits: EngineTraits) -> None:
         self._shape, self._traits = shape, traits
         kinds: dict[object, tuple[int, tuple[Block, int, int]]] = {}
+        seen: set[int] = set()
         for layer, block in enumerate(shape.blocks):
+            if id(block) in seen:  # alike layers may share one object
+                continue
+            seen.add(id(block))
             part = max((each.weights.size for each in block.parts), default=0)
             largest = max(part, block.largest_fixed)
             kinds.setdefault((block.attention, block.ffn_width, largest), (layer, (block, largest, part)))

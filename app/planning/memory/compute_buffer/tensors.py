@@ -1,6 +1,5 @@
 """The large tensors of one micro-batch, in bytes."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from elbowroom.app.common.units import GIB
@@ -26,8 +25,7 @@ class Role(NamedTuple):
     pipelined: bool = False  # several cards hold everything, and each keeps several copies of its inputs
 
 
-@dataclass(frozen=True, slots=True)
-class BlockTensors:
+class BlockTensors(NamedTuple):
     hidden: int  # of the feed-forward network, over all the experts in use
     expert_outputs: int
     mixer: int  # the widest activation before it
@@ -40,7 +38,7 @@ class BlockTensors:
     largest_part: int
     down: int  # its experts' last matrix
 
-    def room_for_scores(self, backend: Backend | None) -> int:
+    def bytes_for_scores(self, backend: Backend | None) -> int:
         return 2 * self.scores if backend is Backend.VULKAN and self.scores >= VULKAN_CHUNK else self.scores
 
 
@@ -48,7 +46,8 @@ class Tensors:
     def __init__(self, shape: Shape, kinds: list[tuple[Block, int, int]], context: Context) -> None:
         """`kinds` has one block of each kind, with the sizes of its largest weight and its largest part."""
         row = 4 * context.batch_tokens  # bytes for each unit of an activation's width
-        cells = {a.window: kv_cache.cells(a, context) for block, _, _ in kinds if (a := block.attention)}
+        cells = {attention.window: kv_cache.cells(attention, context) for attention in shape.attentions}
+        sizes = {attention: _attention_sizes(attention, context) for attention in shape.attentions}
         self.flash_attn = context.flash_attn
         self.residual = shape.width * row
         self.mask = sum(cells.values()) * row  # as 32-bit floats
@@ -63,13 +62,14 @@ class Tensors:
                 shape.experts_used * self.residual if block.parts else 0,
                 block.mixer_width * row,
                 block.state > 0,
-                *(_attention_sizes(block.attention, context) if block.attention else (0, 0, 0, 0)),
+                *(sizes[block.attention] if block.attention else (0, 0, 0, 0)),
                 largest,
                 largest_part,
                 sum(part.weights.size for part in block.parts if part.name == "ffn_down_exps"),
             )
             for block, largest, largest_part in kinds
         ]
+        self.hybrid = any(block.recurrent for block in self.blocks)
 
 
 def _attention_sizes(attention: Attention, context: Context) -> tuple[int, int, int, int]:

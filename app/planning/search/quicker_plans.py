@@ -12,13 +12,14 @@ from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import FELT, Pace
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.search.levers import MOST_GUESSES
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 # These say what the user needs. Letting go of one changes what is asked for, and may be slower.
 _NEEDS = ("ctx_size", "parallel")
 _VRAM_LIMITS = ("reserve", "vram_cap")
 _NEARLY_AS_QUICK = 1.03
-_SHORTEST_CONTEXT, _MOST_GUESSES = 1024, 4
+_SHORTEST_CONTEXT = 1024
 _LARGE_QUANT = 6  # bits for each weight. Nearly every such model is published at Q4_K_M too
 # A probe changes a few settings at once, and may miss a better mix of them by a little.
 _PROBES_DOUBT = 1.04
@@ -44,7 +45,7 @@ def unpinned(plan: Plan, names: Iterable[str]) -> Plan | None:
 
 
 def costly_pins(plan: Plan) -> tuple[list[str], Plan] | None:
-    """Return the fewest pins that cost speed or leave no room, even if only together, and the plan without them."""
+    """Return the fewest pins that cost speed or keep it from fitting, even if only together, and the plan without them."""
     pinned = pinned_names(plan.situation.goal)
     sets = dict.fromkeys((tuple(name for name in pinned if name not in _NEEDS), tuple(pinned)))
     tried = [(list(names), other) for names in sets if names and (other := unpinned(plan, names)) and other.fits]
@@ -85,7 +86,7 @@ def _probes(plan: Plan, rivals: Sequence[Plan]) -> Iterator[tuple[str, Plan | No
         quants.append(requantized(plan.variant))
         yield f"the quant {quants[0].quant}", _planned(replace(plan, variant=quants[0]), situation)
     if plan.model.head_for(plan.variant):
-        guessing = situation.with_pins(spec_draft_n_max=_MOST_GUESSES)
+        guessing = situation.with_pins(spec_draft_n_max=MOST_GUESSES)
         yield "more guesses at once, if they prove right", _planned(plan, guessing)
     short = _without(situation, _NEEDS).with_pins(ctx_size=_SHORTEST_CONTEXT)
     if not plan.all_on_gpu or len(plan.used_gpus) > 1 or pinned:
