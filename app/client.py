@@ -82,7 +82,7 @@ class Client:
 
     @cached_property
     def supervisor(self) -> Supervisor:
-        """All that needs the GPU is a command to it. Its address is a private one until it is given another."""
+        """Return the supervisor, which runs all that needs the GPU. Its address is private until it is given one."""
         from elbowroom.app.session.supervisor import Supervisor
         from elbowroom.app.store.crash_log import CrashLog
 

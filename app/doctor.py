@@ -37,7 +37,7 @@ class Check:
 
 
 def check_system(planner: Planner, job: Job) -> list[Check]:
-    """Nothing is installed or changed."""
+    """Check each thing that a model needs, without installing or changing anything."""
     try:
         engine = planner.engines.find(job)
         engine_check = _engine(engine)

@@ -50,7 +50,7 @@ def cmake_arguments(backend: str) -> str:
 
 
 def cache_folder(backend: str) -> Path:
-    """Named for all that decides what is in the wheel, so that a change builds a new one."""
+    """Return a folder that is named for all that decides the wheel's content, so that a change builds anew."""
     recipe = f"{requirement()} {sysconfig.get_platform()} {cmake_arguments(backend)}"
     return user_cache() / "elbowroom-wheels" / f"{backend}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
 

@@ -37,7 +37,7 @@ _IRRELEVANT = ("rope.", "epsilon", "softcapping", "expert_weights_")
 
 
 def refresh(row: Json, home: Home) -> Iterator[str]:
-    """Changes `row`, and yields what needs a decision."""
+    """Update `row`, and yield what needs a decision."""
     repo = row["reference"]
     files = {file.name: file for file in list_files(repo, "main")}
     offered, outlined = _quants_in(files), False
@@ -67,7 +67,7 @@ def _quants_in(files: Mapping[str, HubFile]) -> dict[str | None, list[str]]:
 
 
 def _refresh_twin(row: Json, home: Home) -> Iterator[str]:
-    """Keeps only what the twin's files hold beyond the original's."""
+    """Keep only what the twin's files hold beyond the original's."""
     repo = row["twin"]["reference"]
     try:
         files = {file.name: file for file in list_files(repo, "main")}
@@ -98,7 +98,7 @@ def _refresh_side_head(head: Json, repo: str, files: Mapping[str, HubFile], home
 
 
 def outline_of(headers: Sequence[Header]) -> Json:
-    """What `Outline.from_json` reads. `headers` are those of a file, or of all its shards in order."""
+    """Return what `Outline.from_json` reads. `headers` are those of a file, or of all its shards in order."""
     architecture = str(headers[0].keys["general.architecture"])
     keys = {
         key.removeprefix(f"{architecture}."): value
@@ -119,14 +119,14 @@ def outline_of(headers: Sequence[Header]) -> Json:
 
 
 def catalog_text(content: Json) -> str:
-    """With each list or table of plain values on one line, so that a change is easy to read."""
+    """Write each list or table of plain values on one line, so that a change is easy to read."""
     text = json.dumps(content, indent=1, ensure_ascii=False)
     flat = re.compile(r"([\[{])\n((?:[^\n]*[^\n\[{]\n)+?) *([\]}])")
     return flat.sub(lambda found: found[1] + " ".join(map(str.strip, found[2].splitlines())) + found[3], text) + "\n"
 
 
 def refresh_file(path: Path, check: bool) -> bool:
-    """Whether all was found. The file is left as it was if the Hub cannot be reached."""
+    """Return whether all was found. The file is left as it was if the Hub cannot be reached."""
     with using_file(path):
         text = path.read_text(encoding="utf-8")
     try:

@@ -57,7 +57,7 @@ class Source:
         self.memoryless = set(re.findall(_ARCH, labels))
 
     def settings(self, arch: str) -> str:
-        """The code that reads its hyperparameters, which it may inherit."""
+        """Return the code that reads a family's hyperparameters, which it may inherit."""
         name = self.classes[arch]
         while not (file := self._defining(f"{name}::load_arch_hparams")):
             if not (parent := re.search(rf"struct {name} : public (\w+)", self._header)):
@@ -118,7 +118,7 @@ def _family(source: Source, arch: str) -> Json:
 
 
 def flags(root: Path) -> list[str]:
-    """Every spelling of every flag. A few are for llama.cpp's other programs."""
+    """List every spelling of every flag. A few are for llama.cpp's other programs."""
     with using_file(path := root / "common" / "arg.cpp"):
         text = path.read_text(encoding="utf-8")
     lists = _require(r'(?m)^\s+\{\s*("-[^{}]*)\},', text)
@@ -139,7 +139,7 @@ def _other_kind(source: Source, arch: str) -> str | None:
 
 
 def table_text(root: Path) -> str:
-    """With each family on a line of its own, so that a change is easy to read."""
+    """Write each family on a line of its own, so that a change is easy to read."""
     rows = ",\n".join(f"  {json.dumps(name)}: {json.dumps(each)}" for name, each in families(Source(root)).items())
     log = subprocess.run(["git", "-C", root, "log", "-1", "--format=%h %cs"], capture_output=True, text=True)
     if log.returncode:

@@ -151,7 +151,7 @@ def virtual_screen() -> Iterator[str]:
 
 
 class Screen:
-    """Sees with Tesseract and acts with xdotool, as a user does with eyes and mouse."""
+    """This sees with Tesseract and acts with xdotool, as a user does with eyes and mouse."""
 
     def __init__(self, display: str, screenshot: Path) -> None:
         self.display, self._screenshot = display, screenshot

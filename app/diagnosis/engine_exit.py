@@ -7,13 +7,16 @@ import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from elbowroom.app.common.errors import EngineTooOld, Problem
 from elbowroom.app.common.text import one_line
 from elbowroom.app.diagnosis.finding import Cause, Severity
-from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
 from elbowroom.app.engine.child import BLOCKED, KILLED, BlockedBySystem
+
+if TYPE_CHECKING:
+    from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
 
 _REMOTE_FAILED = re.compile(
     r"(?:Remote RPC server crashed|RPC server version mismatch|RPC hello|Failed to connect to).*"
@@ -74,9 +77,16 @@ class EngineExit:
     may_be_memory: bool = False  # it ended as CUDA does both on a full card and for other reasons
 
 
+def _diagnose(output: str) -> "Diagnosis":
+    """The rules for logs are slow to import, and a start that goes well needs none of them."""
+    from elbowroom.app.diagnosis.logs.diagnose import diagnose
+
+    return diagnose(output)
+
+
 def refusal_of_model(output: str) -> Problem | None:
     """Return the problem if the model's file itself is at fault, so that no other plan would load either."""
-    found = diagnose(output)
+    found = _diagnose(output)
     return _kind_of_problem(found)(*_quoting(found)) if found.cause in _MODEL_CAUSES else None
 
 
@@ -85,7 +95,7 @@ def cannot_go_on(output: str) -> bool:
 
     If it stayed up, it would fail every later request too.
     """
-    found = diagnose(output)
+    found = _diagnose(output)
     return found.shortage is not None or found.findings[0].id == "gpu_lost"
 
 
@@ -101,7 +111,7 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
 
     `killed_for_memory` is whether the system has killed any process for lack of memory since the engine started.
     """
-    found, shortage, silent_crash = diagnose(output), None, False
+    found, shortage, silent_crash = _diagnose(output), None, False
     # A request that was refused or given up on earlier does not explain why the engine ended.
     cause = Cause.UNKNOWN if found.of_request or found.findings[0].id == "client_gave_up" else found.cause
     reason = _ABORT_REASON.search(output)
@@ -145,11 +155,11 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
     )
 
 
-def _kind_of_problem(found: Diagnosis) -> type[Problem]:
+def _kind_of_problem(found: "Diagnosis") -> type[Problem]:
     return EngineTooOld if found.cause is Cause.UNSUPPORTED_MODEL and found.newer_helps else Problem
 
 
-def _quoting(found: Diagnosis) -> tuple[str, str]:
+def _quoting(found: "Diagnosis") -> tuple[str, str]:
     (what, next_step), evidence = _CAUSES[found.cause], found.findings[0].evidence
     if found.findings[0].id in _OF_THE_SYSTEM:
         what, next_step = found.findings[0].summary, found.findings[0].fix

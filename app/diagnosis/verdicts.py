@@ -1,15 +1,18 @@
 """Gives the verdict on a running model and on a log. What was measured outranks what was predicted."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from elbowroom.app.common.units import rate_text
 from elbowroom.app.diagnosis.finding import Cause, Finding, Severity
 from elbowroom.app.diagnosis.live.rules import Findings
-from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
 from elbowroom.app.planning.pace import FELT, Grade, Pace, felt_gain
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, Fix, Verdict, feel_of, verdict_on
+
+if TYPE_CHECKING:
+    from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
 
 _MEASURED = "measured"
 
@@ -48,7 +51,7 @@ def beside_a_program(verdict: Verdict, sentence: str) -> Verdict:
     return replace(verdict, ceiling=sentence, fix=None) if sentence else verdict
 
 
-def log_verdict(diagnosis: Diagnosis) -> Verdict | None:
+def log_verdict(diagnosis: "Diagnosis") -> Verdict | None:
     if not diagnosis.findings:
         return None
     first, *others = diagnosis.findings

@@ -46,7 +46,7 @@ _DEBUG_LINE = "assigned to device"  # where level 4 prints this, it prints promp
 
 
 def write_probe_model(path: Path) -> None:
-    """By hand, since the gguf package would bring numpy into every start. Every weight is a 32-bit zero."""
+    """Write a tiny model of zeros. The gguf package is not used, since it would bring numpy into every start."""
     parts = [b"GGUF", struct.pack("<IQQ", 3, len(_TENSORS), len(_KEYS) + 2)]
     parts += [_text(key) + _value(value) for key, value in _KEYS.items()]
     parts += _vocabulary()

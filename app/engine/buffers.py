@@ -33,7 +33,7 @@ class _Load:
 
 
 def logged_loads(output: str) -> list[Breakdown]:
-    """One for each context that got as far as its compute buffers: the model's, a draft's or a head's, or a trial's."""
+    """Return the buffers of each context that was fully set up: the model's, a draft's, a head's or a trial's."""
     loads: list[Breakdown] = []
     load: _Load | None = None
     for line in (*output.splitlines(), ""):
@@ -57,12 +57,12 @@ def logged_loads(output: str) -> list[Breakdown]:
 
 
 def projection(output: str) -> Breakdown | None:
-    """The first memory breakdown, which the server's fitting step prints before it loads any weight."""
+    """Return the first memory breakdown, which the server's fitting step prints before it loads any weight."""
     return next(projections(output), None)
 
 
 def projections(output: str) -> Iterator[Breakdown]:
-    """With a prediction head in the file, the second is that head's."""
+    """Yield each memory breakdown. If the file has a prediction head, the second is that head's."""
     rows: Breakdown = {}
     lines = output.splitlines()
     for number, line in enumerate(lines):

@@ -39,7 +39,7 @@ if sys.platform == "win32":
     _SET_QUOTA_AND_TERMINATE = 0x0101
 
     class Lifeline:
-        """A job object. Windows closes its only handle when this process ends."""
+        """This is a job object. Windows closes its only handle when this process ends."""
 
         def __init__(self) -> None:
             self._kernel = ctypes.WinDLL("kernel32", use_last_error=True)
@@ -61,7 +61,7 @@ if sys.platform == "win32":
 else:
 
     class Lifeline:
-        """A shell that leads the child's process group, and kills the group when our end of its pipe closes.
+        """A shell leads the child's process group, and kills the group when our end of its pipe closes.
 
         PR_SET_PDEATHSIG would do on Linux alone, fires when the spawning thread ends, and misses grandchildren.
         """
@@ -161,7 +161,7 @@ class Child:
         return "\n".join(self._lines.copy())
 
     def close(self, grace: float = _GRACE) -> Outcome:
-        """End it if it still runs. Safe to call twice, and from two threads."""
+        """End it if it still runs. This is safe to call twice, and from two threads."""
         with self._lock:
             if not self._closed:
                 self._closed = True
@@ -194,7 +194,7 @@ def run_to_end(
     until: Callable[[str], bool] = lambda output: False,
     or_gently: Callable[[], bool] = lambda: False,
 ) -> Outcome:
-    """Kill it once its output satisfies `until`. Once `or_gently` holds, ask it to end, so that it flushes its log."""
+    """Run a program. Kill it once `until` holds of its output, or end it gently once `or_gently` holds."""
     deadline, lines_seen = time.monotonic() + seconds, 0
     with Child(program, arguments) as child:
         while child.running:
@@ -240,7 +240,7 @@ def _without_own_config(variables: dict[str, str]) -> dict[str, str]:
 
 
 def servers_in_use() -> set[str]:
-    """The RPC servers that our own children use. One takes one client at a time, so these would seem to be busy."""
+    """Return the RPC servers that our children use. Each takes one client at a time, so they would seem busy."""
     import psutil
 
     found: set[str] = set()

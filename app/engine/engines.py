@@ -32,7 +32,7 @@ _DEVICES_STAY_FRESH = 5.0  # seconds
 
 
 class Engines:
-    """Safe to call from several threads. Most calls start a program, and so are slow."""
+    """Its methods are safe to call from several threads. Most of them start a program, and so are slow."""
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Engines:
         is_paused: Callable[[], bool] = lambda: False,
         has_made_room: Callable[[], bool] = lambda: False,
     ) -> None:
-        """While `is_paused` holds, no engine is shown a GPU. While `has_made_room` holds, none is just to be listed."""
+        """No engine is shown a GPU while `is_paused` holds, nor merely for a list while `has_made_room` holds."""
         self.is_paused, self._has_made_room, self._probes = is_paused, has_made_room, Probes(home, is_paused)
         self.current: Engine | None = None  # once one has been found
         self.candidates: list[Engine] = []  # to choose between, the most capable first

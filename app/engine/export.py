@@ -54,7 +54,7 @@ def saved_form(text: str, form: Form) -> bytes:
 
 
 def shell_line_with(variables: Mapping[str, str], words: Sequence[str], form: Form) -> str:
-    """A command with variables in its environment, one on each line."""
+    """Return a command with variables in its environment, one on each line."""
     if form is Form.POWERSHELL:
         lines = (f"$env:{name} = {_in_single_quotes(value)}\n" for name, value in variables.items())
     else:
@@ -103,7 +103,7 @@ def _in_whole_layers(plan: Plan) -> Plan:
 
 
 def _left_out(program: str, plan: Plan) -> Iterator[str]:
-    """Comments on what only llama-server can do."""
+    """Return comments that name what only llama-server can do."""
     settings, flags = plan.settings, plan.situation.goal.pins.flags
     if settings.n_cpu_moe or settings.ram_tensors:
         yield f"# {program} {_WHOLE_LAYERS}"

@@ -13,22 +13,22 @@ from elbowroom.app.planning.plan import Plan
 
 
 def llama_args(plan: Plan) -> list[str]:
-    """The main model's placement. llama-fit-params accepts these too."""
+    """Return the flags that place the main model. llama-fit-params accepts these too."""
     return _arguments(MODEL_SETTINGS, plan)
 
 
 def server_args(plan: Plan) -> list[str]:
-    """The rest. The user's own flags come last."""
+    """Return the flags that `llama_args` leaves out. The user's own come last."""
     return [*_arguments(SERVER_SETTINGS, plan), *(plan.situation.goal.pins.flags or ())]
 
 
 def memory_args(plan: Plan) -> list[str]:
-    """Those of `server_args` that change what a dry run finds."""
+    """Return those of `server_args` that change what a dry run finds."""
     return _arguments(MEMORY_SETTINGS, plan)
 
 
 def pinned_flags(goal: Goal, own: Iterable[str] = ()) -> list[str]:
-    """What the user fixed, each as it is typed. `own` are more of Elbowroom's, which must stand before the `--`."""
+    """Return what the user fixed, as it is typed. `own` are more of our flags, which stand before the `--`."""
     pinned = ((setting, pin, getattr(goal.pins, setting.name)) for setting, pin in PINNABLE)
     flags = [f"{setting.flags.split()[0]} {pin.show(value)}" for setting, pin, value in pinned if value is not None]
     flags += [] if goal.reserve is None else [f"--reserve {mib(goal.reserve)}"]

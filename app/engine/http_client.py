@@ -23,7 +23,7 @@ _GATHER_SECONDS = 0.1
 
 
 class EngineGone(Exception):
-    """It did not take the connection, or dropped it, or was silent for too long."""
+    """The engine refused the connection, dropped it, or was silent for too long."""
 
 
 class EngineResponse(asyncio.Protocol):
@@ -94,7 +94,7 @@ class EngineResponse(asyncio.Protocol):
 async def ask_engine(
     engine: Endpoint, method: str, target: bytes, headers: Headers = (), body: bytes = b""
 ) -> AsyncIterator[EngineResponse]:
-    """On a connection of its own, since closing that is what makes the engine stop writing."""
+    """Send a request on a connection of its own, since closing that is what makes the engine stop writing."""
     address = urlsplit(engine.url)
     own = {"Host": address.netloc, "Connection": "close", "Content-Length": str(len(body)), **engine.headers}
     try:
@@ -143,19 +143,19 @@ async def ask_object(engine: Endpoint, path: str) -> dict[str, Any]:
 
 
 def health(engine: Endpoint) -> int | None:
-    """The status of /health: 503 while the model loads, and then 200. None until the engine listens."""
+    """Return the status of /health, which is 503 during the load and then 200, or None if nothing listens."""
     with suppress(EngineGone):
         return asyncio.run(ask_json(engine, "/health", seconds=1))[0]
     return None
 
 
 def parse_event(block: bytes) -> Any:
-    """The JSON in one server-sent event, or in a whole reply. None where there is none."""
+    """Return the JSON in one server-sent event or in a whole reply, if there is any."""
     return _parsed(block[start:]) if (start := block.find(b"{")) >= 0 else None
 
 
 def error_message(reply: Any) -> str:
-    """The words of an error reply, or nothing. They may quote the request."""
+    """Return the words of an error reply, or nothing. They may quote the request."""
     error = reply.get("error") if isinstance(reply, dict) else None
     return str((error.get("message") if isinstance(error, dict) else error) or "")
 

@@ -20,7 +20,7 @@ from elbowroom.app.store.scratch import scratch_folder
 
 NEEDED = sys.platform == "win32"
 _LONGEST = 240  # of Windows's 260 characters, since llama.cpp adds a slot's name to its folder
-_LONGEST_PARENT = 160  # leaves room for a scratch folder's name, and for a link in it
+_LONGEST_PARENT = 160  # leaves space for a scratch folder's name, and for a link in it
 
 
 def parent_for_scratch(path: Path | None) -> Path | None:

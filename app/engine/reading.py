@@ -43,12 +43,12 @@ class Reading:
 
     @property
     def was_stopped(self) -> bool:
-        """By us, so that its error is no fault of the engine or the request."""
+        """Return whether we stopped the request, in which case its error is no fault of the engine or the client."""
         return self.error in _STOPS.values()
 
     @property
     def steps(self) -> int:
-        """Passes through the model after the prompt. Each writes one token, and the guesses that were right."""
+        """Count the model's passes after the prompt. Each writes one token, and the guesses that were right."""
         return max(self.written_tokens - 1 - self.accepted, 1)
 
     @property
@@ -75,7 +75,7 @@ class Reading:
 
     @property
     def depth(self) -> int:
-        """How many tokens are in the context."""
+        """Return how many tokens are in the context."""
         return self.cached_tokens + self.read_tokens + self.written_tokens
 
     def after(self, event: Any, now: float) -> "Reading":

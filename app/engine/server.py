@@ -21,7 +21,7 @@ from elbowroom.app.store.files import write_atomically
 from elbowroom.app.store.scratch import scratch_folder
 
 _SLOW_REQUEST_SECONDS = 24 * 3600  # the default cuts off a long prompt on a slow machine
-_QUICK_LOAD = 1.0  # seconds, within which a slow poll would add much to the wait
+_STEPS_BETWEEN_POLLS = 10
 _LONGEST_LOG_LAG = 2.0  # seconds. A user's flag may have turned the log off
 
 
@@ -79,7 +79,6 @@ class Server:
 
     def wait_until_ready(self, job: Job, meanwhile: Callable[[], None] = lambda: None) -> bool:
         """Return False if it ends before it is ready."""
-        began = time.monotonic()
         while self.running:
             if status := health(self.endpoint):
                 self._secrets.cleanup()  # it listens, so it has read its key
@@ -87,8 +86,15 @@ class Server:
                 self._wait_for_log(job)
                 return True
             meanwhile()
-            job.sleep(0.01 if time.monotonic() - began < _QUICK_LOAD else 0.05)
+            self._wait_for_next_poll(job)
         return False
+
+    def _wait_for_next_poll(self, job: Job) -> None:
+        """The wait is cut short once the log says that the model has loaded."""
+        for _ in range(_STEPS_BETWEEN_POLLS):
+            job.sleep(0.005)
+            if self.printed.has_whole_load:
+                return
 
     def _wait_for_log(self, job: Job) -> None:
         """On a busy machine the log lags, and only what comes before the first request counts as the load's."""

@@ -54,7 +54,7 @@ class _Request:
 
 
 class ServerOutput:
-    """Safe to call from several threads."""
+    """This holds what an engine has printed. Its methods are safe to call from several threads."""
 
     def __init__(self) -> None:
         self._load: deque[str] = deque(maxlen=10 * _LINES_KEPT)
@@ -87,7 +87,7 @@ class ServerOutput:
 
     @property
     def is_cut_short(self) -> bool:
-        """For an engine that gave up its load. On a busy machine, it may end before its log has said why."""
+        """Return whether a failed load ended before its log said why, as it may on a busy machine."""
         lines = self._load.copy()
         return any(map(_OF_THE_LOG.match, lines)) and not any("exiting due to" in line for line in lines)
 
@@ -97,7 +97,7 @@ class ServerOutput:
         return self.since(self._alive_at).partition("what():")[0]
 
     def since(self, moment: float) -> str:
-        """What it printed while serving, without the clients' lines. The model's own text may be among it."""
+        """Return what it printed while serving, without the clients' lines. The model's own text may be among it."""
         lines = self._serving.copy()
         for request in self._requests.copy().values():
             _mark_quotes(request, lines)

@@ -21,7 +21,7 @@ class ValueType(ABC):
         """Return None for "leave it to the planner". Raises ValueError, which says what is allowed."""
 
     def show(self, value: Any) -> str:
-        """The text that `parse` turns into this value."""
+        """Return the text that `parse` turns into this value."""
         return str(value)
 
     def for_python(self, argument: Any) -> Any:
@@ -50,7 +50,7 @@ class Tokens(Whole):
 
 
 class MemorySize(Whole):
-    """In MiB. Every unit counts in 1,024s, as cards are sold."""
+    """The value is in MiB. Every unit counts in 1,024s, as cards are sold."""
 
     metavar = "SIZE"
 

@@ -13,7 +13,7 @@ _DRAFT_GUESSES = 8
 
 
 def device_list(plan: Plan) -> str | None:
-    """The value of --device. None for all of a described machine in order, whose names need not be guessed."""
+    """Return the value of --device, or None if a described machine's cards are all used in their order."""
     gpus, used = plan.situation.machine.gpus, plan.settings.placement.gpus
     if used and not any(gpu.device for gpu in gpus) and used == tuple(range(len(gpus))):
         return None
@@ -26,7 +26,7 @@ def servers_of(plan: Plan) -> list[str]:
 
 
 def device_names(plan: Plan) -> list[str]:
-    """In the order of the placement. llama.cpp numbers every device of each server, in the order of --rpc."""
+    """Return the names in the placement's order. llama.cpp numbers the servers' devices in the order of --rpc."""
     gpus, links = plan.situation.machine.gpus, _links(plan)
     counts, servers = {link.address: link.devices for link in links.values()}, servers_of(plan)
 
@@ -41,7 +41,7 @@ def device_names(plan: Plan) -> list[str]:
 
 
 def _links(plan: Plan) -> dict[int, Link]:
-    """Not those of a machine file for which a device of this computer stands in."""
+    """Return the plan's links, except those of a machine file for which a device of this computer stands in."""
     gpus = plan.situation.machine.gpus
     return {index: link for index, link in links_of(plan).items() if gpus[index].device == link.device}
 
@@ -52,7 +52,7 @@ def tensor_split(plan: Plan) -> str | None:
 
 
 def layers_by_card(plan: Plan) -> list[int]:
-    """For every card of the machine, with 0 for those that are not used."""
+    """Count the layers on every card of the machine, with 0 for a card that is not used."""
     layers = dict(zip(plan.settings.placement.gpus, plan.settings.placement.layers, strict=True))
     return [layers.get(index, 0) for index in range(len(plan.memory.gpus))]
 

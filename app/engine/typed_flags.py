@@ -45,13 +45,13 @@ _PINS = {flag: (setting.name, pin) for setting, pin in PINNABLE for flag in sett
 
 
 def typed_pins(text: str, traits: EngineTraits) -> dict[str, Any]:
-    """The fields of Pins that one line of flags sets. Raises Problem for a flag that is refused."""
+    """Return the fields of Pins that one line of flags sets. Raise a Problem for a flag that is refused."""
     check_extra_flags(pins := with_flags(Pins(), _split(text)), traits)
     return {name: value for name, value in vars(pins).items() if value is not None}
 
 
 def _split(text: str) -> list[str]:
-    """As a shell would, except that a backslash is an ordinary character, as in a Windows path."""
+    """Split text as a shell would, except that a backslash is an ordinary character, as in a Windows path."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
     try:
@@ -100,7 +100,7 @@ def with_flags(pins: Pins, words: Sequence[str]) -> Pins:
 
 
 def _moves_all_experts(override: str) -> bool:
-    """Such as the much copied exps=CPU."""
+    """Return whether an override moves every expert to RAM, as the widely copied exps=CPU does."""
     pattern, _, place = override.rpartition("=")
     experts = (f"blk.{layer}.ffn_{part}_exps.weight" for layer in range(128) for part in ("up", "down", "gate"))
     with suppress(re.error), warnings.catch_warnings(action="ignore"):

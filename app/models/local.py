@@ -1,8 +1,10 @@
 """GGUF files on this computer."""
 
 import os
+import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from elbowroom.app.common.errors import Problem, using_file
@@ -22,6 +24,7 @@ from elbowroom.app.models.gguf_reader import Header, read_header
 from elbowroom.app.models.model import Model, Projector, SideHead, Variant
 from elbowroom.app.models.variants import likest_first, model_of, projector_names, projector_of, variant_of
 
+_SETTLED_SECONDS = 3  # A file that was written more recently could change again without its times changing.
 _MOST_LINKS = 40
 # Endings that spare a look inside. A name such as qwen2.5-7b has no real one.
 _NEVER_GGUF = (".json", ".txt", ".md", ".py", ".safetensors", ".png", ".jpg", ".jpeg", ".pdf", ".html", ".yaml")
@@ -38,8 +41,19 @@ def read_file_header(path: Path) -> Header:
             raise Problem(f"{path} is not a file.", "Choose a file that ends in .gguf.")
         if _is_arriving(path):
             raise unfinished_download(path.name)
-        with path.open("rb", buffering=0) as file:
-            return read_header(file.read, path.stat().st_size, path.name)
+        status = path.stat()
+        is_settled = time.time() - status.st_mtime > _SETTLED_SECONDS
+        read = _remembered_header if is_settled else _header_of
+        return read(path, status.st_size, (status.st_ino, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def _header_of(path: Path, size: int, version: tuple[int, ...]) -> Header:
+    with path.open("rb", buffering=0) as file:
+        return read_header(file.read, size, path.name)
+
+
+# A start reads its model's header twice: to plan, and to see that the file is still the same.
+_remembered_header = lru_cache(maxsize=2)(_header_of)
 
 
 def _is_arriving(path: Path) -> bool:

@@ -46,7 +46,7 @@ _QUIET_INTERVAL = 10.0  # with nothing to watch. A request, a viewer or the engi
 
 
 class EngineRun:
-    """`run` is for the task's own thread, and the other calls for any."""
+    """Only the task's own thread may call `run`. Any thread may call the other methods."""
 
     def __init__(
         self,

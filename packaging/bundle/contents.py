@@ -64,7 +64,7 @@ def select(entries: Iterable[Entry]) -> list[Entry]:
 
 
 def without_unneeded_libraries(entries: Sequence[Entry], needs: Callable[[Path], Iterable[str]]) -> list[Entry]:
-    """On Linux: of the system's libraries, keeps those that our own binaries need and a desktop may lack."""
+    """Keep only those of Linux's libraries that our own binaries need and that a desktop may lack."""
     binaries = [entry for entry in entries if entry.kind in ("BINARY", "EXTENSION")]
     unneeded = {entry.name: entry for entry in binaries if _is_from_system(entry)}
     waiting = [entry for entry in binaries if entry.name not in unneeded and entry.path.name != OPTIONAL_PLUGIN]

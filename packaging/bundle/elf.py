@@ -15,7 +15,7 @@ class Needs:
 
 
 def needs_of(binary: Path) -> Needs:
-    """Nothing, for a file that is no binary."""
+    """Return what a binary needs in order to load, or nothing if the file is no binary."""
     listing = subprocess.run(
         ["objdump", "-p", binary], capture_output=True, text=True, env=os.environ | {"LC_ALL": "C"}
     )

@@ -47,7 +47,7 @@ def libraries(files: Iterable[Path]) -> list[Entry]:
 
 
 def programs(files: Collection[Path]) -> list[Entry]:
-    """llama-server and its siblings, with the libraries that only they need."""
+    """List llama-server and its siblings, with the libraries that only they need."""
     found = {file.stem: file for file in files if file.stem in PROGRAMS and file.suffix in ("", ".exe")}
     if missing := [name for name in NEEDED if name not in found]:
         raise Problem(f"The engine lacks {', '.join(missing)}.", _REBUILD)
@@ -85,7 +85,7 @@ def _with_runpath(entry: Entry, work: Path) -> Entry:
 
 
 def _each_once(files: Iterable[Path], stems: str) -> list[Entry]:
-    """Each library under the name by which the others ask for it. Its shortest name becomes a link."""
+    """List each library under the name by which the others ask for it. Its shortest name becomes a link."""
     copies: dict[str, list[Path]] = defaultdict(list)
     for file in sorted({file.name: file for file in files}.values(), key=lambda file: (len(file.name), file.name)):
         if match := re.fullmatch(rf"(?:lib)?({stems})(?:\.\d+)*\.(?:so|dylib|dll)(?:\.\d+)*", file.name):

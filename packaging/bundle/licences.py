@@ -41,7 +41,7 @@ def check_terms(package: str, terms: str) -> None:
 
 
 def is_gpl_only(terms: str) -> bool:
-    """Whether an SPDX expression, or a licence's name, leaves no choice but the GPL."""
+    """Return whether an SPDX expression, or a licence's name, leaves no choice but the GPL."""
     bracketed = re.compile(r"\(([^()]*\b(?:AND|OR)\b[^()]*)\)")
     while bracketed.search(terms):
         terms = bracketed.sub(lambda inner: "GPL" if is_gpl_only(inner[1]) else "free", terms)

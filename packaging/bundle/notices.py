@@ -91,7 +91,7 @@ def _terms(package: metadata.Distribution) -> str:
 
 
 def _components(package: metadata.Distribution) -> str:
-    """The Rust crates that are compiled in, from the wheel's bill of materials."""
+    """List the Rust crates that are compiled in, from the wheel's bill of materials."""
     lines = []
     for file in package.files or ():
         if file.name.endswith("cyclonedx.json"):

@@ -65,7 +65,7 @@ class Build:
 
 
 def suitable_builds(assets: Sequence[Asset], target: Target) -> list[Build]:
-    """Fastest first."""
+    """Return the builds that suit this computer, the fastest first."""
 
     def named(start: str, flavour: str) -> list[Asset]:
         return _named(assets, target, start, flavour)
@@ -99,7 +99,7 @@ def _version(prefix: str, text: str) -> Version | None:
 
 
 def best_cuda(support: CudaSupport, versions: Iterable[Version]) -> Version | None:
-    """The newest that has code for every card. One that is newer than the driver is the last resort."""
+    """Return the newest build with code for every card. One that is newer than the driver is the last resort."""
     driver = support.driver_version or (12, 99)  # one that does not say is older than 13
     usable = [
         version

@@ -47,7 +47,7 @@ def unpack(archive: Path, folder: Path, job: Job) -> None:
 
 
 def _destination(folder: Path, name: str) -> Path:
-    """Resolved, so that a link unpacked earlier cannot lead a later file outside."""
+    """Return a member's resolved path, so that a link unpacked earlier cannot lead it out of the folder."""
     path = (folder / PurePosixPath(name.replace("\\", "/"))).resolve()
     if not path.is_relative_to(folder.resolve()):
         raise _Unsafe
@@ -64,7 +64,7 @@ def _unpack_zip(archive: Path, folder: Path, job: Job) -> None:
 
 
 def _unpack_tar(archive: Path, folder: Path, job: Job) -> None:
-    """By hand, since tarfile's own filter is missing from the Python of Debian 12."""
+    """Unpack an archive member by member, since tarfile's own filter is missing from the Python of Debian 12."""
     links = []
     with tarfile.open(archive) as bundle:
         for member in bundle:
@@ -99,7 +99,7 @@ def install_engine(home: Home, release_url: str, target: Target, job: Job, probe
 def update_engine(
     home: Home, release_url: str, target: Target, job: Job, for_gpu: bool, probe: Probe = probe
 ) -> Engine:
-    """conda-forge's stands in only where there would otherwise be no engine, or none for the GPU."""
+    """Install the newest official build, or else conda-forge's if there would be no engine, or none for the GPU."""
     with locked(home.engines / ".lock", job):
         try:
             target = replace(target, has_gpu=target.has_gpu or for_gpu)
@@ -276,7 +276,7 @@ def _install_fallback(official: Problem, home: Home, job: Job, probe: Probe) -> 
 
 @contextmanager
 def _installing(folder: Path) -> Iterator[tuple[Path, Path]]:
-    """An empty folder and scratch space. A failure leaves neither, and the next try clears what a kill left."""
+    """Yield an empty folder and scratch space. A failure leaves neither, and the next try clears what a kill left."""
     Document(folder / "engine.json").refuse_if_newer()
     scratch = folder.with_name(".scratch")
     for leftover in (folder, scratch):

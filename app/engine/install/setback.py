@@ -30,7 +30,7 @@ class FindsNoGpu(Problem):
 
 @dataclass(frozen=True)
 class Setback:
-    """What the last installation found out."""
+    """This records what the last installation found out."""
 
     what: str = ""  # empty where nothing failed
     next_step: str = ""
@@ -70,7 +70,7 @@ class Setbacks:
         self._save(retries=retries, retry_at=time.time() + _backoff(retries))
 
     def is_due(self) -> bool:
-        """Whether the build that was missed might be had now."""
+        """Return whether the build that was missed might be available now."""
         last = self._document.load(Setback)
         cuda, has_new_driver = self._target.cuda, bool(last.driver and self._driver) and last.driver != self._driver
         has_new_driver = has_new_driver and cuda is not None and not self._ruled_out(cuda, last)

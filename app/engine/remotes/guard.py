@@ -21,7 +21,7 @@ Slot = dict[str, Any]
 
 
 def guard_remotes(server: Server, plan: Plan) -> None:
-    """For as long as the engine runs. A plan for this computer alone needs nothing."""
+    """Watch the other computers that a plan uses, for as long as its engine runs."""
     if links_of(plan):
         threading.Thread(target=_guard, args=(server, plan), name="remote-guard", daemon=True).start()
 
@@ -61,7 +61,7 @@ def _written(slot: Slot) -> int:
 
 
 def _longest_step(plan: Plan, writing: bool) -> float:
-    """For a token in each slot, or else for a whole batch of a prompt."""
+    """Return how long a pass may take: one with a token for each slot, or else with a whole batch of a prompt."""
     context = plan.settings.context
     batch = min(context.batch(len(plan.settings.placement.gpus)), context.size)
     token, prompt = plan.token_time_at(context.per_slot), plan.prompt_time_at(batch, context.per_slot / 2)

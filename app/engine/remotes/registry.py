@@ -92,7 +92,7 @@ class Remote:
 
 
 class Remotes:
-    """Safe to call from several threads. `joined` never waits for the network."""
+    """Its methods are safe to call from several threads. `joined` never waits for the network."""
 
     def __init__(self, home: Home, engines: Engines) -> None:
         self._store, self._engines = RemoteStore(home), engines

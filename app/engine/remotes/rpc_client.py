@@ -39,7 +39,7 @@ class _Garbled(Exception):
 
 
 def ask(address: str, network: Figure | None = None) -> ServerInfo:
-    """`network` is the link's bandwidth, where that was measured before. Raises Problem."""
+    """Ask a server about its devices, or raise a Problem. `network` is the bandwidth, if it was measured before."""
     for greeting in _GREETINGS:
         with _connect(address) as connection:
             try:
@@ -102,7 +102,7 @@ def _interview(connection: socket.socket, address: str, greeting: bytes, network
 
 
 def _measure_bandwidth(connection: socket.socket, trip: float) -> Figure:
-    """Fetches a small buffer of our own, which the server frees when we hang up."""
+    """Time the fetching of a small buffer of our own, which the server frees when we hang up."""
     found = ASSUMED_NETWORK
     with suppress(OSError, _Garbled, struct.error):
         buffer, held = struct.unpack("<QQ", _call(connection, _ALLOCATE, struct.pack("<IQ", 0, _SAMPLES[-1])))

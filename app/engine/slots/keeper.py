@@ -22,7 +22,7 @@ _TURNS_AHEAD = 10  # over which a slower plan is weighed against reading the con
 
 
 class SlotKeeper:
-    """For the thread that runs the engine."""
+    """Only the thread that runs the engine may call this."""
 
     def __init__(self, store: SlotStore, plan: Plan, engine: Endpoint) -> None:
         self._store, self._plan, self._engine = store, plan, engine
@@ -30,7 +30,7 @@ class SlotKeeper:
         self._times_cleared = store.times_cleared
 
     def restore(self, job: Job) -> None:
-        """Raises EngineGone if a state ends the engine. That state is dropped, like one that does not match."""
+        """Restore the saved slots. A state that ends the engine is dropped, and EngineGone is raised."""
         context = self._plan.settings.context
         for slot in self._store.saved_for(self._plan):
             job.report("Restoring the conversation")
@@ -81,7 +81,7 @@ class SlotKeeper:
                 self._settled[slot["id"]] = slot["id_task"]
 
     def _size_of(self, tokens: int | None) -> int:
-        """About. Older engines do not say how full a slot is."""
+        """Estimate the size of a slot's state. Older engines do not say how full a slot is."""
         allocation, context = self._plan.allocation, self._plan.settings.context
         cache = allocation.host.context + sum(card.context for card in allocation.cards)
         checkpoints = self._plan.settings.checkpoints * checkpoint_size(self._plan.variant.shape.blocks, context)
@@ -96,7 +96,7 @@ def continued(plan: Plan, saved: Sequence[SavedSlot], promised: Context | None, 
         return plan
     tokens = max((each.tokens for each in saved), default=0)
     shrinks = fresh.size < last.size and (promised is not None or fresh.per_slot <= tokens)
-    # On the processor there is room for a longer one, which clients would then count on when the card comes back.
+    # On the processor a longer one fits, which clients would then count on when the card comes back.
     holds = shrinks or (making_room and promised is not None and fresh.size > last.size)
     if not holds and (not tokens or _layout(fresh) == _layout(last)):
         return plan

@@ -34,7 +34,7 @@ class SavedSlot:
 
 
 class SlotStore:
-    """Safe to call from several threads."""
+    """Its methods are safe to call from several threads."""
 
     def __init__(self, home: Home) -> None:
         self._parent = home.root / "slots"
@@ -46,7 +46,7 @@ class SlotStore:
         remove_stale_scratch(self._parent)
 
     def folder(self) -> Path | None:
-        """Where an engine is to write them. None if that cannot be made."""
+        """Return the folder in which an engine saves its slots, or None if it cannot be made."""
         with self._lock, suppress(Problem, OSError):
             if not self._folder or not self._folder.path.is_dir():
                 if self._folder:
@@ -62,7 +62,7 @@ class SlotStore:
             return [each for each in self._saved if each.model == model]
 
     def new_file(self, size: int) -> Path | None:
-        """Make room for about so many bytes. Return None if there can be none."""
+        """Free about so many bytes, and return a new file's path. Return None if they cannot be freed."""
         if size > MOST_BYTES or not (folder := self.folder()):
             return None
         self._shrink_to(MOST_BYTES - size)
@@ -85,7 +85,7 @@ class SlotStore:
             self._shrink_to(MOST_BYTES)
 
     def seal(self) -> None:
-        """Once the engine has ended: note each new file's checksum, and remove what was written only in part."""
+        """Note each new file's checksum, and remove what was written only in part. Call this after the engine's end."""
         sums = {each.file: _checksum(each.file) for each in list(self._saved) if each.checksum is None}
         with self._lock:
             self._saved = [replace(each, checksum=sums.get(each.file, each.checksum)) for each in self._saved]
@@ -119,7 +119,7 @@ class SlotStore:
 
 
 def _model_of(plan: Plan) -> Hashable:
-    """All that a state's meaning depends on. llama.cpp would take one from any model of the same shape."""
+    """Return all that a state's meaning depends on. llama.cpp would take one from any model of the same shape."""
     identity: Hashable = object()
     with suppress(OSError):
         if path := plan.variant.path:

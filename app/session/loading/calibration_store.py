@@ -109,7 +109,7 @@ class CalibrationStore:
         return held
 
     def forget_tunings(self, model: Model, situation: Situation) -> int:
-        """For every quant, goal and engine. Return how many there were."""
+        """Forget a model's tunings for every quant, goal and engine. Return how many there were."""
         prefixes = tuple(model_key(variant.shape, situation) for variant in model.variants)
         return self.tunings.forget(lambda key: key.startswith(prefixes))
 

@@ -101,7 +101,7 @@ def _file_for(variant: Variant, home: Home, job: Job) -> Iterator[Path | None]:
 
 
 class FootprintRecorder:
-    """For one engine, from the moment that it is ready."""
+    """This records what one engine really takes, from the moment that it is ready."""
 
     def __init__(self, server: Server, plan: Plan, store: Records[Footprint]) -> None:
         self._server, self._plan, self._store = server, plan, store
@@ -137,7 +137,7 @@ class FootprintRecorder:
             self._saved = footprint
 
     def _read_log(self) -> Allocation | None:
-        """Of the loads in the log, which may have a draft model's too, the one that is most like the plan."""
+        """Find the load in the log that is most like the plan, since a draft model's may be there too."""
         if _MADE_DO in (output := self._server.output):
             return None
         loads, planned = [allocation_of(self._plan, load) for load in logged_loads(output)], self._plan.allocation
@@ -145,7 +145,7 @@ class FootprintRecorder:
         return model and with_head(self._plan, model, None if loads[-1] is model else loads[-1])
 
     def _overheads(self, machine: Machine, logged: Allocation) -> dict[int, int]:
-        """Only where the driver names our process: a card's total also moves with every other program."""
+        """Return the overhead on each card whose driver names our process. A card's total moves with other programs."""
         plan, processes, overheads = self._plan, self._processes(), {}
         cards = {gpu.device: gpu for gpu in machine.gpus}
         for index, buffers in zip(plan.settings.placement.gpus, logged.cards, strict=True):

@@ -30,7 +30,7 @@ _WORTH_SWITCHING = 1.03  # The earlier of two candidates is the more capable, so
 
 
 class Planner:
-    """Safe to call from several threads. `confirm` runs llama.cpp, so its caller must hold the card."""
+    """Its methods are safe to call from several threads. `confirm` runs llama.cpp, so its caller holds the card."""
 
     def __init__(self, home: Home, engines: Engines) -> None:
         self.home, self.engines, self.remotes = home, engines, Remotes(home, engines)
