@@ -3,7 +3,7 @@
 
 python3 start.py             open the window
 python3 start.py COMMAND     run the command line: hardware, plan, run, or --help
-python3 start.py --test      run the tests; further arguments go to pytest
+python3 start.py --test      run the quick tests and the main job; --all or pytest's own arguments may follow
 python3 start.py --dev       only set up, with the tools for tests, linting and benchmarks
 """
 

@@ -8,11 +8,14 @@ from huggingface_hub import constants, hf_api
 from hypothesis import HealthCheck, settings
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.loopback import free_port
+from elbowroom.app.engine.probes import Probes
 from elbowroom.app.models.library.places import Surroundings
+from elbowroom.app.session.room import policy
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
-from tests.support import real, simulated_gpu
+from tests.support import commands, real, simulated_gpu
 from tests.support.bench import Bench
 from tests.support.hollow import write_hollow
 from tests.support.systems import IS_WINDOWS, set_user_folder, wrapper
@@ -71,10 +74,27 @@ def real_model():
     return real.model()
 
 
+@pytest.fixture(scope="session")
+def probed_home(engine, tmp_path_factory):
+    """Holds what the engine printed when it was probed, so that each test need not probe it again."""
+    home = Home(tmp_path_factory.mktemp("probed"))
+    Probes(home, lambda: False).probe(engine.server, engine.origin, Job())
+    return home
+
+
 @pytest.fixture
-def with_engine(engine, monkeypatch):
+def with_engine(engine, probed_home, home, request, monkeypatch):
     monkeypatch.setenv("ELBOWROOM_ENGINE", str(engine.server))
+    if not request.node.get_closest_marker("main_job"):  # The main job is tested from a first start.
+        shutil.copytree(probed_home.root, home.root, dirs_exist_ok=True)
     return engine
+
+
+@pytest.fixture
+def quick_return(monkeypatch):
+    """Commands return to the card one second after it is free. test_policy.py checks the real delay."""
+    code = f"import {policy.__name__} as policy; policy.RETURN_AFTER = 1; import elbowroom.app.cli.__main__"
+    monkeypatch.setattr(commands, "PROGRAM", ("-c", code))
 
 
 @pytest.fixture(scope="session")
@@ -129,7 +149,9 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", False)
         monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "token"))
         monkeypatch.setattr(constants, "HF_STORED_TOKENS_PATH", str(tmp_path / "stored_tokens"))
-        monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)  # The user's wish is about the real Hub.
+        for name in ("HF_TOKEN", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"):
+            monkeypatch.delenv(name, raising=False)
         for name in ("ENDPOINT", "HF_HUB_CACHE", "HF_TOKEN_PATH"):  # for commands in a process of their own
             monkeypatch.setenv(name if name.startswith("HF_") else f"HF_{name}", getattr(constants, name))
         yield server

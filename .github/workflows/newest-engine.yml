@@ -29,7 +29,7 @@ jobs:
           server=$(.venv/bin/python -m tests.support.newest_engine)
           echo "ELBOWROOM_TEST_ENGINE=$server" >>"$GITHUB_ENV"
       - name: Engine tests
-        run: python3 start.py --test tests/{engine,planning,session,serving,measuring,cli,diagnosis}
+        run: python3 start.py --test -m engine
       - name: Memory against real loads
         if: ${{ !cancelled() && steps.engine.outcome == 'success' }}
         run: .venv/bin/python -m tests.benchmarks.memory --check | tee -a "$GITHUB_STEP_SUMMARY"

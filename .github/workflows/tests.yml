@@ -36,7 +36,7 @@ jobs:
           key: tests-${{ hashFiles('pyproject.toml', 'packaging/embedded_wheel.py', 'tests/support/real.py', 'tests/support/current_engine/*', 'tests/support/windows/rig.py') }}
       - run: .ci/run
 
-  readme-command:
+  windows-and-macos:
     strategy:
       fail-fast: false
       matrix:
@@ -48,4 +48,4 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ env.PYTHON }}
-      - run: python start.py --test
+      - run: python start.py --test --all

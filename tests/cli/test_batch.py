@@ -102,6 +102,7 @@ def test_only_the_same_job_resumes_and_no_answer_is_lost(with_engine, hollow, tm
     assert [each["made_by"]["model"] for each in records(output)] == [model.name, "moved-Q4_K_M.gguf"]
 
 
+@pytest.mark.each_engine
 def test_the_context_counts_once_it_has_cut_an_answer_short(with_engine, hollow, tmp_path):
     (prompts := tmp_path / "p.jsonl").write_text(json.dumps({"prompt": "Hi", "grammar": ENDLESS}))
     elbowroom_json("batch", hollow("tiny"), prompts, "-c", 256)
@@ -117,6 +118,7 @@ def test_the_last_releases_answers_resume_and_are_not_credited_to_this_model(wit
     assert [(each["text"], "made_by" in each) for each in records(output)] == [("Hello", False), ("aa", True)]
 
 
+@pytest.mark.each_engine
 def test_each_line_goes_to_its_own_route_or_is_refused_by_number(with_engine, hollow, tmp_path):
     body = {"prompt": "Hi", "grammar": ENDLESS, "max_tokens": 2}
     lines = [{"url": f"/v1/{route}", "body": body} for route in ("chat/completions", "completions", "responses")]

@@ -25,6 +25,7 @@ from tests.support.systems import AFTER_A_KILL, limiting, needs_file_limit, need
 pytestmark = pytest.mark.usefixtures("with_engine")
 
 
+@pytest.mark.main_job
 def test_the_readmes_command_converts_the_model_and_answers(home):
     done = elbowroom("run", real.REPO, "--prompt", "What is the capital of France?", "-n", 60)
     assert done.returncode == 0, done.stderr
@@ -34,6 +35,7 @@ def test_the_readmes_command_converts_the_model_and_answers(home):
     assert len(list(home.imported_models.rglob("*.gguf"))) == 1
 
 
+@pytest.mark.each_engine
 def test_a_small_model_starts_with_every_layer_on_the_reference_card(desktop, hollow):
     result = elbowroom_json("run", hollow("qwen3-1.7b"), "--prompt", "Hi", "-n", 2, env=desktop(REFERENCE_CARD).env)
     assert result["plan"]["settings"]["n_gpu_layers"] == 29
@@ -42,6 +44,7 @@ def test_a_small_model_starts_with_every_layer_on_the_reference_card(desktop, ho
     assert result["recoveries"] == []
 
 
+@pytest.mark.each_engine
 def test_a_larger_model_starts_with_some_and_takes_what_was_planned(desktop, hollow):
     card = desktop(REFERENCE_CARD)
     with started("run", hollow("llama-3.1-8b"), "--json", env=card.env) as process:

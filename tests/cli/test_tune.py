@@ -45,6 +45,7 @@ def test_a_gain_is_remembered_used_and_forgotten(client, plan, real_model, monke
     assert client.planner.calibration.tunings.load() == {}
 
 
+@pytest.mark.each_engine
 def test_the_real_engine_runs_a_draft_and_survives_a_broken_one(client, plan, real_model, tmp_path, monkeypatch):
     monkeypatch.setattr("elbowroom.app.measuring.bench._LEAST_PATIENCE", 300)  # a busy computer is no hang
     draft = given_draft(str(real_model), plan, client.planner, Job())

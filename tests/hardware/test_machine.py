@@ -15,6 +15,7 @@ from tests.support.machines import reference_desktop
 from tests.support.simulated_gpu import REFERENCE_CARD
 
 
+@pytest.mark.each_engine
 def test_the_reference_card_is_seen_with_its_programs(desktop):
     env = desktop(REFERENCE_CARD).env
     (gpu,) = elbowroom_json("hardware", env=env)["gpus"]

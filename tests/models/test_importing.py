@@ -43,12 +43,14 @@ def assert_agrees(model, name, texts, asked):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@pytest.mark.each_engine
 def test_a_random_model_agrees_with_tokenizers_and_transformers(name, tmp_path, home, engine):
     folder = write_fine_tune(MODELS[name], tmp_path / name)
     with served(engine, convert(folder, home, engine).path) as model:
         assert max(assert_agrees(model, name, texts_for(MODELS[name]), prompts())) < 0.03
 
 
+@pytest.mark.each_engine
 def test_the_real_chat_model_agrees_with_tokenizers_and_transformers(real_model, engine):
     with served(engine, real_model) as model:
         assert max(assert_agrees(model, real.REPO, REAL_TEXTS, REAL_PROMPTS)) < 0.5  # it is quantized

@@ -121,6 +121,7 @@ def test_a_link_to_a_later_shard_opens_the_set_where_it_lies(tmp_path, folder, h
 
 
 @pytest.mark.parametrize("rename", [str.upper, lambda name: name.removesuffix(".gguf")])
+@pytest.mark.each_engine
 def test_shards_under_other_names_open_and_load(folder, home, engine, rename):
     shards = [path.rename(folder / rename(path.name)) for path in write_shards("tiny", "Q8_0", folder, "m", 2)]
     assert opened(shards[1], home).variants[0].path == opened(folder, home).variants[0].path == shards[0]

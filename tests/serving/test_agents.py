@@ -95,6 +95,7 @@ def send(bench, tmp_path):
 
 @pytest.mark.parametrize("stream", [True, False])
 @pytest.mark.parametrize("agent", [claude, codex, opencode])
+@pytest.mark.each_engine
 def test_each_agent_is_answered_and_metered_and_its_second_turn_is_cached(send, agent, stream):
     reply, first = send(*agent(), stream)
     assert not any("error" in event for event in events_in(reply.text))
@@ -109,6 +110,7 @@ def test_each_agent_is_answered_and_metered_and_its_second_turn_is_cached(send, 
 
 
 @pytest.mark.parametrize("agent", [claude, codex])
+@pytest.mark.each_engine
 def test_a_lost_cache_is_a_finding(send, bench, agent):
     for day in ("Monday", "Friday"):
         send(*agent(f"{day}. {RULES}"))
@@ -125,6 +127,7 @@ def test_only_built_in_tools_are_a_finding(send, bench):
     assert finding.evidence[0].endswith(": 1")
 
 
+@pytest.mark.each_engine
 def test_counting_tokens_takes_the_same_messages(send):
     url, headers = f"{send.address.url}/v1/messages/count_tokens", send.address.headers
     counted = httpx2.post(url, json=claude()[1], headers=headers, trust_env=False).json()

@@ -27,6 +27,7 @@ def listed(app):
     return [(each["id"], each["status"]["value"]) for each in app.http.get("/v1/models").json()["data"]]
 
 
+@pytest.mark.main_job
 def test_a_request_loads_the_model_that_it_names_and_a_hosted_models_name_gets_the_last(app, library):
     assert (listed(app), app.engine) == ([("alpha", "unloaded"), ("beta", "unloaded")], None)
     assert "/v1/models" in app.post(model="gpt-4o").json()["error"]["message"]

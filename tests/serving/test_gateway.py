@@ -45,6 +45,7 @@ def test_only_health_needs_no_key_and_it_follows_the_engine(bench, client):
     assert client.get("/health").status_code == 503
 
 
+@pytest.mark.each_engine
 def test_a_whole_reply_is_measured_and_a_repeat_shows_as_cached(bench, client):
     timings = client.post("/v1/chat/completions", json=CHAT).json()["timings"]
     first = finished(bench)
@@ -54,6 +55,7 @@ def test_a_whole_reply_is_measured_and_a_repeat_shows_as_cached(bench, client):
     assert (finished(bench, 2).cached, finished(bench, 2).prefill_tps) == (True, None)
 
 
+@pytest.mark.each_engine
 def test_a_stream_is_measured_live_without_events_that_the_client_did_not_ask_for(bench, client):
     lines = client.post("/v1/chat/completions", json=CHAT | {"stream": True}).text.split("\n\n")
     assert lines[-2:] == ["data: [DONE]", ""]
@@ -62,6 +64,7 @@ def test_a_stream_is_measured_live_without_events_that_the_client_did_not_ask_fo
     assert any(reading.phase is Phase.PREFILL and reading.prompt_tokens for reading in bench.of_kind(Reading))
 
 
+@pytest.mark.each_engine
 def test_hanging_up_stops_the_engines_work(bench, client):
     with client.stream("POST", "/v1/chat/completions", json=CHAT | {"stream": True, "max_tokens": 8000}) as reply:
         next(reply.iter_raw())
@@ -69,6 +72,7 @@ def test_hanging_up_stops_the_engines_work(bench, client):
     eventually(lambda: not client.get("/slots").json()[0]["is_processing"])
 
 
+@pytest.mark.each_engine
 def test_the_engines_refusals_pass_through(bench, client):
     reply = client.post("/v1/chat/completions", content=b"not json")
     assert reply.is_error
@@ -76,6 +80,7 @@ def test_the_engines_refusals_pass_through(bench, client):
     assert "told the client why" in finished(bench).error
 
 
+@pytest.mark.each_engine
 def test_a_reply_that_is_not_streamed_is_followed_while_it_is_written(bench, client):
     def written_so_far():
         return [each for each in bench.of_kind(Reading) if each.phase is Phase.DECODE and each.decode_tps]
@@ -90,6 +95,7 @@ def test_a_reply_that_is_not_streamed_is_followed_while_it_is_written(bench, cli
     assert (first.client, first.prompt_tokens) == ("editor", 0)
 
 
+@pytest.mark.each_engine
 def test_a_prompt_that_overflows_raises_its_finding_and_the_fix_keeps_the_address(bench, client):
     bench.start(bench.supervisor.status.plan.variant.path, ctx_size=256)
     bench.supervisor.wait(State.READY)

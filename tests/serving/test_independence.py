@@ -28,6 +28,7 @@ def distance(one, other):
 
 
 @pytest.mark.parametrize("slots", [1, 2])
+@pytest.mark.each_engine
 def test_probabilities_are_the_same_whatever_came_before_or_runs_beside(with_engine, real_model, slots):
     with serving("run", real_model, "-np", slots) as app:
         alone = probabilities(app)

@@ -12,6 +12,7 @@ LONG = "word " * 300
 pytestmark = pytest.mark.usefixtures("with_engine")
 
 
+@pytest.mark.main_job
 def test_a_pause_ends_the_engine_and_the_conversation_outlasts_it(hollow):
     with serving("run", hollow("tiny")) as app:
         tokens, engine = app.ask(LONG)["timings"]["prompt_n"], app.engine
@@ -23,6 +24,7 @@ def test_a_pause_ends_the_engine_and_the_conversation_outlasts_it(hollow):
         assert app.ask(LONG)["timings"]["cache_n"] >= 0.95 * tokens
 
 
+@pytest.mark.main_job
 def test_a_game_under_yield_starts_once_the_engine_is_gone_and_the_model_returns_after_it(hollow):
     with serving("run", hollow("tiny")) as app:
         engine = app.engine

@@ -260,6 +260,7 @@ TEMPLATE = (
 )
 
 
+@pytest.mark.each_engine
 def test_the_real_engine_calls_a_namespaced_and_a_custom_tool(bench, real_model, tmp_path):
     (template := tmp_path / "tools.jinja").write_text(TEMPLATE)
     bench.start(real_model, flags=("--chat-template-file", str(template)))

@@ -51,6 +51,7 @@ def started(bench, path, **serving):
 
 
 @pytest.mark.parametrize(("path", "body"), QUOTING.values(), ids=QUOTING)
+@pytest.mark.each_engine
 def test_a_clients_words_are_no_evidence_and_reach_no_log(bench, hollow, home, path, body):
     status = started(bench, hollow("tiny"))
     post(status, path, body)

@@ -128,6 +128,7 @@ def test_two_instances_that_start_together_share_a_key_and_both_serve(home, holl
         assert all(ask(each["url"], first["api_key"]).is_success for each in (first, second))
 
 
+@pytest.mark.each_engine
 def test_a_port_that_is_taken_before_the_engine_binds_it_is_changed(bench, hollow, monkeypatch):
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))

@@ -40,6 +40,7 @@ def test_a_job_leaves_for_a_pause_and_then_finishes(with_engine, hollow, tmp_pat
 
 
 @pytest.mark.parametrize("kind", ["batch", "tune", "run"])
+@pytest.mark.usefixtures("quick_return")
 def test_a_job_leaves_for_a_game_and_then_finishes(desktop, tmp_path, kind):
     card = desktop("2048", games=True)
     model = write_hollow(cut_down("llama-3.2-1b", 1), "Q4_K_M", tmp_path / "small.gguf")

@@ -99,6 +99,7 @@ def test_eight_clients_send_400_requests_and_the_monitor_agrees_with_each(bench,
     assert not [path for path in home.root.rglob("*") if path.is_file() and b"secret" in path.read_bytes()]
 
 
+@pytest.mark.each_engine
 def test_a_json_schema_and_the_snippets_work(bench, connect, real_model, capsys):
     client = connect(real_model)
     schema = {

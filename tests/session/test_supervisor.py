@@ -64,6 +64,7 @@ def test_the_engine_listens_on_loopback_behind_a_key_that_is_not_on_show(bench, 
     assert not any(word.startswith("sk-") for word in engine.cmdline())
 
 
+@pytest.mark.each_engine
 def test_a_model_that_the_engine_rejects_fails_with_the_cause(bench, tmp_path):
     bench.start(write_hollow(load_shape("tiny") | {"architecture": "from-the-future"}, "Q8_0", tmp_path / "m.gguf"))
     status = bench.supervisor.wait(State.READY)
@@ -71,6 +72,7 @@ def test_a_model_that_the_engine_rejects_fails_with_the_cause(bench, tmp_path):
     assert "does not know this kind of model" in status.problem.what
 
 
+@pytest.mark.each_engine
 def test_a_prompt_longer_than_the_context_is_explained(bench, hollow):
     bench.start(hollow("tiny"), ctx_size=256)
     with pytest.raises(Problem, match="the context holds 256"):
@@ -78,6 +80,7 @@ def test_a_prompt_longer_than_the_context_is_explained(bench, hollow):
 
 
 @pytest.mark.parametrize("has_dry_run", [True, False])
+@pytest.mark.each_engine
 def test_only_an_engine_with_a_dry_run_is_said_to_check_the_plan(bench, hollow, has_dry_run):
     engine, stages = bench.client.engines.require(Job()), []
     bench.client.engines.use(replace(engine, traits=replace(engine.traits, dry_run=has_dry_run)))

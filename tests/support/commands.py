@@ -12,11 +12,12 @@ import psutil
 
 ROOT = Path(__file__).parents[2]
 REFERENCE_DESKTOP = Path(__file__).parent / "reference-desktop.json"
+PROGRAM = ("-m", "elbowroom.app.cli")
 
 
 def _options(arguments, env):
     return {
-        "args": [sys.executable, "-m", "elbowroom.app.cli", *map(str, arguments)],
+        "args": [sys.executable, *PROGRAM, *map(str, arguments)],
         "env": env or os.environ,
         "encoding": "utf-8",
     }

@@ -1,6 +1,6 @@
 """Installs the Vulkan build of llama.cpp's newest official release, as the app would, and prints its server's path.
 
-ELBOWROOM_TEST_ENGINE=$(python -m tests.support.newest_engine) python3 start.py --test
+ELBOWROOM_TEST_ENGINE=$(python -m tests.support.newest_engine) python3 start.py --test -m engine
 
 It asks GitHub, or the address that follows the command.
 """

@@ -292,6 +292,7 @@ def test_a_full_context_loses_nothing_and_leaves_out_only_when_asked(chatter, us
     assert "oldest 2 messages" in chatter.view.note.text()
 
 
+@pytest.mark.each_engine
 def test_a_full_context_is_lengthened_and_the_question_answered(user, real_model):
     user.open(real_model)
     user.draft.pin(ctx_size=256)

@@ -247,6 +247,7 @@ def test_documents_are_dropped_priced_sent_and_saved(user, home, folder, tmp_pat
     assert ([each.name for each in saved.turns[2].attachments], saved.draft_attachments) == (["a.pdf", "b.py"], ())
 
 
+@pytest.mark.each_engine
 def test_a_document_that_does_not_fit_is_sent_whole_with_a_longer_context(user, real_model, tmp_path):
     user.open(real_model)
     user.draft.pin(ctx_size=256)

@@ -26,6 +26,7 @@ def on_reference(user_of):
     return user_of(replace(machine, gpus=(replace(machine.gpus[0], device="Vulkan0", uuid="GPU-1"),)))
 
 
+@pytest.mark.main_job
 def test_the_wizard_leads_to_a_real_answer(user):
     for _ in range(2):
         user.click(user.wizard.next)
@@ -157,6 +158,7 @@ def test_the_plan_follows_the_desktop_and_says_what_would_help(on_reference, hol
     assert user.wizard.plan.subtitle.text() == user.draft.plan.summary != before.summary
 
 
+@pytest.mark.each_engine
 def test_one_click_applies_a_fix_keeps_the_conversation_and_shows_before_and_after(user, real_model):
     user.open(real_model)
     user.draft.pin(ctx_size=256)

@@ -31,6 +31,7 @@ def one_run(engine, model, *flags, env=None, port=0):
     return "".join(lines)
 
 
+@pytest.mark.each_engine
 def test_files_flags_and_ports(engine, real_model, tmp_path):
     cut = tmp_path / "cut.gguf"
     cut.write_bytes(real_model.read_bytes()[:20_000_000])
@@ -50,12 +51,14 @@ def test_files_flags_and_ports(engine, real_model, tmp_path):
         ("1024:game=500", "-ngl 99 -c 4096 -b 4096 -ub 4096 -fa off", "gpu_out_of_memory", Buffer.SCRATCH),
     ],
 )
+@pytest.mark.each_engine
 def test_on_the_simulated_card(engine, real_model, desktop, card, flags, cause, buffer):
     found = diagnose(output_of(engine, real_model, *flags.split(), env=desktop(card).env))
     assert found.cause == cause
     assert (found.shortage and (found.shortage.buffer, found.shortage.device)) == (buffer and (buffer, "Vulkan0"))
 
 
+@pytest.mark.each_engine
 def test_a_default_log_of_a_split_model_gets_no_all_clear(engine, real_model, desktop):
     found = diagnose(output_of(engine, real_model, "-ngl", "9", "-c", "512", env=desktop("1024").env))
     assert found.cause in ("unknown", "partial_offload") and "`-lv 4`" in found.findings[0].fix

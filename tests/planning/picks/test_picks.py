@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 
 import pytest
@@ -35,6 +36,16 @@ MACHINES = {
 LAPTOP = Situation(MACHINES["no GPU"])
 
 
+@cache
+def _planned(name, purpose):
+    return tuple(picks(Situation(MACHINES[name], Goal(purpose))))
+
+
+def picks_on(name, purpose=Purpose.CHAT):
+    """Planning the picks is slow, so the tests share each machine's."""
+    return _planned(name, purpose)
+
+
 def references(chosen):
     return [pick.entry.plan.model.reference for pick in chosen]
 
@@ -44,7 +55,7 @@ def speed_of(entry):
 
 
 def test_the_reference_desktop_gets_a_small_model_on_its_card_and_experts_in_ram():
-    fastest, _, smartest = (pick.entry.plan for pick in picks(Situation(reference_desktop())))
+    fastest, _, smartest = (pick.entry.plan for pick in picks_on("reference"))
     assert fastest.all_on_gpu
     assert fastest.speed.decode.value > 40
     assert smartest.variant.shape.experts
@@ -56,7 +67,7 @@ def test_the_reference_desktop_gets_a_small_model_on_its_card_and_experts_in_ram
 @pytest.mark.parametrize("name", MACHINES)
 def test_picks_are_usable_and_each_is_abler_than_the_last(name, purpose):
     goal = Goal(purpose)
-    chosen = picks(Situation(MACHINES[name], goal))
+    chosen = picks_on(name, purpose)
     titles = [pick.title for pick in chosen]
     assert titles == ["Fastest", "Balanced", "Smartest"] or purpose is not Purpose.CHAT
     if purpose is Purpose.AGENT and name in ("no GPU", "8 GiB of RAM"):  # little is usable there
@@ -80,7 +91,7 @@ def test_picks_are_usable_and_each_is_abler_than_the_last(name, purpose):
 
 
 def test_a_laptop_is_offered_a_mixture_between_the_fast_model_and_the_slow_one():
-    chosen = picks(Situation(MACHINES["RTX 4060 laptop"]))
+    chosen = picks_on("RTX 4060 laptop")
     assert chosen[1].listing.name == "Gemma 4 26B A4B"
     assert 28 < speed_of(chosen[1].entry) < 48
 
@@ -116,14 +127,14 @@ def test_a_4_gib_card_with_16_gib_of_ram_is_offered_the_small_mixtures(free):
 
 def test_a_card_that_holds_the_smartest_pick_needs_no_mixture_beside_it():
     situation = Situation(MACHINES["24 GiB card"])
-    assert mixtures_to_try(situation, picks(situation)) == []
+    assert mixtures_to_try(situation, picks_on("24 GiB card")) == []
 
 
 def test_a_pick_counts_on_its_head_and_leads_to_the_repository_that_has_it():
     situation = Situation(MACHINES["24 GiB card"])
-    with_heads = [pick.entry.plan for pick in picks(situation)]
+    with_heads = [pick.entry.plan for pick in picks_on("24 GiB card")]
     assert all(plan.settings.context.guesses for plan in with_heads)
-    twinned = next(pick for pick in picks(situation) if pick.listing.twin)
+    twinned = next(pick for pick in picks_on("24 GiB card") if pick.listing.twin)
     assert twinned.entry.plan.model.reference == twinned.listing.twin.reference
     without, _ = plan_listing(twinned.listing, situation, gone=[twinned.listing.twin.reference])
     assert speed_of(twinned.entry) > 1.2 * without.speed.decode.value
@@ -145,7 +156,7 @@ def test_the_preference_marks_its_pick_and_never_costs_the_smartest_model():
 
 
 def test_the_goal_changes_the_picks_and_specialists_keep_to_their_field():
-    by_goal = {purpose: references(picks(Situation(LAPTOP.machine, Goal(purpose)))) for purpose in Purpose}
+    by_goal = {purpose: references(picks_on("no GPU", purpose)) for purpose in Purpose}
     assert len({tuple(each) for each in by_goal.values()}) == len(Purpose)
     generalists = [each.reference for each in catalog() if "chat" in each.purposes]
     roomy = MACHINES["four cards"]
@@ -155,14 +166,14 @@ def test_the_goal_changes_the_picks_and_specialists_keep_to_their_field():
 
 def test_a_model_that_was_not_made_for_the_goal_is_picked_only_for_want_of_another():
     coding = Goal(Purpose.CODING)
-    assert all("coding" in pick.listing.purposes for pick in picks(Situation(reference_desktop(), coding)))
+    assert all("coding" in pick.listing.purposes for pick in picks_on("reference", Purpose.CODING))
     cramped = picks(Situation(machine(ram=4096, available=2500), coding))
     assert all("was not made for coding" in pick.why for pick in cramped)
 
 
 def test_settings_pinned_for_another_model_are_ignored():
     pinned = Situation(LAPTOP.machine, Goal(pins=Pins(ctx_size=512, n_gpu_layers=3, n_cpu_moe=4)))
-    assert references(picks(pinned)) == references(picks(LAPTOP))
+    assert references(picks(pinned)) == references(picks_on("no GPU"))
 
 
 @pytest.mark.parametrize(
@@ -219,13 +230,13 @@ def offer(hub, but=()):
 
 def test_where_a_twin_has_gone_its_original_is_offered(hub):
     situation = Situation(MACHINES["4 GiB card, 16 GiB of RAM"])
-    twinned = next(pick for pick in picks(situation) if "-MTP-" in pick.entry.plan.model.reference)
+    twinned = next(pick for pick in picks_on("4 GiB card, 16 GiB of RAM") if "-MTP-" in pick.entry.plan.model.reference)
     offer(hub, but=[twinned.listing.twin.reference])
     assert twinned.listing.reference in references(available_picks(situation, Job()).picks)
 
 
 def test_a_repository_that_has_gone_is_reported_and_the_next_is_offered(hub):
-    lost = references(picks(LAPTOP))[-1]
+    lost = references(picks_on("no GPU"))[-1]
     offer(hub, but=[lost])
     found = available_picks(LAPTOP, Job())
     assert found.gone == (lost,)
@@ -238,6 +249,6 @@ def test_a_repository_that_has_gone_is_reported_and_the_next_is_offered(hub):
 def test_a_hub_that_serves_none_leaves_the_picks_as_they_are(hub, status, said):
     hub.pages |= {f"/api/models/{each}": (status, {}) for each in catalog_repositories()}
     found = available_picks(LAPTOP, Job())
-    assert references(found.picks) == references(picks(LAPTOP))
+    assert references(found.picks) == references(picks_on("no GPU"))
     assert not found.gone
     assert said in found.notes[0]

@@ -23,6 +23,7 @@ def needs_dry_run(engine):
         ("olmo-2-7b", ["8192"] * 2, ["-ts", "1,1", "-ngl", 99, "-c", 1024, "-ub", 512]),  # with no norm first
     ],
 )
+@pytest.mark.each_engine
 def test_a_confirmed_plan_is_what_the_server_loads(desktop, hollow, shape, cards, flags):
     env, path = desktop(*cards).env, hollow(shape)
     plan = elbowroom_json("plan", path, *flags, env=env)
@@ -32,6 +33,7 @@ def test_a_confirmed_plan_is_what_the_server_loads(desktop, hollow, shape, cards
         assert planned == pytest.approx(true, abs=1)
 
 
+@pytest.mark.each_engine
 def test_a_model_that_the_engine_cannot_load_is_refused_before_it_arrives(bench, hub, tmp_path):
     path = write_hollow(load_shape("llama-3.1-8b") | {"architecture": "from-the-future"}, "Q8_0", tmp_path / "m.gguf")
     hub.publish("maker/future", {"future-Q8_0.gguf": path}, digest=lambda _: "a" * 64)
@@ -40,12 +42,14 @@ def test_a_model_that_the_engine_cannot_load_is_refused_before_it_arrives(bench,
     assert not [file for file in (tmp_path / "hub").rglob("*") if file.is_file() and file.stat().st_size > 1000]
 
 
+@pytest.mark.each_engine
 def test_a_model_on_the_hub_is_confirmed_from_its_header(bench, hub, hollow):
     hub.publish("maker/model", {"model-Q4_K_M.gguf": hollow("qwen3-1.7b")}, digest=lambda _: "a" * 64)
     confirmed = bench.client.planner.confirm(bench.plan("maker/model"), (), Job())
     assert (confirmed.memory.confirmed, confirmed.variant.path) == (True, None)
 
 
+@pytest.mark.each_engine
 def test_a_projector_takes_what_was_planned(desktop, hollow, tmp_path):
     card = desktop("4096")
     projector = write_projector(tmp_path / "mmproj.gguf", load_shape("tiny")["keys"]["embedding_length"], layers=4)
@@ -56,6 +60,7 @@ def test_a_projector_takes_what_was_planned(desktop, hollow, tmp_path):
     assert held == pytest.approx(sum(use[part] for part in parts), abs=30)
 
 
+@pytest.mark.each_engine
 def test_a_plan_that_llama_cpp_aborts_on_is_replaced(desktop, hollow):
     """Build 9222 cannot give a card other than the first more than about twenty of this model's layers."""
     env, path = desktop("2048:a=962", "2048:a=266", "3072:a=1348").env, hollow("gemma-4-e4b")

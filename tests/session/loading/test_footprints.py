@@ -30,6 +30,7 @@ def planned(card, *arguments):
 
 
 @pytest.mark.parametrize("factor", [0.25, 2])
+@pytest.mark.each_engine
 def test_the_second_plan_is_exact_on_an_engine_that_takes_otherwise(desktop, model, wrapped, factor):
     grow = f"args[args.index(flag) + 1] = str(int(number(flag) * {factor}))"
     server, _ = wrapped(f"for flag in ('-c', '-b', '-ub'): {grow}")

@@ -69,6 +69,7 @@ def test_where_pinning_fails_it_starts_again_mapped(desktop, hollow, wrapped, fa
     assert (result["plan"]["settings"]["load_mode"], len(starts())) == ("mmap", 2)
 
 
+@pytest.mark.each_engine
 def test_flags_reach_the_server_last_and_an_unknown_one_starts_nothing(hollow, wrapped):
     server, starts = wrapped("pass")
     assert elbowroom("run", hollow("tiny"), *ASK, "--engine", server, "--", "--top-k", 7).returncode == 0
@@ -77,6 +78,7 @@ def test_flags_reach_the_server_last_and_an_unknown_one_starts_nothing(hollow, w
     assert [each.endswith(" --top-k 7") for each in starts()] == [True]
 
 
+@pytest.mark.each_engine
 def test_a_bad_value_of_the_user_is_not_blamed_on_speculation(hollow, wrapped):
     server, starts = wrapped("pass")
     done = elbowroom("run", hollow("tiny"), "--goal", "coding", *ASK, "--engine", server, "--", "--temp", "abc")

@@ -28,6 +28,7 @@ def is_healthy(url):
         return httpx2.get(f"{url}/health", trust_env=False).is_success
 
 
+@pytest.mark.main_job
 def test_a_stale_plan_fails_and_recovers_at_one_retry(desktop, hollow, tmp_path, home):
     described = elbowroom_json("hardware", env=desktop("2048").env)
     (machine_file := tmp_path / "machine.json").write_text(json.dumps(described))
@@ -40,6 +41,7 @@ def test_a_stale_plan_fails_and_recovers_at_one_retry(desktop, hollow, tmp_path,
     assert not (home.root / "lessons.json").exists()
 
 
+@pytest.mark.each_engine
 def test_pinned_layers_that_do_not_fit_get_an_offer_and_no_retry(desktop, hollow, wrapped):
     server, starts = wrapped("pass")
     env = desktop("1536:game=900").env
@@ -62,6 +64,7 @@ def test_ram_that_runs_out_shortens_the_context_and_is_remembered(wrapped, tmp_p
 
 
 @needs_memory_limit
+@pytest.mark.each_engine
 def test_a_pinned_context_that_ram_cannot_hold_is_offered_shorter(real_model):
     done = elbowroom("run", real_model, "-c", 262144, *ASK, preexec_fn=limiting("RLIMIT_AS", 4 << 30))
     assert done.returncode == 1
@@ -144,13 +147,22 @@ def test_limits_fade_after_good_loads_and_last_longer_if_they_are_needed_again(h
         assert key not in store.load().oom_limits
 
 
-@pytest.mark.parametrize("then", ["pass", CRASH])
+@pytest.mark.parametrize("then", ["pass", CRASH, "sys.exit(1)", "os._exit(134)"])
+@pytest.mark.each_engine
 def test_a_damaged_file_is_not_retried(wrapped, tmp_path, then):
     path = write_hollow("tiny", "Q8_0", tmp_path / "cut.gguf")
     server, starts = wrapped(f"os.truncate({str(path)!r}, {path.stat().st_size - 50_000}); {then}")
     done = elbowroom("run", path, *ASK, "--engine", server)
     assert "damaged or incomplete" in done.stderr
     assert (done.returncode, len(starts())) == (1, 1)
+
+
+def test_a_damaged_file_is_named_although_the_log_broke_off_before_its_reason(wrapped, tmp_path):
+    path = write_hollow("tiny", "Q8_0", tmp_path / "cut.gguf")
+    cut = f"os.truncate({str(path)!r}, {path.stat().st_size - 50_000})"
+    server, _ = wrapped(f"{cut}; print('0.00.044.066 I srv  init: running without SSL'); sys.exit(1)")
+    done = elbowroom("run", path, *ASK, "--engine", server)
+    assert (done.returncode, "damaged or incomplete. cut.gguf is cut short" in done.stderr) == (1, True)
 
 
 def test_a_failure_that_names_no_cause_is_not_retried(wrapped, hollow):
@@ -166,6 +178,7 @@ def test_a_load_whose_log_broke_off_before_its_reason_is_started_again(wrapped, 
     assert len(starts()) == 2
 
 
+@pytest.mark.each_engine
 def test_a_program_that_takes_memory_mid_run_is_named(desktop, hollow):
     card = desktop("2048:Xorg=300")
     with started("run", hollow("llama-3.2-1b"), "--json", env=card.env) as process:
@@ -176,6 +189,7 @@ def test_a_program_that_takes_memory_mid_run_is_named(desktop, hollow):
         assert is_healthy(url)
 
 
+@pytest.mark.each_engine
 def test_memory_that_runs_out_during_an_answer_is_recovered_and_the_question_sent_again(desktop, hollow):
     card = desktop("2048")
     with started("run", hollow("llama-3.2-1b"), "--prompt", "word " * 30, "-n", 2, "--json", env=card.env) as process:

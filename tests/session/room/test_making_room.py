@@ -14,21 +14,22 @@ from elbowroom.app.hardware.host import has_battery
 from elbowroom.app.session.status import State
 from tests.support.commands import elbowroom, eventually, has_ended, started
 from tests.support.hollow import cut_down, write_hollow
-from tests.support.served_app import ENDLESS, events_in, serving
+from tests.support.served_app import events_in, serving
 from tests.support.systems import IS_WINDOWS
 
 LONG = "word " * 150
 
 
-@pytest.fixture
-def small(tmp_path):
-    return write_hollow(cut_down("llama-3.2-1b", 8), "Q4_K_M", tmp_path / "small-Q4_K_M.gguf")
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return write_hollow(cut_down("llama-3.2-1b", 8), "Q4_K_M", tmp_path_factory.mktemp("small") / "small-Q4_K_M.gguf")
 
 
 def free_mib(card, total):
     return total - sum(card.held_mib().values())
 
 
+@pytest.mark.usefixtures("quick_return")
 def test_a_game_gets_the_card_the_conversation_goes_on_and_the_full_plan_returns(desktop, small):
     card = desktop("2048:Xorg=300")
     with serving("run", small, "--make-room", "auto", "-ngl", 99, env=card.env) as app:
@@ -60,6 +61,8 @@ def test_with_ask_the_engine_stays_and_a_finding_says_what_to_do(desktop, small)
         assert (has_ended(engine), app.status()["make_room"]) == (False, "ask")
 
 
+@pytest.mark.main_job
+@pytest.mark.usefixtures("quick_return")
 def test_a_game_is_known_by_default_and_has_the_card_before_it_allocates(desktop, small, library):
     card = desktop("2048:Xorg=300", games=True)
     with serving("serve", env=card.env) as app:
@@ -125,6 +128,7 @@ def test_a_listed_program_gets_the_whole_card_before_it_has_taken_any(desktop, s
             assert app.status()["made_room_for"] == "a rather long game"
 
 
+@pytest.mark.usefixtures("quick_return")
 def test_a_listed_programs_end_gives_back_what_an_earlier_one_had_left(desktop, small, tmp_path):
     card, program = desktop("2048"), shutil.copy(shutil.which("cat"), tmp_path / "A Second Game")
     with serving("run", small, "--make-room", "auto", "--make-room-for", "a second game", env=card.env) as app:
@@ -144,16 +148,16 @@ def test_a_listed_programs_end_gives_back_what_an_earlier_one_had_left(desktop, 
         ("/v1/responses", {"input": "Hello"}, "response.failed"),
     ],
 )
+@pytest.mark.each_engine
 def test_an_answer_that_is_cut_short_ends_in_its_own_apis_error(with_engine, real_model, path, more, name):
     body = {"messages": [{"role": "user", "content": "Count from 1 to 5000: 1, 2, 3,"}], "stream": True, **more}
-    body |= ENDLESS | {"extra_params": ENDLESS, "temperature": 0}
-    with serving("run", real_model) as app, app.http.stream("POST", path, json=body) as reply:
+    body["temperature"] = 0
+    # Not every build takes a grammar in Anthropic's format, so a flag keeps the model from finishing first.
+    with serving("run", real_model, "--", "--ignore-eos") as app, app.http.stream("POST", path, json=body) as reply:
         pieces = reply.iter_text()
         text = next(piece for piece in pieces if "delta" in piece)
         app.http.post("/control/pause")
         text += "".join(pieces)
-    if "message_stop" in text:
-        pytest.skip("this engine takes no grammar in Anthropic's format, and the model was done")
     last = events_in(text)[-1]
     assert (last["error"]["type"], last.get("type")) == ("interrupted_error", name)
     assert "paused" in last["error"]["message"]
@@ -207,6 +211,7 @@ def test_a_killed_yield_resumes_but_not_from_another_ones_pause_or_the_users(wit
         assert app.status()["paused"]
 
 
+@pytest.mark.each_engine
 def test_our_own_chat_carries_on_from_where_it_was(bench, real_model, monkeypatch):
     monkeypatch.setattr("elbowroom.app.session.stepping_aside._SHARE_FOR_ANSWERS", 0.001)  # or it might finish
     bench.start(real_model)

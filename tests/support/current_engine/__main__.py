@@ -1,6 +1,6 @@
 """Compile the current llama.cpp, once, and print the path of its llama-server or of its wheel.
 
-ELBOWROOM_TEST_ENGINE=$(python -m tests.support.current_engine) python3 start.py --test
+ELBOWROOM_TEST_ENGINE=$(python -m tests.support.current_engine) python3 start.py --test --all
 """
 
 import argparse
