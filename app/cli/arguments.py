@@ -14,7 +14,6 @@ from elbowroom.app.engine.settings import PINNABLE
 from elbowroom.app.engine.typed_flags import with_flags
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Preference, Purpose
 from elbowroom.app.planning.inputs.situation import STANDARD_PROMPT
-from elbowroom.app.session.address import checked_key
 from elbowroom.app.store.schema import BadValue
 
 _TAKE_FLAGS = ("plan", "run", "export", "batch", "tune")
@@ -105,7 +104,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     engines.add_argument("--remove", metavar="PATH", help="remove one that Elbowroom installed")
     tune = command("tune", "measure which settings are fastest for a model here, and remember them")
     _add_planning(tune)
-    tune.add_argument("--seconds", "--budget", type=_whole(1, 86400), default=120, metavar="N", help="default: 120")
+    tune.add_argument("--seconds", type=_whole(1, 86400), default=120, metavar="N", help="default: 120")
     tune.add_argument("--draft", metavar="MODEL", help="a small model with the same vocabulary, to try as a draft")
     tune.add_argument("--forget", action="store_true", help="drop what was remembered for this model instead")
     forget = command("forget", "drop the memory limits that failed loads have taught", uses_engine=False)
@@ -159,7 +158,7 @@ def goal_of(options: argparse.Namespace) -> Goal:
 def _add_serving(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--port", type=_whole(0, 65535), metavar="N", help="0 for any; default: the one that is kept")
-    add("--api-key", type=_typed(checked_key), metavar="KEY", help="default: the one that is kept")
+    add("--api-key", type=_typed(_api_key), metavar="KEY", help="default: the one that is kept")
     add("--idle", type=_whole(0, 1 << 24), default=0, metavar="SECONDS", help="then give the memory back")
     add("--network", action="store_true", help="let other computers connect, unencrypted")
     unless = "by default it makes room, except that `run` without --prompt asks when the card fills up"
@@ -210,6 +209,12 @@ def _typed(parse: Callable[[str], object]) -> Callable[[str], object]:
             raise argparse.ArgumentTypeError(f"{text!r} {error}") from None
 
     return checked
+
+
+def _api_key(text: str) -> object:
+    from elbowroom.app.session.address import checked_key  # Only serving should pay for importing sockets.
+
+    return checked_key(text)
 
 
 def _whole(least: int, most: int) -> Callable[[str], object]:

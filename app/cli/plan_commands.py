@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.terminal import ProgressLine, print_json, say
-from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
@@ -24,6 +24,9 @@ from elbowroom.app.planning.recommendation import choose_quant, recommend
 from elbowroom.app.planning.wording.reasons import first_prompt
 from elbowroom.app.store.files import write_atomically
 from elbowroom.app.store.home import Home
+
+if TYPE_CHECKING:
+    from elbowroom.app.client import Client
 
 
 def plan_command(options: argparse.Namespace) -> None:
@@ -77,8 +80,10 @@ def say_first_prompt(model: Model, situation: Situation) -> None:
     say(first_prompt(choose_quant(model, situation)[0]))
 
 
-def client_for(options: argparse.Namespace, job: Job) -> Client:
+def client_for(options: argparse.Namespace, job: Job) -> "Client":
     """Make a Client, with an engine if one can be had, since only an engine lists the GPUs that are not NVIDIA's."""
+    from elbowroom.app.client import Client  # A plan for a machine file needs none of it.
+
     client = Client(engine=options.engine)
     try:
         client.engines.require(job)
@@ -119,6 +124,8 @@ def export_command(options: argparse.Namespace) -> None:
 
 
 def forget_command(options: argparse.Namespace) -> None:
+    from elbowroom.app.client import Client
+
     client = Client()
     with ProgressLine() as line:
         model = open_model(options.model, client.home, Job(line.show)) if options.model is not None else None

@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import psutil
-
 from elbowroom.app.common.text import one_line
 from elbowroom.app.hardware.machine import GpuProcess
 
@@ -44,6 +42,8 @@ def is_browser(name: str | None) -> bool:
 
 def program_name(pid: int) -> str:
     """Name a process. A helper process goes by the name of the program that started it."""
+    import psutil  # It is slow to import, and planning uses this module only to recognize names.
+
     with suppress(psutil.Error, OSError):
         process = psutil.Process(pid)
         name = _plain(process.name())

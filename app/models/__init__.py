@@ -1,1 +1,1 @@
-"""GGUF headers, files on disk and the Hub, described as a Model."""
+"""Describes GGUF files, on disk or on the Hub, as a Model."""

@@ -1,4 +1,4 @@
-"""Well-known models to choose from. Their figures are approximate until the real headers are read."""
+"""Lists well-known models to choose from. Their figures are approximate until the real headers are read."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -67,7 +67,7 @@ class Listing:
 
     @cached_property
     def everyday(self) -> Model:
-        """At one quant only, for advice that must be quick."""
+        """Build the model at one quant only, for advice that must be quick."""
         variant = self.outline.variant(self.quants[0], self.thinks)
         model = Model(self.name, self.reference, (variant,))
         if self.twin:
@@ -86,17 +86,17 @@ class Listing:
 
 @cache
 def catalog() -> tuple[Listing, ...]:
-    """Smallest first."""
+    """Return the catalog's models, smallest first."""
     return tuple(map(Listing.from_json, json_table("catalog.json")["models"]))
 
 
 @cache
 def first_try() -> Listing:
-    """Downloads in moments and runs anywhere, and is too small to recommend."""
+    """Return a model that downloads in moments and runs anywhere, but is too small to recommend."""
     return Listing.from_json(json_table("catalog.json")["first_try"])
 
 
 def yardstick() -> Mapping[str, float]:
-    """The scores of one model that was measured on every benchmark."""
+    """Return the scores of one model that was measured on every benchmark."""
     scores: Mapping[str, float] = json_table("catalog.json")["yardstick"]["scores"]
     return scores

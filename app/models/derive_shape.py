@@ -64,7 +64,7 @@ Layer = dict[str, Tensor]  # by name, without the layer's own prefix
 
 
 def other_kind(header: Header) -> str | None:
-    """Completes "This file is ...", unless it may be a chat model."""
+    """Return the words that complete "This file is ...", or None if it may be a chat model."""
     architecture = str(header.keys.get("general.architecture", ""))
     kind = _BY_TYPE.get(str(header.keys.get("general.type"))) or _BY_FOREIGN_ARCHITECTURE.get(architecture)
     kind = kind or _BY_FAMILY_KIND.get(family_of(architecture).kind)
@@ -81,7 +81,7 @@ def other_kind(header: Header) -> str | None:
 
 
 class _Keys:
-    """The architecture's own settings. Some have one value for each layer."""
+    """Reads the architecture's own settings, some of which have one value for each layer."""
 
     def __init__(self, header: Header, architecture: str) -> None:
         self.architecture = architecture
@@ -105,7 +105,7 @@ def _whole(value: object) -> int | None:
 
 
 def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Layer] | None = None) -> Shape:
-    """`headers` are those of a file, or of all its shards in order.
+    """Work out the shape from the `headers` of a file, or of all its shards in order.
 
     An outline gives its `layers` apart from the header. Those that share one object are worked out only once.
     """
@@ -181,7 +181,7 @@ def derive_side_head(header: Header, name: str, model: Shape) -> Head | None:
 
 
 def _by_layer(headers: Sequence[Header]) -> tuple[dict[str, Tensor], dict[int, Layer]]:
-    """The tensors outside the layers, and those of each layer."""
+    """Return the tensors outside the layers, and those of each layer."""
     outer: dict[str, Tensor] = {}
     inner: dict[int, Layer] = defaultdict(dict)
     for tensor in (tensor for header in headers for tensor in header.tensors):
@@ -195,7 +195,7 @@ def _by_layer(headers: Sequence[Header]) -> tuple[dict[str, Tensor], dict[int, L
 
 
 def _head(keys: _Keys, inner: dict[int, Layer], width: int, output: Weights) -> Head | None:
-    """Some files name a head in their keys and leave its tensors out."""
+    """Return the prediction head, or None, since some files name a head in their keys and leave its tensors out."""
     layers = range(keys.get("block_count") - keys.get("nextn_predict_layers"), keys.get("block_count"))
     if not layers or not all("nextn.eh_proj.weight" in inner.get(layer, ()) for layer in layers):
         return None
@@ -246,15 +246,11 @@ def _type_shares(counted: Sequence[tuple[Tensor, int]], keys: _Keys) -> dict[str
 def _blocks(keys: _Keys, layers: Sequence[Layer], width: int) -> list[Block]:
     """Work out a block once for all the layers that share their tensors and their settings."""
     lists = [value for value in keys.values.values() if isinstance(value, tuple)]
+    first_shared = _first_shared_cache(keys)
     known: dict[tuple[object, ...], Block] = {}
     blocks = []
     for layer, tensors in enumerate(layers):
-        key = (
-            id(tensors),
-            _window(keys, layer),
-            _has_own_cache(keys, layer),
-            *(each[layer : layer + 1] for each in lists),
-        )
+        key = id(tensors), _window(keys, layer), layer < first_shared, *[each[layer : layer + 1] for each in lists]
         if key not in known:
             known[key] = _block(keys, layer, tensors, width)
         blocks.append(known[key])
@@ -300,20 +296,21 @@ def _attention(keys: _Keys, layer: int, width: int) -> Attention | None:
         or width // heads
         for kind in ("key", "value")
     )
-    own_cache = _has_own_cache(keys, layer)
+    own_cache = layer < _first_shared_cache(keys)
     latent = keys.get("attention.key_length_mla") > 0 and keys.get("attention.value_length_mla") > 0
     return Attention(heads, kv_heads, key_length, value_length, window, own_cache, own_cache and not latent)
 
 
-def _has_own_cache(keys: _Keys, layer: int) -> bool:
-    return layer < (keys.family.first_shared_cache or keys.get("block_count") - keys.get("attention.shared_kv_layers"))
+def _first_shared_cache(keys: _Keys) -> int:
+    return keys.family.first_shared_cache or keys.get("block_count") - keys.get("attention.shared_kv_layers")
 
 
 def _window(keys: _Keys, layer: int) -> int:
     family, pattern = keys.family, "attention.sliding_window_pattern"
+    if not (window := keys.get("attention.sliding_window", family.window)):
+        return 0
     if family.windowed_at_layers not in (None, keys.get("block_count") - keys.get("nextn_predict_layers")):
         return 0
-    window = keys.get("attention.sliding_window", family.window)
     if keys.is_list(pattern):
         return window if keys.get(pattern, layer=layer) else 0
     if family.window_period is None:
@@ -323,7 +320,7 @@ def _window(keys: _Keys, layer: int) -> int:
 
 
 def _state(keys: _Keys, width: int) -> int:
-    """llama_hparams::n_embd_r and n_embd_s, held as 32-bit floats."""
+    """Return the bytes of recurrent state: llama_hparams::n_embd_r and n_embd_s, held as 32-bit floats."""
     if head := keys.get("wkv.head_size"):
         return 4 * width * (keys.get("token_shift_count", 2) + head)
     if history := keys.get("shortconv.l_cache"):

@@ -1,4 +1,4 @@
-"""What llama.cpp knows about an architecture and a header does not say.
+"""Holds what llama.cpp knows about an architecture and a header does not say.
 
 packaging/refresh_families.py reads it out of llama.cpp's source, into resources/families.json.
 """
@@ -11,7 +11,7 @@ from elbowroom.app.common.tables import json_table
 
 @dataclass(frozen=True)
 class Family:
-    """The defaults are for an architecture that is newer than the table."""
+    """Describes an architecture. The defaults are for one that is newer than the table."""
 
     usual_memory: bool = False  # its cache is of a kind that the planner can calculate
     window_period: int | None = None  # every nth layer sees the whole context. With None, a window key is ignored
@@ -31,10 +31,10 @@ def family_of(architecture: str) -> Family:
 
 
 def is_known(architecture: str) -> bool:
-    """False for one that is newer than the table, or that only a fork of llama.cpp runs."""
+    """Return False for an architecture that is newer than the table, or that only a fork of llama.cpp runs."""
     return architecture in json_table("families.json")["families"]
 
 
 def source_date() -> date:
-    """The day of the llama.cpp that the table was read from, which is also the one that the bundle holds."""
+    """Return the date of the llama.cpp that the table was read from, which is also the one in the bundle."""
     return date.fromisoformat(json_table("families.json")["date"])

@@ -1,4 +1,4 @@
-"""What the names of GGUF files say: the quant, the shard, and whether it is a model at all."""
+"""Reads what the names of GGUF files say: the quant, the shard, and whether it is a model at all."""
 
 import re
 from collections.abc import Iterable
@@ -57,7 +57,7 @@ _FILE_TYPES = {
 
 
 def shard_names(name: str) -> list[str]:
-    """Every file of the set that `name` belongs to, in order."""
+    """Return every file of the set that `name` belongs to, in order."""
     found = _SHARD.fullmatch(name)
     if not found or not 0 < int(found[2]) <= int(found[4]):
         return [name]
@@ -65,23 +65,23 @@ def shard_names(name: str) -> list[str]:
 
 
 def shards_of(path: Path) -> list[Path]:
-    """Like `shard_names`, for a path."""
+    """Return the path of every shard in the set that `path` belongs to, in order."""
     return [path.with_name(name) for name in shard_names(path.name)]
 
 
 def file_sets(names: Iterable[str]) -> list[list[str]]:
-    """The GGUF files among some files, with shards grouped."""
+    """Return the GGUF files among some files, with shards grouped."""
     shown = (name for name in names if name.lower().endswith(".gguf") and not PurePosixPath(name).name.startswith("."))
     return [shard_names(first) for first in sorted({shard_names(name)[0] for name in shown})]
 
 
 def model_file_sets(names: Iterable[str]) -> list[list[str]]:
-    """Like `file_sets`, without what is named like a side file: for where no header is read."""
+    """Group files as `file_sets` does, leaving out those named like side files. It serves where no header is read."""
     return [files for files in file_sets(names) if not is_side_file(files[0])]
 
 
 def is_side_file(name: str) -> bool:
-    """Whether it is named like one. Its header may still show a whole model."""
+    """Say whether the name is that of a side file. Its header may still show a whole model."""
     base = PurePosixPath(name).name
     # Some publishers end a quant's name with "imatrix" to say that it was made with one.
     is_matrix = base.lower().endswith("imatrix.gguf") and "Q" not in (quant_in_name(base) or "")
@@ -90,7 +90,7 @@ def is_side_file(name: str) -> bool:
 
 
 def head_names(names: Iterable[str]) -> list[str]:
-    """The files that may be a prediction head. Their headers decide."""
+    """Return the files that may be a prediction head. Their headers decide."""
     pattern = r"(?:.*/)?(?:mtp/[^/.].*|mtp[-_.].*|[^/.].*[-_.]mtp(?:[-_.][^/]*)?|[^/.].*-assistant.*)\.gguf"
     return sorted(name for name in names if re.fullmatch(pattern, name, re.IGNORECASE))
 
@@ -106,17 +106,17 @@ def is_quant(word: str) -> bool:
 
 
 def words_of(text: str) -> list[re.Match[str]]:
-    """The parts of a name. A quant is one, and so is a number with a point in it."""
+    """Split a name into words. A quant is one word, and so is a number with a point in it."""
     return list(re.finditer(rf"{_QUANT.pattern}|(?:[^\W_]|\+|(?<=\d)\.(?=\d))+", text, re.IGNORECASE))
 
 
 def stem_of(name: str) -> str:
-    """A file's name without its shard number and ending."""
+    """Return a file's name without its shard number and ending."""
     return re.sub(r"(-\d{5}-of-\d{5})?(\.gguf)?$", "", name, count=1, flags=re.IGNORECASE)
 
 
 def quant_of(name: str, header: Header, shape: Shape) -> str:
-    """The name tells mixes apart that share a file type, such as Q4_K_M and UD-Q4_K_XL. It counts if it agrees."""
+    """Name a file's quant. Its name counts if the header agrees, since only that tells Q4_K_M from UD-Q4_K_XL."""
     named, file_type = quant_in_name(name), header.keys.get("general.file_type")
     declared = _FILE_TYPES.get(file_type) if isinstance(file_type, int) else None
     if named and (not declared or named not in _FILE_TYPES.values() or _bits(named) == _bits(declared)):
@@ -129,7 +129,7 @@ def _bits(quant: str) -> list[str]:
 
 
 def title_of(name: str) -> str:
-    """A file's name without its folder, quant, shard number and ending."""
+    """Return a file's name without its folder, quant, shard number and ending."""
     stem = stem_of(PurePosixPath(name).name)
     return re.sub(f"[-_. ]?{_QUANT.pattern}", "", stem, flags=re.IGNORECASE).strip("-_. ") or stem
 

@@ -24,12 +24,12 @@ def unfinished_download(name: str) -> Problem:
 
 
 def finished_name(name: str) -> str | None:
-    """The name that a download in progress will have, or None for any other name."""
+    """Return the name that a download in progress will have, or None for any other name."""
     return _UNFINISHED.sub("", name, count=1) if _UNFINISHED.search(name) else None
 
 
 def problem_in_name(name: str) -> Problem | None:
-    """Some tools give a file its full length at once, so a whole header does not show that it is finished."""
+    """Spot an unfinished download by its name, since some tools give a file its full length at once."""
     if finished_name(name) is not None:
         return unfinished_download(name)
     if _PIECE.search(name):

@@ -66,7 +66,7 @@ class _Cut(Exception):
 
 
 def read_header(read: Read, file_size: int, name: str) -> Header:
-    """Raises Problem for a file that is foreign, damaged or shorter than its header says."""
+    """Read a header, and raise Problem for a file that is foreign, damaged or shorter than its header says."""
     stream = _Stream(read, file_size)
     start = stream.peek(512)
     if not start.startswith(b"GGUF"):
@@ -152,7 +152,7 @@ def _read_tensor_entry(stream: "_Stream") -> _Entry:
 
 
 def _sized(entries: list[_Entry], data_size: int) -> tuple[Tensor, ...]:
-    """A type that we do not know takes the gap before the next tensor."""
+    """Give each tensor its size. One of an unknown type takes the gap before the next tensor."""
     offsets = sorted({offset for *_, offset in entries})
     ends = dict(zip(offsets, [*offsets[1:], data_size], strict=False))
     return tuple(
@@ -164,7 +164,7 @@ def _sized(entries: list[_Entry], data_size: int) -> tuple[Tensor, ...]:
 
 
 def _repacked_type(entries: list[_Entry], tensors: tuple[Tensor, ...], alignment: int) -> str | None:
-    """Forks reuse a type's number for another block size. Then all its tensors are off alike, unlike with damage."""
+    """Name a type that a fork has given another block size. Unlike damage, that puts all its tensors off alike."""
     placed = sorted(zip((entry[3] for entry in entries), tensors, strict=True), key=lambda pair: pair[0])
     gaps: dict[str, list[tuple[int, int]]] = defaultdict(list)
     for (offset, tensor), (following, _) in pairwise(placed):
@@ -231,7 +231,7 @@ class _Stream:
         return text
 
     def skip_strings(self, count: int) -> None:
-        """The hot loop: a vocabulary has hundreds of thousands."""
+        """Skip strings as cheaply as possible, since a vocabulary has hundreds of thousands."""
         self._strings += count
         if self._strings > _MOST_STRINGS:
             raise _Damaged(f"its header holds an impossible count ({self._strings:,})")

@@ -1,4 +1,4 @@
-"""What each file of a model is shown as, and which files a typed label means.
+"""Decides what each file of a model is shown as, and which files a typed label means.
 
 A label is the quant where that says it all, and otherwise whatever sets the file's name apart from its neighbours'.
 """
@@ -24,7 +24,7 @@ class FileChoice:
 
 
 def labels_of(quants: Mapping[str, str | None], repository: str | None = None) -> dict[str, str]:
-    """`quants` is by file name, with None where neither name nor header has told. No two labels are alike.
+    """Give each file a label of its own. `quants` is by file name, with None where the quant is unknown.
 
     Under the title of a `repository`, the name that most files share goes without saying.
     """
@@ -53,7 +53,7 @@ def labels_of(quants: Mapping[str, str | None], repository: str | None = None) -
 
 
 def shared_title(names: Iterable[str]) -> str:
-    """As much of a title as is true of every file. It may be empty."""
+    """Return as much of a title as is true of every file. It may be empty."""
     every = [title_of(name) for name in names]
     titles = [title for title in every if title.lower() not in _NAMELESS] or every
     if len({_folded(title) for title in titles}) == 1:
@@ -63,7 +63,7 @@ def shared_title(names: Iterable[str]) -> str:
 
 
 def meant_by(typed: str, choices: Sequence[FileChoice]) -> list[int]:
-    """The places of the files that match most exactly. More than one means that `typed` is ambiguous."""
+    """Return the places of the files that match most exactly. More than one means that `typed` is ambiguous."""
     for matches in _tests(typed):
         if found := [place for place, choice in enumerate(choices) if matches(choice)]:
             return found
@@ -78,7 +78,7 @@ def _tests(typed: str) -> tuple[Callable[[FileChoice], bool], ...]:
     text, words = typed.strip().casefold(), _folded(stem_of(typed.strip()))
 
     def is_kind(choice: FileChoice) -> bool:
-        """Q4_K_XL means UD-Q4_K_XL, and Q5_K a publisher's Q5_K_P. Q6_K does not mean the larger Q6_K_L."""
+        """Match a family of quants: Q4_K_XL means UD-Q4_K_XL and Q5_K means Q5_K_P, but Q6_K does not mean Q6_K_L."""
         pattern = rf"(ud-)?{re.escape(text)}(_(?!(xxl|xl|xs|[sml])$)\w+)?"
         return re.fullmatch(pattern, (choice.quant or "").casefold()) is not None
 
@@ -97,7 +97,7 @@ def _tests(typed: str) -> tuple[Callable[[FileChoice], bool], ...]:
 
 
 def _own_part(name: str, start: _Words, end: _Words) -> str | None:
-    """What is left of a name without the start and the end that it shares. None if that is only a quant."""
+    """Return a name without the start and end that it shares with others, or None if only a quant is left."""
     if title_of(name).lower() in _NAMELESS:
         return None
     stem = _stem(name)
@@ -110,14 +110,14 @@ def _own_part(name: str, start: _Words, end: _Words) -> str | None:
 
 
 def _around_quant(name: str) -> tuple[_Words, _Words]:
-    """The words before a name's quant, and after. An earlier quant is that of the model that it was made from."""
+    """Return the words before and after a name's quant. An earlier quant is that of the model it was made from."""
     words = _folded(_stem(name))
     at = max((at for at, word in enumerate(words) if is_quant(word)), default=len(words))
     return words[:at], words[at + 1 :]
 
 
 def _shared(names: Sequence[_Words]) -> _Words:
-    """The first words of them all."""
+    """Return the words that all the names begin with."""
     columns = takewhile(lambda column: len(set(column)) == 1, zip(*names, strict=False))
     return tuple(column[0] for column in columns)
 
@@ -131,5 +131,5 @@ def _stem(name: str) -> str:
 
 
 def _typeable(text: str) -> str:
-    """It must do after a colon, and in a shell without quotes."""
+    """Make a label that can be typed after a colon, and in a shell without quotes."""
     return re.sub(r"[^\w.+-]+", "-", text).strip("-") or "file"

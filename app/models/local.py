@@ -1,4 +1,4 @@
-"""GGUF files on this computer."""
+"""Reads GGUF files on this computer."""
 
 import os
 import time
@@ -71,7 +71,7 @@ def _is_arriving(path: Path) -> bool:
 
 
 def read_variant(path: Path) -> Variant:
-    """Any shard opens its whole set."""
+    """Read the whole set that `path` is a shard of."""
     header = read_file_header(path)
     with using_file(path):
         # A merged file may still have a shard's name.
@@ -113,7 +113,7 @@ def _with_side_files(model: Model, folder: Path) -> Model:
 
 
 def _head_in(folder: Path, model: Model) -> SideHead | None:
-    """The smallest that was made for this model."""
+    """Find the smallest prediction head that was made for this model."""
     heads = []
     with suppress(OSError):
         paths = [*folder.iterdir(), *folder.glob("[Mm][Tt][Pp]/*")]
@@ -139,7 +139,7 @@ def _projector_in(folder: Path, model: Model) -> Projector | None:
 
 
 def gguf_files_in(folder: Path) -> list[str]:
-    """The first file of each model. Large quants often sit in a folder of their own, one level down.
+    """List the first file of each model. Large quants often sit in a folder of their own, one level down.
 
     Where there is no model of any format, the files that were taken for one, so that opening them says what they are.
     """
@@ -173,7 +173,7 @@ def magic_of(path: Path) -> bytes:
 
 
 def open_folder(folder: Path, names: list[str], job: Job, title: str | None = None) -> Model:
-    """`title` is that of the repository, where the folder is a copy of one."""
+    """Open the models in a folder. Where it is a copy of a repository, `title` is that repository's."""
     outcomes: dict[str, Variant | Problem] = {}
     seen = set()
     # A link to a file of the same folder is not another quant, and the file's own name says more.

@@ -1,4 +1,4 @@
-"""A model, and the files on offer for it."""
+"""Describes a model, and the files on offer for it."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,14 +21,14 @@ class HubFile:
 
 @dataclass(frozen=True)
 class Download:
-    """GGUF files that are on the Hub."""
+    """Lists GGUF files that are on the Hub."""
 
     files: tuple[HubFile, ...]
 
 
 @dataclass(frozen=True)
 class Import:
-    """Safetensors that are still to be converted."""
+    """Describes safetensors that are still to be converted."""
 
     folder: Path  # where they are, or will be
     files: tuple[HubFile, ...]  # what must be fetched into it first
@@ -37,7 +37,7 @@ class Import:
 
 @dataclass(frozen=True)
 class Variant:
-    """One quant of a model."""
+    """Describes one quant of a model."""
 
     quant: str  # what it is shown as and chosen by: no other file of its model has the same
     size: int
@@ -69,7 +69,7 @@ class Projector:
 
 @dataclass(frozen=True)
 class SideHead:
-    """A prediction head in a file of its own."""
+    """Describes a prediction head in a file of its own."""
 
     head: Head
     path: Path | None
@@ -78,13 +78,13 @@ class SideHead:
 
 @dataclass(frozen=True)
 class Twin:
-    """A repository with the same model and file names, and the prediction head inside each file."""
+    """Names a repository with the same model and file names, and the prediction head inside each file."""
 
     reference: str
     head: Head
 
     def of(self, variant: "Variant") -> "Variant":
-        """Approximately: the head is that of one quant."""
+        """Approximate the twin's file for `variant`. The head's size is that of one quant only."""
         trunk = [block for block in variant.shape.blocks if block.weights.size]
         shape = replace(variant.shape, blocks=(*trunk, *[UNLOADED] * len(self.head.blocks)), head=self.head)
         return Variant(variant.quant, variant.size + self.head.size, shape)
@@ -108,7 +108,7 @@ class Model:
         return variant.shape.head or (self.side_head.head if self.side_head else None)
 
     def only(self, quant: str) -> "Model":
-        """With every file that `quant` may mean."""
+        """Keep every file that `quant` may mean."""
         usable = [each.choice or FileChoice(each.quant, "", each.quant) for each in self.variants]
         places = meant_by(quant, [*usable, *(choice for choice, _ in self.unusable)])
         if not places:
@@ -118,7 +118,7 @@ class Model:
         return replace(self, variants=tuple(self.variants[place] for place in places if place < len(usable)))
 
     def one(self, quant: str) -> "Model":
-        """With the one file that `quant` means. Raises Problem, with the candidates, if it means several."""
+        """Keep the one file that `quant` means. If it means several, raise Problem with the candidates."""
         model = self.only(quant)
         if len(model.variants) > 1:
             labels = ", ".join(f"{each.quant} ({size_text(each.size)})" for each in model.variants)
@@ -129,7 +129,7 @@ class Model:
 
 
 class NoGguf(Problem):
-    """A repository that cannot be run, though others have published it as GGUF."""
+    """The repository cannot be run, though others have published it as GGUF."""
 
     def __init__(self, what: str, quantizations: tuple[str, ...]) -> None:
         super().__init__(what, f"Choose one of its published quantizations: {', '.join(quantizations[:3])}.")

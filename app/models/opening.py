@@ -1,4 +1,4 @@
-"""From what a user typed to a Model, and from a Variant to a file on disk."""
+"""Turns what a user typed into a Model, and a Variant into a file on disk."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ from elbowroom.app.store.home import Home
 
 
 def loadable_path(first: Path, home: Home) -> Path:
-    """`first` itself, or links to a set whose names are in upper case or lack .gguf. Nothing is copied or renamed."""
+    """Return `first`, or links to a set whose names are in upper case or lack .gguf. Nothing is copied or renamed."""
     names = shard_names(first.name)
     ending = f"-of-{len(names):05d}.gguf"
     if len(names) == 1 or first.name.endswith(ending) or not read_file_header(first).keys.get("split.count"):
@@ -47,7 +47,7 @@ def open_model(
     waits: bool = False,
     needed_quant: str | None = None,
 ) -> Model:
-    """`on_partial` gets a repository's quants as their headers arrive.
+    """Open what was typed. `on_partial` gets a repository's quants as their headers arrive.
 
     Before a download, it `waits` out an outage or a rate limit, unless this computer has the `needed_quant` already.
     """

@@ -1,4 +1,4 @@
-"""A model's settings and the sizes of its matrices, from which its header at any quant can be approximated."""
+"""Holds a model's settings and the sizes of its matrices, from which its header at any quant is approximated."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -42,13 +42,13 @@ class Outline:
 
     @property
     def parameters(self) -> int:
-        """Without a prediction head's, as a Shape counts them."""
+        """Count the weights as a Shape does, without a prediction head's."""
         trunk = [(len(layers), matrices) for layers, matrices in self.blocks if _HEAD_INPUT not in matrices]
         groups = [(1, self.outer), *trunk]
         return sum(count * math.prod(shape) for count, matrices in groups for shape in matrices.values())
 
     def extended(self, more: Self) -> Self:
-        """With the layers of `more` after its own, and with the settings that this changes."""
+        """Add the layers of `more` after these, with the settings that this changes."""
         return replace(self, keys={**self.keys, **more.keys}, blocks=(*self.blocks, *more.blocks))
 
     def variant(self, quant: Quant, thinks: bool) -> Variant:

@@ -48,12 +48,12 @@ def parse_reference(typed: str) -> LocalReference | HubReference:
 
 
 def is_repository(name: str) -> bool:
-    """Whether a name that a server gave is owner/name, and so can be taken for nothing else, such as a path."""
+    """Say whether a name that a server gave is owner/name, and so can be taken for nothing else, such as a path."""
     return bool(re.fullmatch(rf"{_NAME}/{_NAME}", name, re.ASCII)) and not os.path.lexists(_path(name))
 
 
 def is_search(typed: str) -> bool:
-    """Whether these are words to search for, and name no file, repository or address."""
+    """Say whether these are words to search for, and name no file, repository or address."""
     text = typed.strip()
     return (
         bool(text)

@@ -1,4 +1,4 @@
-"""A model as the planner sees it: what each layer holds, reads and remembers. Sizes are bytes."""
+"""Describes a model as the planner sees it: what each layer holds, reads and remembers. Sizes are bytes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +23,7 @@ class Weights:
 
 @dataclass(frozen=True)
 class Part:
-    """A feed-forward matrix, or a stack of experts, that can stay in RAM while its layer is on a GPU."""
+    """A feed-forward matrix, or a stack of experts, can stay in RAM while its layer is on a GPU."""
 
     name: str  # such as ffn_down_exps
     weights: Weights
@@ -62,7 +62,7 @@ UNLOADED = Block(Weights(), (), None, 0, 0, 0, 0)
 
 @dataclass(frozen=True)
 class Head:
-    """A model's own prediction head (MTP): a few more layers, trained to guess the tokens after the next."""
+    """A model's own prediction head (MTP) is a few more layers, trained to guess the tokens after the next."""
 
     blocks: tuple[Block, ...]
     work: Weights  # for one guess, with the output layer that it ends in
@@ -72,7 +72,7 @@ class Head:
 
     @property
     def size(self) -> int:
-        """Of what a card holds for it."""
+        """Return the bytes that a card holds for it."""
         return self.output_size + sum(block.weights.size for block in self.blocks)
 
 
@@ -100,7 +100,7 @@ class Shape:
 
     @property
     def layers(self) -> int:
-        """As llama.cpp counts them for -ngl: the blocks, and the output."""
+        """Count the layers as llama.cpp does for -ngl: the blocks and the output."""
         return len(self.blocks) + 1
 
     @cached_property
@@ -121,7 +121,7 @@ class Shape:
 
     @property
     def size(self) -> int:
-        """Of all that llama.cpp loads."""
+        """Return the bytes of all that llama.cpp loads."""
         return self.input_size + self.output.size - self.tied_size + sum(block.weights.size for block in self.blocks)
 
     def with_head_loaded(self) -> "Shape":
@@ -135,7 +135,7 @@ class Shape:
         return replace(self, blocks=(*self.blocks[: -len(self.head.blocks)], *idle))
 
     def scaled(self, factor: float) -> "Shape":
-        """The same model with every tensor's bytes multiplied alike."""
+        """Multiply every tensor's bytes by `factor`."""
         return replace(
             self,
             blocks=tuple(block.scaled(factor) for block in self.blocks),

@@ -1,4 +1,4 @@
-"""The header that a dense model will have at a quant, for planning before its file exists."""
+"""Estimates the header that a dense model will have at a quant, for planning before its file exists."""
 
 import math
 from collections.abc import Iterator
@@ -129,12 +129,12 @@ def _is_sensitive(name: str, blocks: int, quant: str) -> bool:
 
 
 def use_more_bits(layer: int, layers: int) -> bool:
-    """llama-quantize's rule: mixed quants spend more on the outer eighths, and on every third layer between."""
+    """Apply llama-quantize's rule: more bits go to the outer eighths, and to every third layer between."""
     return layer < layers // 8 or layer >= 7 * layers // 8 or (layer - layers // 8) % 3 == 2
 
 
 def requantized(variant: Variant) -> Variant:
-    """Roughly, any model at Q4_K_M."""
+    """Estimate any model at Q4_K_M."""
     shape = variant.shape.scaled(_Q4_K_M_BITS / variant.bits_per_weight)
     return Variant(
         "Q4_K_M", shape.size, replace(shape, type_shares={"Q4_K": 0.85, "Q6_K": 0.15}, expert_type_shares={})

@@ -1,4 +1,4 @@
-"""How ggml stores weights (ggml.h)."""
+"""Describes how ggml stores weights (ggml.h)."""
 
 from dataclasses import dataclass
 

@@ -19,13 +19,13 @@ _LARGEST_IMAGE_SIDE = 46
 
 
 def projector_names(names: Iterable[str]) -> list[str]:
-    """The 16-bit one first: 32 bits add only size."""
+    """List the projectors with the 16-bit one first, since 32 bits add only size."""
     found = (name for name in names if re.fullmatch(r"(?!\.).*mmproj.*\.gguf", PurePosixPath(name).name.lower()))
     return sorted(found, key=lambda name: ("f16" not in name.lower(), "bf16" in name.lower(), name))
 
 
 def likest_first(names: Iterable[str], title: str) -> list[str]:
-    """One that is named for this model, then one that is named for none, and then another model's."""
+    """Put first the names that are for this model, then those for no model, and last those for another."""
     own = _words(title)
     return sorted(names, key=lambda name: (len((words := _words(title_of(name))) - own), -len(words & own)))
 
@@ -52,7 +52,7 @@ def projector_of(header: Header, name: str, path: Path | None, remote: HubFile |
 
 
 def variant_of(name: str, headers: Sequence[Header], size: int) -> Variant:
-    """`name` is the first shard's."""
+    """Describe a set of shards, of which `name` is the first."""
     shards = headers[0].keys.get("split.count")
     if isinstance(shards, int) and shards > len(headers):
         raise Problem(
@@ -70,7 +70,7 @@ def variant_of(name: str, headers: Sequence[Header], size: int) -> Variant:
 def model_of(
     title: str | None, reference: str, outcomes: dict[str, Variant | Problem], unread: Sequence[str] = ()
 ) -> Model:
-    """`outcomes` is by file name. A bad file costs only itself, unless there is no other.
+    """Make a model of `outcomes`, which is by file name. A bad file costs only itself, unless there is no other.
 
     `title` is a repository's. Its `unread` files count as neighbours, so that a label is the same whichever are read.
     """

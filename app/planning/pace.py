@@ -1,4 +1,4 @@
-"""How quick a plan is for its goal's typical turn, on a scale that is the same for every model."""
+"""Judges how quick a plan is for its goal's typical turn, on a scale that is the same for every model."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -45,17 +45,17 @@ class Pace:
 
     @property
     def seconds(self) -> float:
-        """For an answer of the same length from every model, so that the order agrees with the speeds shown."""
+        """Time a turn with an equally long answer from every model, so that the order agrees with the speeds shown."""
         return self.reading + self.turn.answer / self.writing
 
     @property
     def wait(self) -> float:
-        """A turn as it is felt."""
+        """Return the seconds of a turn as they are felt."""
         return self.seconds + UNNOTICED_WAIT
 
     @property
     def strain(self) -> float:
-        """The wait for a prompt, as a share of what the goal can bear."""
+        """Return the wait for a prompt, as a share of what the goal can bear."""
         return max(self.reading / self.turn.patience, self.first_prompt / _FIRST_PROMPT_PATIENCE)
 
     @property
@@ -72,5 +72,5 @@ def grade_of(plan: Plan) -> Grade:
 
 
 def felt_gain(old: Plan, new: Plan) -> float:
-    """How many times as quick a turn would feel."""
+    """Return how many times as quick a turn would feel."""
     return Pace.of(old).wait / Pace.of(new).wait

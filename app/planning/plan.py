@@ -1,4 +1,4 @@
-"""A decision about how to run a model, with what it should take and give."""
+"""Describes a decision about how to run a model, with what it should take and give."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -19,7 +19,7 @@ SLOW_WRITING = 5.0  # tokens a second: about the pace of reading
 
 @dataclass(frozen=True)
 class Use:
-    """Of one card, or of system memory."""
+    """Says what a plan takes of one card, or of system memory."""
 
     buffers: Buffers = field(default_factory=Buffers)
     overhead: int = 0  # the process's own; in RAM, the prompt cache and the checkpoints too
@@ -51,7 +51,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Tokens a second."""
+    """Gives a speed and its range, in tokens a second."""
 
     value: float
     low: float
@@ -86,7 +86,7 @@ class Speed:
 
 @dataclass(frozen=True)
 class OtherWay:
-    """The best plan that makes the opposite decision about the prediction head."""
+    """Sums up the best plan that makes the opposite decision about the prediction head."""
 
     fits_as_well: bool
     decode: float
@@ -102,7 +102,7 @@ class Alternative:
 
     @property
     def can_be_applied(self) -> bool:
-        """The others are the user's to do: we never close a program."""
+        """The other kinds are the user's to carry out, since we never close a program."""
         return self.kind in ("quant", "twin", "unpin", "context", "model")
 
 
@@ -146,12 +146,12 @@ class Plan:
 
     @property
     def used_gpus(self) -> list[Gpu]:
-        """The cards that the model is placed on, in the order of their layers."""
+        """Return the cards that the model is placed on, in the order of their layers."""
         return [self.situation.machine.gpus[index] for index in self.settings.placement.gpus]
 
     @property
     def use_by_device(self) -> dict[str | None, Use]:
-        """What it takes of each of those cards, by llama.cpp's name for the card."""
+        """Return what it takes of each of those cards, by llama.cpp's name for the card."""
         gpus = self.situation.machine.gpus
         return {gpus[index].device: self.memory.gpus[index] for index in self.settings.placement.gpus}
 
@@ -178,7 +178,7 @@ class Plan:
 
     @property
     def first_prompt_seconds(self) -> float | None:
-        """How long an agent's opening prompt takes to read. None for other goals."""
+        """Return how long an agent's opening prompt takes to read, or None for other goals."""
         goal = self.situation.goal
         return self.prompt_time_at(goal.turn.long_prompt, 0).total if goal.purpose is Purpose.AGENT else None
 
@@ -188,7 +188,7 @@ class Plan:
 
     @property
     def side_head(self) -> SideHead | None:
-        """The second file that it needs, if any."""
+        """Return the prediction head's own file, if the plan needs one."""
         return self.model.side_head if self.settings.context.guesses and not self.variant.shape.head else None
 
     @property
@@ -200,7 +200,7 @@ class Plan:
         return f"{self.variant.quant} · {where} · {self.settings.context.size:,} tokens of context"
 
     def with_goal(self, goal: Goal) -> "Plan":
-        """The same decisions, as the answer to another goal. Each alternative keeps only its own change."""
+        """Present the same decisions as the answer to another goal. Each alternative keeps only its own change."""
         if goal == (old := self.situation.goal):
             return self
         moved = (
@@ -215,7 +215,7 @@ class Plan:
         return self.speed.model.token(self.settings.context, self.settings.placement, depth, self.speed.paged)
 
     def step_time_at(self, depth: float, guessing: bool = True) -> TokenTime:
-        """Of one pass through the model, which writes several tokens where guesses are right."""
+        """Time one pass through the model, which writes several tokens where guesses are right."""
         context = self.settings.context if guessing else replace(self.settings.context, guesses=0)
         return self.speed.model.step(context, self.settings.placement, depth, self.speed.paged)
 

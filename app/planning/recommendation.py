@@ -29,7 +29,7 @@ def recommend(model: Model, situation: Situation) -> Recommendation:
 
 
 def choose_quant(model: Model, situation: Situation) -> tuple[Plan, tuple[Plan, ...]]:
-    """The best plan and every quant's, without their words."""
+    """Return the best plan and every quant's, without their words."""
     if not (plans := tuple(plan_each(model, situation))):
         plans = (plan_variant(model, model.variants[0], situation),)  # it raises, with the reason
     return _choice(plans), plans
@@ -60,7 +60,7 @@ def _better_quant(plan: Plan, rivals: Sequence[Plan]) -> str:
 
 
 def plan_each(model: Model, situation: Situation, but: Variant | None = None) -> Iterator[Plan]:
-    """Leaves out a file that the pins do not suit, such as one without the prediction head that they ask for."""
+    """Leave out a file that the pins do not suit, such as one without the prediction head that they ask for."""
     for variant in (each for each in model.variants if each is not but):
         with suppress(Problem):
             yield plan_variant(model, variant, situation)

@@ -1,4 +1,4 @@
-"""What the user wants to run. A Plan is what comes of it, for the memory that is free at that moment."""
+"""Describes what the user wants to run. A Plan is what comes of it, for the memory that is free at that moment."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -12,7 +12,7 @@ from elbowroom.app.planning.plan import Plan
 
 
 class LoadOrigin(StrEnum):
-    """Who has asked for a model."""
+    """Says who has asked for a model."""
 
     USER = "user"  # in the window, by starting it or applying a fix
     CHAT = "chat"  # by sending a message
@@ -22,7 +22,7 @@ class LoadOrigin(StrEnum):
 
 @dataclass(frozen=True)
 class LoadRequest:
-    """Plain data, which `store.schema` can write and read."""
+    """A request is plain data, so that `store.schema` can write and read it."""
 
     model: str  # a path or a repository, as it is typed
     goal: Goal = field(default_factory=Goal)
@@ -45,7 +45,7 @@ class LoadRequest:
         return cls(model.reference, plan.situation.goal, quant, variant.size, any_quant, model.name, projector)
 
     def for_purpose(self, purpose: Purpose) -> Self:
-        """A length that was fixed for another goal would defeat this one."""
+        """Change the purpose and let go of a pinned context length, which would defeat the new purpose."""
         return replace(self, goal=replace(self.goal, purpose=purpose, pins=replace(self.goal.pins, ctx_size=None)))
 
     def is_for_same_file(self, other: Self) -> bool:

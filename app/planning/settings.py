@@ -1,4 +1,4 @@
-"""The settings that a model is run with."""
+"""Describes the settings that a model is run with."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ def padded(cells: int) -> int:
 
 @dataclass(frozen=True)
 class Context:
-    """The settings that decide the size of the cache and of the scratch space."""
+    """Holds the settings that decide the size of the cache and of the scratch space."""
 
     size: int  # shared between the slots
     ubatch: int
@@ -37,7 +37,7 @@ class Context:
 
     @property
     def checked_tokens(self) -> int:
-        """The most tokens that one pass needs logits for."""
+        """Return the most tokens that one pass needs logits for."""
         guesses = max(self.guesses, _LONGEST_NGRAM_GUESS if self.other_speculation else 0)
         return min((1 + guesses) * self.slots, self.batch_tokens)
 
@@ -55,7 +55,7 @@ class Context:
 
     @property
     def batch_tokens(self) -> int:
-        """The most that one pass works on."""
+        """Return the most tokens that one pass works on."""
         return min(self.ubatch, self.size)
 
     @property
@@ -79,7 +79,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class DraftModel:
-    """A small model that guesses the next tokens, for the main one to check in one pass."""
+    """A draft model is a small one that guesses the next tokens, for the main one to check in one pass."""
 
     path: str
     file_size: int
@@ -90,7 +90,7 @@ class DraftModel:
     on_gpu: bool = False
 
     def memory(self, context: Context) -> tuple[int, int]:
-        """On the card, and in RAM."""
+        """Return its bytes on the card and in RAM."""
         size = self.weights + self.token_size * context.per_slot * context.slots + self.scratch * context.batch_tokens
         return (size, self.embeddings) if self.on_gpu else (0, size + self.embeddings)
 

@@ -1,10 +1,18 @@
-"""The catalog's picks on several kinds of machine, and the processor time that they take.
+"""Times the catalog's picks on several kinds of machine, and on the reference desktop beside an earlier commit's.
 
-python -m tests.benchmarks.picks
+python -m tests.benchmarks.picks [COMMIT]
 """
 
+import io
+import os
+import statistics
+import subprocess
+import sys
+import tarfile
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 from elbowroom.app.common.units import rate_text
 from elbowroom.app.planning.inputs.situation import Situation
@@ -12,7 +20,22 @@ from elbowroom.app.planning.picks.picks import picks
 from elbowroom.app.planning.search.catalog_filter import smaller_model
 from tests.benchmarks.report import print_table
 from tests.planning.picks.test_picks import MACHINES
+from tests.support.commands import REFERENCE_DESKTOP, ROOT
 from tests.support.machines import variant
+
+YARDSTICK, ROUNDS = "1d070e7", 7
+# Each round is a fresh process, so that the time includes working out the catalog's shapes, as a user's does.
+FIRST_PICKS = """
+import sys, time
+from pathlib import Path
+from elbowroom.app.hardware.machine_file import read_machine_file
+from elbowroom.app.planning.inputs.situation import Situation
+from {module} import picks
+situation = Situation(read_machine_file(Path(sys.argv[1])))
+start = time.process_time()
+picks(situation)
+print(time.process_time() - start)
+"""
 
 
 def timed(call):
@@ -25,6 +48,24 @@ def cell(pick):
     return f"{plan.model.name}, {rate_text(plan.speed.decode.value)}"
 
 
+def first_picks(module, env):
+    command = [sys.executable, "-c", FIRST_PICKS.format(module=module), REFERENCE_DESKTOP]
+    return float(subprocess.run(command, env=env, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def beside(commit):
+    archive = subprocess.run(
+        ["git", "archive", commit, "app", "resources"], cwd=ROOT, stdout=subprocess.PIPE, check=True
+    )
+    with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(Path(folder, "elbowroom"), filter="data")
+        moved = Path(folder, "elbowroom", "app", "recommend").exists()
+        earlier = ("elbowroom.app.recommend.picks" if moved else picks.__module__, os.environ | {"PYTHONPATH": folder})
+        rounds = [(first_picks(*earlier), first_picks(picks.__module__, os.environ)) for _ in range(ROUNDS)]
+    theirs, ours = map(statistics.median, zip(*rounds, strict=True))
+    return "Three picks, reference desktop", f"{ours:.2f} s", f"{commit}, {theirs:.2f} s", f"{ours / theirs:.2f}"
+
+
 def main():
     large, rows = variant("mistral-small-24b", "Q8_0").shape, []
     for name, machine in MACHINES.items():
@@ -32,6 +73,9 @@ def main():
         chosen, picking = timed(partial(picks, Situation(machine)))
         rows.append((name, *map(cell, chosen), picking, advice))
     print_table(("Machine", "Fastest", "Balanced", "Smartest", "Picks, ms", "A smaller model, ms"), rows)
+    print_table(
+        ("Processor time", "Elbowroom", "Against", "Ratio"), [beside(sys.argv[1] if sys.argv[1:] else YARDSTICK)]
+    )
 
 
 if __name__ == "__main__":

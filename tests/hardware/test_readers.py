@@ -192,7 +192,7 @@ def test_a_browsers_helpers_go_by_its_name(monkeypatch, family, shown):
         name = family[pid - 10]
         return Record(pid=pid, name=lambda: name, exe=lambda: "/usr/bin/bwrap", parent=lambda: process(pid + 1))
 
-    monkeypatch.setattr(programs.psutil, "Process", process)
+    monkeypatch.setattr("psutil.Process", process)
     assert programs.program_name(10) == shown
 
 

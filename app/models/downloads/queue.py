@@ -61,7 +61,7 @@ class Transfer:
 
 
 class DownloadQueue:
-    """No call blocks but `close`. The listener is called from other threads too."""
+    """Runs downloads in the background. Only `close` blocks, and the listener is also called from other threads."""
 
     def __init__(
         self, home: Home, obtain: Callable[[Model, Variant, bool, Job], object], listener: Callable[[], None]
@@ -82,7 +82,7 @@ class DownloadQueue:
             return list(self._transfers.values())
 
     def add(self, wanted: QueuedDownload) -> None:
-        """Also resumes one."""
+        """Queue a download, or resume one."""
         with self._lock:
             if (known := self._transfers.get(wanted)) and known.stage in (Stage.WAITING, Stage.RUNNING):
                 return
@@ -103,7 +103,7 @@ class DownloadQueue:
         self._listener()
 
     def remove(self, wanted: QueuedDownload) -> None:
-        """What has arrived of an unfinished download is deleted, unless another in the queue is from its repository."""
+        """Drop a download and delete its unfinished files, unless another in the queue is from the same repository."""
         self.pause(wanted)
         with self._lock:
             removed = self._transfers.pop(wanted, None)

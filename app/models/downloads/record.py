@@ -1,4 +1,4 @@
-"""Which files Elbowroom itself downloaded. The Hub's cache is shared with other tools, whose files we never delete."""
+"""Records which files Elbowroom downloaded. Other tools share the Hub's cache, and we never delete their files."""
 
 import os
 import sys
@@ -16,13 +16,13 @@ _Stamp: Any = list[int] | None  # size and mtime
 
 
 class DownloadRecord:
-    """A failed save is no error: the worst that follows is a file that we decline to delete."""
+    """Remembers which files we downloaded. A failed save is no error: at worst, we decline to delete a file."""
 
     def __init__(self, home: Home) -> None:
         self._stamps = Records(Document(home.root / "downloads.json"), "files", _Stamp, most=sys.maxsize)
 
     def paths(self) -> set[Path]:
-        """As they are named in the cache's snapshots. A file that was fetched again by another tool is that tool's."""
+        """Return our files as the cache's snapshots name them. One that another tool fetched again is that tool's."""
         files = self._stamps.load()
         return {settled(Path(name)) for name, stamp in files.items() if (now := _stamp(name)) and stamp in (now, None)}
 
@@ -31,7 +31,7 @@ class DownloadRecord:
             self._stamps.learn(lambda _: {str(settled(path)): _stamp(path) for path in paths})
 
     def add_link(self, link: Path) -> None:
-        """Another name for a file is ours only if the file is. Raises OSError."""
+        """Record another name for a file, if the file is ours. This may raise OSError."""
         if any(link.samefile(path) for path in self.paths()):
             self.add([link])
 
@@ -42,7 +42,7 @@ class DownloadRecord:
 
 
 def settled(path: Path) -> Path:
-    """One spelling for a file's name, however its folder was reached. The file itself may be a link."""
+    """Return one spelling of a path, however its folder was reached. The file itself may be a link."""
     return Path(os.path.realpath(path.parent), path.name)
 
 

@@ -40,7 +40,7 @@ Result = TypeVar("Result")
 
 
 def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """A reply's first bytes, and the whole reply."""
+    """Return a reply's first bytes, and the whole reply."""
     opening = b""
     while len(opening) < _OPENING and (chunk := next(chunks, None)) is not None:
         opening += chunk
@@ -52,7 +52,7 @@ def is_web_page(name: str, opening: bytes) -> bool:
 
 
 def fault_in_reply(name: str, size: int, start: int, status: int, headers: Mapping[str, str], opening: bytes) -> str:
-    """What came instead of the file from byte `start` on, or nothing. A 200 is the file from its beginning."""
+    """Describe what came instead of the file from byte `start` on, if anything. A 200 starts at the beginning."""
     if status not in (200, 206):
         return f"status {status}"
     start = start if status == 206 else 0
@@ -81,7 +81,7 @@ def fault_in_reply(name: str, size: int, start: int, status: int, headers: Mappi
 
 
 class Outage(Problem):
-    """Waiting may mend it. `pause` is the seconds that a rate limit asks for, or 0 where it does not say."""
+    """Waiting may mend this failure. `pause` is the seconds that a rate limit asks for, or 0 if it does not say."""
 
     def __init__(self, what: str, next_step: str, pause: float | None = None) -> None:
         super().__init__(what, next_step)
@@ -155,7 +155,7 @@ class Patience:
 def streamed(
     client: httpx2.Client, address: str, headers: Mapping[str, str], timeout: httpx2.Timeout
 ) -> Iterator[httpx2.Response]:
-    """A signed redirect can expire while the computer sleeps, so one that is refused is asked for once more."""
+    """Open a streamed reply. A signed redirect can expire during sleep, so a refused one is asked for once more."""
     with client.stream("GET", address, headers=headers, timeout=timeout) as response:
         if not (response.history and response.status_code in _EXPIRED):
             yield response

@@ -1,4 +1,4 @@
-"""Signing in to the Hub. The token is kept where the Hub's own tools keep it."""
+"""Signs in to the Hub. The token is kept where the Hub's own tools keep it."""
 
 import re
 from pathlib import Path
@@ -23,7 +23,7 @@ def account_name() -> str | None:
 
 
 def sign_in(token: str) -> str:
-    """A token that the Hub refuses is not kept."""
+    """Keep the token and return the account's name. A token that the Hub refuses is not kept."""
     if not re.fullmatch(r"[!-~]+", token := token.strip()) or token.startswith("api_org"):
         raise Problem("That is not a personal access token.", _MAKE_ONE)
     _refuse_beside_variable()
@@ -39,7 +39,7 @@ def sign_in(token: str) -> str:
 
 
 def sign_out() -> None:
-    """Only the token in use: the client's own logout would also drop the others, and git's."""
+    """Forget only the token in use. The client's own logout would also drop the others, and git's."""
     _refuse_beside_variable()
     with using_file(constants.HF_TOKEN_PATH):
         delete_file(Path(constants.HF_TOKEN_PATH))

@@ -1,4 +1,4 @@
-"""The Hub's cache on disk, laid out as huggingface-hub and llama.cpp expect it."""
+"""Reads the Hub's cache on disk, laid out as huggingface-hub and llama.cpp expect it."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -35,7 +35,7 @@ def is_cached(file: HubFile) -> bool:
 
 
 def snapshots(repo: str, revision: str = "main") -> list[Path]:
-    """Newest first. Any will do for the main branch, but another branch, a tag or a commit gets only its own."""
+    """List snapshots, newest first. Any will do for the main branch, but another revision gets only its own."""
     folders = sorted(repo_folder(repo).glob("snapshots/*"), key=lambda folder: -folder.stat().st_mtime)
     if revision == "main":
         return folders

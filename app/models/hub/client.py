@@ -36,18 +36,18 @@ def hub_patience(job: Job) -> Patience:
 
 
 def get_json(path: str, subject: str, query: list[tuple[str, Any]] | None = None, seconds: float = 30) -> Any:
-    """`subject` names what is asked for, in an error."""
+    """Fetch JSON from the Hub. An error uses `subject` to name what was asked for."""
     with hub_errors(subject):
         return _get(path, httpx2.QueryParams(query), seconds).json()
 
 
 def name_of_account(token: str | None = None) -> str:
-    """Whose token it is: the one in use, unless another is given. Call it inside `hub_errors`."""
+    """Name the owner of `token`, or of the token in use. Call it inside `hub_errors`."""
     return str(_get("/api/whoami-v2", httpx2.QueryParams(), token=token).json()["name"])
 
 
 def list_files(repo: str, revision: str) -> list[HubFile]:
-    """Every file of a repository, pinned to one commit."""
+    """Return every file of a repository, pinned to one commit."""
     at = "" if revision == "main" else f"/revision/{quote(revision, safe='')}"
     info, files = get_json(f"/api/models/{repo}{at}", repo), []
     with hub_errors(repo):
@@ -64,7 +64,7 @@ def list_files(repo: str, revision: str) -> list[HubFile]:
 
 @contextmanager
 def open_remote(file: HubFile, start: int = 0, end: int | None = None) -> Iterator[httpx2.Response]:
-    """A streamed reply. Its status is 200, and it starts at byte 0, where the server ignores ranges."""
+    """Open a streamed reply. If the server ignores ranges, its status is 200 and it starts at byte 0."""
     headers = {**build_hf_headers(), "Accept-Encoding": "identity"}
     if start or end is not None:
         headers["Range"] = f"bytes={start}-{'' if end is None else end - 1}"
@@ -82,7 +82,7 @@ def _address(file: HubFile) -> str:
 
 
 def _unmasked(file: HubFile) -> HubFile:
-    """Anyone may list a gated repository, with stars for its hashes. The file itself gives its hash, or the refusal."""
+    """Ask the file itself for its hash, since a gated repository's listing shows stars in place of hashes."""
     reply = get_session().head(_address(file), headers=build_hf_headers(), timeout=_timeout(30))
     hf_raise_for_status(reply)
     linked = (each.headers.get("X-Linked-ETag") for each in (*reply.history, reply))  # the Hub's, before the CDN's
@@ -98,7 +98,7 @@ def _get(path: str, query: httpx2.QueryParams, seconds: float = 30, token: str |
 
 
 def _timeout(seconds: float) -> httpx2.Timeout:
-    """The shared client comes with none at all."""
+    """Build a timeout, since the shared client comes with none."""
     return httpx2.Timeout(seconds, connect=min(seconds, 10))
 
 

@@ -43,7 +43,7 @@ def download(files: Sequence[HubFile], job: Job, home: Home, stage: str = "Downl
 
 
 def is_here(file: HubFile, home: Home) -> bool:
-    """A new commit that left the file as it was needs only a new link."""
+    """Say whether the file is cached. After a commit that left it unchanged, only a new link is needed."""
     if not cache.is_cached(file) and _has_blob(file):
         with suppress(OSError):
             _publish(file)
@@ -56,7 +56,7 @@ def _has_blob(file: HubFile) -> bool:
 
 
 def _found_in_older_snapshot(file: HubFile, home: Home, job: Job) -> bool:
-    """Without symbolic links, as on Windows, the content sits in a snapshot and only its hash can vouch for it."""
+    """Look for the file by its hash. Without symbolic links, as on Windows, only the snapshots hold its content."""
     for older in (folder / file.name for folder in cache.snapshots(file.repo)):
         with suppress(OSError):
             if not older.is_symlink() and size_on_disk(older) == file.size and _sha256(older, job) == file.blob:

@@ -1,4 +1,4 @@
-"""The Hub's failures, each with its true cause."""
+"""Names the Hub's failures, each with its true cause."""
 
 import os
 import re
@@ -28,11 +28,11 @@ class NotNow(Unreachable):
 
 
 class HubOutage(Unreachable, Outage):
-    """A download waits for it to pass."""
+    """The Hub is down for a while, and a download waits for that to pass."""
 
 
 class Gated(Problem):
-    """Its licence has not been accepted, though others may have published it openly."""
+    """The model's licence has not been accepted, though others may have published it openly."""
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def hub_host() -> str:
 
 
 def token_variable() -> str | None:
-    """The one that the client would use instead of any sign-in."""
+    """Name the environment variable whose token the client would use instead of any sign-in."""
     return next(filter(os.environ.get, ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN")), None)
 
 

@@ -34,7 +34,7 @@ def remote_header(file: HubFile, home: Home, job: Job) -> Header:
 
 
 def remote_chunks(file: HubFile, job: Job) -> Generator[bytes, None, None]:
-    """The file from its start, for as long as it is asked for."""
+    """Yield the file's bytes from its start, for as long as they are asked for."""
     for start in range(0, file.size, _RANGE):
         with open_remote(file, start, min(start + _RANGE, file.size)) as response:
             for chunk in filter(None, response.iter_bytes()):
@@ -51,7 +51,7 @@ def _from_json(content: Content) -> Header:
 
 
 def write_stand_in(files: Sequence[HubFile], folder: Path, home: Home, job: Job) -> Path | None:
-    """The first shard's path, or None where the disk has no sparse files."""
+    """Write sparse stand-ins and return the first shard's path, or None where the disk has no sparse files."""
     paths = [folder / PurePosixPath(file.name).name for file in files]
     try:
         written = all(
@@ -63,7 +63,7 @@ def write_stand_in(files: Sequence[HubFile], folder: Path, home: Home, job: Job)
 
 
 def _raw_header(file: HubFile, home: Home, job: Job) -> bytes:
-    """Kept for a while, since every change of a setting asks for it again."""
+    """Fetch the header's bytes and keep them for a while, since every change of a setting asks for them again."""
     length, kept = min(remote_header(file, home, job).length, file.size), home.header_cache / f"{file.blob}.header"
     with suppress(OSError):
         if len(raw := kept.read_bytes()) == length:

@@ -41,7 +41,7 @@ _ASKING = "Asking Hugging Face what is on offer"
 
 
 def side_head(model: Model, files: dict[str, HubFile], home: Home, job: Job) -> SideHead | None:
-    """One that is on this computer, or else the smallest."""
+    """Choose a prediction head that is on this computer, or else the smallest."""
     named = sorted((files[name] for name in head_names(files)), key=lambda file: (not is_here(file, home), file.size))
     for file in named[:_MOST_HEADERS]:
         with suppress(Problem):
@@ -146,7 +146,7 @@ def _is_model(names: list[str], files: dict[str, HubFile], home: Home, job: Job)
 
 
 def _with_quant(sets: list[list[str]], reference: HubReference, files: dict[str, HubFile]) -> list[list[str]]:
-    """Spares the headers of the quants that were not asked for."""
+    """Keep only the files of the quant that was asked for, which spares reading the other headers."""
     if not (typed := reference.quant):
         return sets
     quants = {names[0]: quant_in_name(names[0]) for names in file_sets(files)}
@@ -251,7 +251,7 @@ def _read_variant(files: tuple[HubFile, ...], home: Home, job: Job) -> Variant:
 
 
 def _open_cached(reference: HubReference, home: Home, job: Job) -> Model | None:
-    """Quants that were downloaded at different commits lie in different snapshots."""
+    """Open a repository from the cache. Quants downloaded at different commits lie in different snapshots."""
     snapshots = cache.snapshots(reference.repo, reference.revision)
     if not (models := [model for folder in snapshots if (model := _open_snapshot(folder, reference, home, job))]):
         return None

@@ -42,7 +42,7 @@ class HubListing:
 
 
 def search(words: str) -> list[HubListing]:
-    """The most downloaded first."""
+    """Search the Hub, and list the most downloaded first."""
     try:
         return _list("a search", [("search", " ".join(words.split()))], 30)
     except Missing as error:
@@ -82,7 +82,7 @@ class Trending:
 
 
 def trending() -> list[Trending]:
-    """In the Hub's own order, which goes by the last days' likes."""
+    """List trending models in the Hub's own order, which goes by the last days' likes."""
     query: list[tuple[str, Any]] = [("filter", "gguf"), ("sort", "trendingScore"), ("limit", _ROWS)]
     try:
         rows = get_json("/api/models", _SUBJECT, query + [("expand", name) for name in _FIELDS], _SECONDS)
@@ -110,7 +110,7 @@ def _created(row: dict[str, Any]) -> date | None:
 
 
 def quant_sizes(repo: str) -> dict[str, int]:
-    """By the names of its files alone, which costs no header."""
+    """Return each quant's size, going by file names alone so that no header is fetched."""
     files = {file.name: file.size for file in list_files(repo, "main")}
     sets = model_file_sets(files)
     labels = labels_of({names[0]: quant_in_name(names[0]) for names in sets}, title_of_repository(repo))
@@ -119,7 +119,7 @@ def quant_sizes(repo: str) -> dict[str, int]:
 
 
 def likely_quants(sizes: dict[str, int], budget: int) -> Sequence[str]:
-    """The usual 4-bit quant and the smaller ones, largest first, as far as they could fit in `budget`."""
+    """Return the usual 4-bit quant and the smaller ones, largest first, as far as they could fit in `budget`."""
     usual = next((sizes[quant] for quant in _USUAL_QUANTS if quant in sizes), None)
     if usual is None:
         usual = min((size for quant, size in sizes.items() if "Q4" in quant or "Q5" in quant), default=budget)

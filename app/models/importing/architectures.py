@@ -1,4 +1,4 @@
-"""How a transformers model's tensors and settings are spelled in GGUF."""
+"""Describes how a transformers model's tensors and settings are spelled in GGUF."""
 
 import math
 import re
@@ -61,7 +61,7 @@ _QUANTIZER_MARKS = {".g_idx": "gptq", ".qweight": None, ".absmax": "bitsandbytes
 
 @dataclass(frozen=True)
 class Pending:
-    """A tensor that is read only when its turn to be written comes."""
+    """Stands for a tensor that is read only when its turn to be written comes."""
 
     name: str
     shape: tuple[int, ...]
@@ -93,7 +93,7 @@ def write_settings(writer: "GGUFWriter", config: Config) -> None:
 
 
 def list_pending(folder: Path, config: Config) -> tuple[Dimensions, list[Pending]]:
-    """Checks the files' headers against config.json. The dimensions say whether the output really is tied."""
+    """Check the files' headers against config.json. The dimensions say whether the output really is tied."""
     stored = _stored_tensors(folder)
     sources = _GPT2_SOURCES if config.dimensions.architecture == "gpt2" else _LLAMA_SOURCES
     dimensions = replace(config.dimensions, tied=_tie(stored, f"{sources['token_embd']}.weight", config))
@@ -133,7 +133,7 @@ def _stored_tensors(folder: Path) -> dict[str, StoredTensor]:
 
 
 def _tie(stored: dict[str, StoredTensor], embedding: str, config: Config) -> bool:
-    """Leaves a tied matrix under the embedding's name alone. Training can untie it and leave config.json as it was."""
+    """Keep a tied matrix under the embedding's name only. Training can untie it and leave config.json as it was."""
     if _HEAD not in stored:
         return bool(config.raw.get("tie_word_embeddings", True))
     if not config.dimensions.tied or (embedding in stored and not stored[embedding].equals(stored[_HEAD])):

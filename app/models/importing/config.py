@@ -143,7 +143,7 @@ def _method(quantization: object) -> str | None:
 
 
 def _settings(raw: dict[str, Any], family: str) -> dict[str, Any]:
-    """One flat spelling, whichever version of transformers wrote the file."""
+    """Return the settings in one flat spelling, whichever version of transformers wrote the file."""
     settings = _FAMILIES[family][1] | raw
     if family == "gpt2":
         settings |= {usual: raw[own] for own, usual in _GPT2_SPELLINGS.items() if raw.get(own)}

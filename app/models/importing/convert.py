@@ -19,7 +19,7 @@ from elbowroom.app.store.files import delete_file, locked, replace_file, require
 
 
 def import_model(origin: Import, quant: str, quantize: Quantize, job: Job) -> Path:
-    """The target appears whole or not at all."""
+    """Convert a model. The target appears whole or not at all."""
     target, folder = origin.target, origin.target.parent
     converted, quantized = folder / "converted.partial", folder / "quantized.partial"
     with locked(folder / ".lock", job), using_file(target):

@@ -1,4 +1,4 @@
-"""Which files of a folder or repository an import needs, from their names alone."""
+"""Decides which files of a folder or repository an import needs, from their names alone."""
 
 import re
 from collections.abc import Collection
@@ -41,7 +41,7 @@ def tokenizer_files(names: Collection[str]) -> tuple[str, ...]:
 
 
 def files_needed(names: Collection[str], name: str) -> list[str]:
-    """The weights come last."""
+    """List the files that an import needs, with the weights last."""
     if "model_index.json" in names:
         raise not_for_chat(name, "an image model")
     if "modules.json" in names:  # sentence-transformers'
@@ -62,7 +62,7 @@ def files_needed(names: Collection[str], name: str) -> list[str]:
 
 
 def _missing_shard(weights: list[str]) -> str | None:
-    """One whole set is enough: an earlier save may have left parts of another."""
+    """Name a missing shard, if any. One whole set is enough, since an earlier save may have left parts of another."""
     sets: dict[tuple[str, str, int, int], set[int]] = {}
     for found in filter(None, map(_SHARD.fullmatch, weights)):
         sets.setdefault((found[1], found[3], len(found[2]), int(found[4])), set()).add(int(found[2]))

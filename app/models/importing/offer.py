@@ -21,7 +21,7 @@ Quantize = Callable[[Path, Path, str, Job], None]  # source, target, quant
 
 
 def has_weights(folder: Path) -> bool:
-    """Whether all that an import needs is there."""
+    """Say whether all that an import needs is there."""
     try:
         names = {file.name for file in folder.iterdir()}
         return bool(files_needed(names, folder.name) and tokenizer_files(names))
@@ -32,7 +32,7 @@ def has_weights(folder: Path) -> bool:
 def importable_model(
     title: str, reference: str, folder: Path, version: str, files: tuple[HubFile, ...], quant: str | None, home: Home
 ) -> Model:
-    """`folder` holds config.json at least. `version` changes whenever the weights do."""
+    """Offer the quants that `folder` can become. It holds config.json, and `version` changes with the weights."""
     with using_file(folder):
         names = {file.name for file in files} or {file.name for file in folder.iterdir()}
     config = read_config(folder, reference)
@@ -56,7 +56,7 @@ def importable_model(
 
 
 def conversion_identity(reference: str, version: str) -> str:
-    """This ends the name of a conversion's folder, which is how its fetched safetensors are found again."""
+    """Return the end of the name of a conversion's folder, by which its fetched safetensors are found again."""
     return hashlib.sha256(f"{reference}\n{version}".encode(errors="replace")).hexdigest()[:12]
 
 

@@ -1,4 +1,4 @@
-"""What cannot be converted, each with what to do instead."""
+"""Lists what cannot be converted, each with what to do instead."""
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line

@@ -27,7 +27,7 @@ class StoredTensor:
     offset: int
 
     def load(self, kind: numpy.dtype[Any]) -> NDArray[Any]:
-        """Holds one copy, of the type that is asked for."""
+        """Load the tensor as the type that is asked for, holding only one copy."""
         values, start = numpy.empty(math.prod(self.shape), kind), 0
         for piece in self._pieces():
             if not numpy.abs(piece).max() <= numpy.finfo(kind).max:

@@ -42,7 +42,7 @@ def token_text(token: Any) -> str:
 
 
 def read_vocabulary(folder: Path, config: Config, options: dict[str, Any]) -> Vocabulary:
-    """`options` are tokenizer_config.json's. A damaged file raises what indexing it raises."""
+    """Read the tokenizer, with `options` from tokenizer_config.json. The caller handles a damaged file's errors."""
     if (folder / "tokenizer.json").exists():
         vocabulary = _from_tokenizer_json(read_json(folder / "tokenizer.json"))
     elif (folder / "merges.txt").exists() and (folder / "vocab.json").exists():
@@ -91,7 +91,7 @@ def _from_tokenizer_json(tokenizer: dict[str, Any]) -> Vocabulary:
 
 
 def _from_merges(folder: Path, config: Config, options: dict[str, Any]) -> Vocabulary:
-    """These two files do not say how text is split. In transformers the tokenizer's class does."""
+    """Read vocab.json and merges.txt. They do not say how text is split, so the tokenizer's class decides."""
     ids = read_json(folder / "vocab.json")
     lines = read_text(folder / "merges.txt").replace("\r", "").split("\n")
     merges = [line for line in lines[lines[0].startswith("#version") :] if line]
@@ -126,7 +126,7 @@ def _from_sentencepiece(path: Path, options: dict[str, Any]) -> Vocabulary:
 
 
 def _steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
-    """A stage of the tokenizer as a flat list, whether or not it is a Sequence."""
+    """Return a stage of the tokenizer as a flat list, whether or not it is a Sequence."""
     if not stage:
         return []
     if stage["type"] != "Sequence":
@@ -136,7 +136,7 @@ def _steps(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
 
 
 def _splitting_name(steps: list[dict[str, Any]], takes_whole_words: bool) -> str:
-    """llama.cpp knows the ways of splitting text by name. A wrong one would quietly spoil answers."""
+    """Return llama.cpp's name for this way of splitting text. A wrong name would quietly spoil answers."""
     kinds = [step["type"] for step in steps]
     if kinds == ["ByteLevel"] and steps[0].get("use_regex", True):
         return "gpt-2"
@@ -211,7 +211,7 @@ def _write_tokens(writer: GGUFWriter, vocabulary: Vocabulary, size: int) -> list
 def _write_special_tokens(
     writer: GGUFWriter, tokens: list[str], options: dict[str, Any], configs: tuple[dict[str, Any], ...]
 ) -> list[str]:
-    """Returns the tokens that end an answer. A fine-tune may name its own only in generation_config.json."""
+    """Return the tokens that end an answer. A fine-tune may name its own only in generation_config.json."""
     ids = {token: index for index, token in enumerate(tokens)}
     writers = {
         "bos": [writer.add_bos_token_id],

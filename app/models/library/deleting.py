@@ -31,7 +31,7 @@ class Ownership(Fetched):
         self._names = {path.name for path in self.downloaded}
 
     def files_of(self, found: ModelFile) -> list[Path]:
-        """Those of its shards and links that are ours."""
+        """List the model's shards and links that are ours."""
         likely = (p for p in found.shards if p.name in self._names or _CONVERSION_FOLDER.fullmatch(p.parent.name))
         return [path for path in dict.fromkeys(map(settled, likely)) if self._is_ours(path)]
 
@@ -105,7 +105,7 @@ def unfinished(home: Home) -> list[Deletion]:
 
 
 def discard_unfinished(repository: str, home: Home) -> list[Deletion]:
-    """It is looked for again, since the download may have gone on since it was listed."""
+    """Delete an unfinished download. It is looked for again, since it may have gone on since it was listed."""
     chosen = [each for each in unfinished(home) if each.name.casefold() == repository.casefold()]
     for deletion in chosen:
         carry_out(deletion, home)
@@ -151,7 +151,7 @@ def carry_out(deletion: Deletion, home: Home) -> None:
 
 
 def refuse_if_running(found: ModelFile, starting: Path | None = None) -> None:
-    """`starting` is this instance's model. Other instances' and other tools' servers show in their command lines."""
+    """Refuse if a server uses the model. `starting` is this instance's, and others show in their command lines."""
     paths = {os.path.realpath(path) for path in found.paths}
     in_use = [*([str(starting)] if starting else []), *_served_files()]
     if any(os.path.realpath(path) in paths for path in in_use):
@@ -183,7 +183,7 @@ def _snapshot_files(repository: Path) -> Collection[Path]:
 
 
 def _blob_of(file: Path) -> Path | None:
-    """One step only: the blob may itself link into a store that other repositories share."""
+    """Follow the link one step only, since the blob may itself link into a store that other repositories share."""
     if not file.is_symlink() or not (repository := _repository_of(file)):
         return None
     target = settled(file.parent / file.readlink())
@@ -191,7 +191,7 @@ def _blob_of(file: Path) -> Path | None:
 
 
 def _tidy(file: Path) -> None:
-    """The Hub's client calls a repository corrupt if a branch names a snapshot that has gone."""
+    """Remove what a deletion leaves behind. The Hub's client calls a branch without its snapshot corrupt."""
     if not (repository := _repository_of(file)):
         if [each.name for each in file.parent.iterdir()] == [".lock"]:
             (file.parent / ".lock").unlink(missing_ok=True)

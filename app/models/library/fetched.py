@@ -1,4 +1,4 @@
-"""What Elbowroom fetched or made besides the models themselves: sources of conversions, and unfinished work."""
+"""Finds what Elbowroom fetched or made besides models: the sources of conversions, and unfinished work."""
 
 import os
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from elbowroom.app.store.home import Home
 
 
 class Fetched:
-    """The files in the Hub's cache that are ours, and the conversions that they belong to."""
+    """Finds the files in the Hub's cache that are ours, and the conversions that they belong to."""
 
     def __init__(self, home: Home) -> None:
         self.downloaded = DownloadRecord(home).paths()
@@ -35,7 +35,7 @@ class Fetched:
         return [file for snapshot in unused for file in self._sources[snapshot]]
 
     def is_in_use(self, repository: Path) -> bool:
-        """Whether any instance is downloading from the repository, or converting it, at this moment."""
+        """Say whether any instance is downloading from the repository, or converting it, at this moment."""
         folders = (self._folder(snapshot) for snapshot in self._sources if snapshot.parent.parent == repository)
         locks = (repository.parent / ".locks" / repository.name).glob("*.lock")
         return any(map(_is_held, (*locks, *(folder / ".lock" for folder in folders if folder))))

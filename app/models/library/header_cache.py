@@ -1,4 +1,4 @@
-"""What each file's header said, kept until the file changes: a large vocabulary takes a tenth of a second to skip."""
+"""Keeps what each header said until its file changes, since a large vocabulary takes a tenth of a second to skip."""
 
 import json
 import zlib
@@ -28,7 +28,7 @@ _READER = f"{VERSION} {zlib.crc32(LAYOUT.encode())} {source_date()}"
 
 
 def shape_to_text(shape: Shape) -> str:
-    """Equal shapes give equal text."""
+    """Write a shape as text, so that equal shapes give equal text."""
     kinds = {block: number for number, block in enumerate(dict.fromkeys(shape.blocks))}
     others = {field.name: _packed(getattr(shape, field.name)) for field in fields(shape) if field.name != "blocks"}
     content = [_packed(tuple(kinds)), [kinds[block] for block in shape.blocks], others]
@@ -56,7 +56,7 @@ def _unpacked(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Contents:
-    """A variant that can chat, or else why there is none."""
+    """Holds a variant that can chat, or else the reason why there is none."""
 
     variant: Variant | None
     problem: Problem | None = None
@@ -70,10 +70,10 @@ class Contents:
 
 
 class HeaderCache:
-    """All of it can be read again, so damage and failed saves cost only time."""
+    """Keeps what was read from headers. All of it can be read again, so damage and failed saves cost only time."""
 
     def __init__(self, home: Home, wanted: Iterable[ModelFile]) -> None:
-        """Other files are forgotten at the next save."""
+        """Files that are not `wanted` are forgotten at the next save."""
         self._document = Document(home.root / "cache" / "library.json")
         content = self._document.read()
         files = content.get("files") if content.get("reader") == _READER else None

@@ -1,4 +1,4 @@
-"""Ollama's store: manifests that name blobs, some of which only Ollama's own patched llama.cpp can load."""
+"""Reads Ollama's store, whose manifests name blobs. Only Ollama's own patched llama.cpp can load some of them."""
 
 import os
 import re
@@ -27,7 +27,7 @@ _FOUR_ROPE_SECTIONS = ("qwen2vl", "qwen3vl", "qwen3vlmoe", "qwen35", "qwen35moe"
 
 
 def tagged_blobs(store: Path, on_error: Callable[[OSError], None] | None = None) -> Iterator[tuple[str, Path]]:
-    """(the name that `ollama list` shows, its GGUF file). Cloud models have no such file, and are left out."""
+    """Yield each name that `ollama list` shows, with its GGUF file. Cloud models have no file, and are left out."""
     manifests = store / "manifests"
     files = [Path(folder, name) for folder, _, names in os.walk(manifests, onerror=on_error) for name in names]
     for manifest in sorted(files, key=lambda file: (file.name == "latest", file)):  # "8b" says more than "latest"
@@ -44,7 +44,7 @@ def tagged_blobs(store: Path, on_error: Callable[[OSError], None] | None = None)
 
 
 def tag_of(path: Path) -> str | None:
-    """The name of a file that is a blob in Ollama's store."""
+    """Return the name of a file that is a blob in Ollama's store."""
     if path.parent.name != "blobs" or not path.name.startswith("sha256-"):
         return None
     return next((tag for tag, blob in tagged_blobs(path.parent.parent) if blob == path), None)

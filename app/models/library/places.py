@@ -1,4 +1,4 @@
-"""Where each tool keeps its models, on each system."""
+"""Knows where each tool keeps its models, on each system."""
 
 import os
 import re
@@ -58,7 +58,7 @@ class Surroundings:
         return cls(sys.platform, Path(os.path.expanduser("~")), os.environ)  # noqa: PTH111 - pathlib raises without a home
 
     def path(self, text: object) -> Path | None:
-        """From a variable or another tool's settings, which may hold anything."""
+        """Make a path of a variable or of another tool's setting, which may hold anything."""
         if not isinstance(text, str) or not text.strip() or "\0" in text:
             return None
         text = text.strip()
@@ -90,7 +90,7 @@ class Surroundings:
 
 
 def known_places(around: Surroundings) -> list[Place]:
-    """Whether they exist or not. A tool's usual folder counts beside its override, since models get left behind."""
+    """List places whether they exist or not. A usual folder counts beside its override, as models get left behind."""
     tools = {
         LibrarySource.HUB: _hub,
         LibrarySource.OLLAMA: _ollama,
@@ -104,7 +104,7 @@ def known_places(around: Surroundings) -> list[Place]:
 
 
 def settings_text(path: Path) -> str:
-    """Nothing, where another tool's file cannot be read."""
+    """Read another tool's file, or return an empty string if it cannot be read."""
     try:
         return decode_saved(path.read_bytes()) if path.is_file() and path.stat().st_size < _LONGEST_SETTINGS else ""
     except (OSError, UnreadableText):
@@ -112,7 +112,7 @@ def settings_text(path: Path) -> str:
 
 
 def settings_json(path: Path) -> dict[str, Any]:
-    """Another tool's JSON object, or an empty one where it cannot be read."""
+    """Return another tool's JSON object, or an empty one where it cannot be read."""
     return json_object(settings_text(path)) or {}
 
 
@@ -124,7 +124,7 @@ def _matching(folder: Path, pattern: str) -> list[Path]:
 
 
 def _hub(around: Surroundings) -> Iterator[Path | None]:
-    """The one cache that the Hub's client uses."""
+    """Yield the one cache that the Hub's client uses."""
     home = around.variable("HF_HOME") or (around.variable("XDG_CACHE_HOME") or around.user / ".cache") / "huggingface"
     yield around.variable("HF_HUB_CACHE") or around.variable("HUGGINGFACE_HUB_CACHE") or home / "hub"
 

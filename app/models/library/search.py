@@ -40,7 +40,7 @@ class ModelFile:
 
     @property
     def shards(self) -> list[Path]:
-        """Every shard, under each of the file's names."""
+        """List every shard, under each of the file's names."""
         return [shard for path in self.paths for shard in shards_of(path)]
 
 
@@ -64,7 +64,7 @@ def find_models(places: Iterable[Place], job: Job) -> ScanResult:
 
 
 def name_of(path: Path) -> str:
-    """Ollama names a file for its hash, and Jan calls every file model.gguf."""
+    """Find a better name than the file's: Ollama names a file for its hash, and Jan calls every file model.gguf."""
     title = tag_of(path) or title_of(path.name)
     if title.lower() in ("model", "ggml-model"):
         folder = next((part for part in path.parts if part.startswith("models--")), path.parent.name)
@@ -135,7 +135,7 @@ class _Search:
 
 
 def _identity(path: Path, facts: os.stat_result) -> object:
-    """Some network disks number no files."""
+    """Identify a file by its number, or by its path on a network disk that numbers no files."""
     return (facts.st_dev, facts.st_ino) if facts.st_ino else os.path.realpath(path)
 
 

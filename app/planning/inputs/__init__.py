@@ -1,1 +1,1 @@
-"""All that a plan depends on, apart from the model."""
+"""Holds all that a plan depends on, apart from the model."""

@@ -1,4 +1,4 @@
-"""What real runs have shown about this machine: its speeds, and what each load really took."""
+"""Records what real runs have shown about this machine: its speeds, and what each load really took."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ _SMALL_MODEL = 5e8  # parameters: such a model half lives in the processor's cac
 
 @dataclass(frozen=True)
 class Scales:
-    """True sizes over expected ones."""
+    """Each scale is a true size divided by the expected one."""
 
     weights: _Scale = 1.0
     context: _Scale = 1.0
@@ -54,14 +54,14 @@ def device_key(gpu: Gpu) -> str:
 
 
 def factor_keys(device: str, work: Work, shape: Shape) -> tuple[str, str]:
-    """For models of this size, and for the others."""
+    """Return the key for models of this size, and then the key for the others."""
     small, large = f"{device}, {work}, small models", f"{device}, {work}"
     return (small, large) if shape.parameters < _SMALL_MODEL else (large, small)
 
 
 @dataclass(frozen=True)
 class Guessing:
-    """How one model's prediction head does. The default is what published runs of Qwen's heads come to."""
+    """Records how well a model's prediction head guesses. The default comes from published runs of Qwen's heads."""
 
     acceptance: Annotated[float, Range(0, 1)] = 0.82  # of a guess, where those before it were right
     step_scale: Annotated[float, Range(0.2, 5)] = 1.0  # a step's measured time over its calculated time

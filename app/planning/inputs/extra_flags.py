@@ -1,4 +1,4 @@
-"""What the user passes straight to llama-server: which flags are refused, and which a plan cannot account for."""
+"""Checks the flags that go straight to llama-server: some are refused, and a plan cannot account for others."""
 
 import re
 from difflib import get_close_matches
@@ -44,17 +44,17 @@ _DRAFT_FILES = ("-md", "--model-draft", "--spec-draft-model", "-hfd", "-hfrd", "
 
 
 def is_flag(word: str) -> bool:
-    """A negative number is a value."""
+    """Say whether a word is a flag. A negative number is a value."""
     return _FLAG.fullmatch(word) is not None
 
 
 def extra_flags(pins: Pins) -> list[str]:
-    """Their names, without their values."""
+    """Return the names of the extra flags, without their values."""
     return [word for word in pins.flags or () if is_flag(word)]
 
 
 def uncounted_flags(pins: Pins) -> list[str]:
-    """Those that take or move memory, of which the plan knows nothing."""
+    """List the extra flags that take or move memory, of which the plan knows nothing."""
     return [flag for flag in extra_flags(pins) if _MOVES_MEMORY.fullmatch(flag)]
 
 
@@ -74,7 +74,7 @@ def saves_own_slots(pins: Pins) -> bool:
 
 
 def distorts_speed(pins: Pins) -> bool:
-    """Whether a run's speed says nothing about plans without these flags."""
+    """Say whether a run's speed says nothing about plans without these flags."""
     return bool(uncounted_flags(pins)) or any(flag.startswith("--spec-") for flag in extra_flags(pins))
 
 

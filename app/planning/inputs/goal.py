@@ -1,4 +1,4 @@
-"""What the user wants."""
+"""Describes what the user wants."""
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -25,7 +25,7 @@ class Preference(StrEnum):
 
 @dataclass(frozen=True)
 class TypicalTurn:
-    """A typical exchange, in tokens."""
+    """Gives the lengths of a typical exchange, in tokens."""
 
     history: int  # already in the context
     prompt: int
@@ -66,7 +66,7 @@ TURNS = {
 
 @dataclass(frozen=True)
 class Pins:
-    """Settings that the user fixed, counted as llama.cpp counts them. None leaves one to the planner."""
+    """Holds the settings that the user fixed, counted as llama.cpp counts them. None leaves one to the planner."""
 
     ctx_size: int | None = None  # 0 for all that the model was trained on
     n_gpu_layers: int | None = None

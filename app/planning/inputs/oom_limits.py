@@ -1,4 +1,4 @@
-"""What running out of memory taught about one model on one machine."""
+"""Records what running out of memory taught about one model on one machine."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated
@@ -17,7 +17,7 @@ _Count = Annotated[int, Range(0, 1 << 60)]
 
 @dataclass(frozen=True)
 class OomLimits:
-    """A limit of 0 is no limit. Pinned settings are above all of this."""
+    """Holds what running out of memory has taught. A limit of 0 is no limit, and pinned settings override them all."""
 
     reserve: _Count = 0  # on each card, beyond the usual
     most_ubatch: _Count = 0
@@ -37,7 +37,7 @@ class OomLimits:
         return self.lasts - self.good_loads
 
     def binds(self, goal: Goal) -> bool:
-        """Whether `goal` asks for what failed: it has the same purpose, and every pin that the failed plan had."""
+        """Say whether `goal` asks for what failed: it has the same purpose, and every pin that the failed plan had."""
         failed = replace(self.goal, preference=goal.preference)
         unpinned = Goal(failed.purpose, failed.preference)
         return goal.purpose is failed.purpose and goal.changed_as(unpinned, failed) == goal
@@ -61,7 +61,7 @@ def free_vram(machine: Machine) -> int:
 
 
 def shape_key(shape: Shape) -> str:
-    """By shape, not by file name: a copy or a fine-tune needs the same memory."""
+    """Key a model by its shape and not its file name, since a copy or a fine-tune needs the same memory."""
     return f"{shape.architecture}, {shape.layers} layers, {mib(shape.size)} MiB,"
 
 

@@ -19,7 +19,7 @@ def can_quantize_cache(shape: Shape) -> bool:
 
 
 def least_expert_cache(shape: Shape) -> int:
-    """In MiB: the experts of one token."""
+    """Return the MiB that the experts of one token take."""
     return mib(sum(part.weights.read for block in shape.blocks for part in block.parts)) + 1
 
 

@@ -1,4 +1,4 @@
-"""Everything that a plan depends on, apart from the model."""
+"""Holds everything that a plan depends on, apart from the model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -40,7 +40,7 @@ class Situation:
         return replace(self, calibration=replace(self.calibration, oom_limits=oom_limits))
 
     def limits(self, shape: Shape) -> OomLimits:
-        """The limits to plan within."""
+        """Return the limits to plan within."""
         limits = self.learned(shape)
         return replace(limits, reserve=limits.reserve + self.set_aside) if self.set_aside else limits
 
@@ -60,12 +60,12 @@ class Situation:
         return f"{self.traits.identity}; {model_machine_key(shape, self.machine)}"
 
     def footprint(self, shape: Shape) -> Footprint:
-        """What this model's last load took here, on this engine."""
+        """Return what this model's last load took here, on this engine."""
         footprints = self.calibration.footprints
         return footprints.get(self.footprint_key(shape), NO_FOOTPRINT) if footprints else NO_FOOTPRINT
 
     def overheads(self, shape: Shape) -> list[int]:
-        """What the process will hold on each card beyond its buffers: as this model did, as others did, or as usual."""
+        """Predict what the process holds on each card beyond its buffers, from this model, from others, or as usual."""
         own, others = self.footprint(shape), self._latest_footprints()
 
         def overhead(index: int) -> int:
@@ -91,11 +91,11 @@ class Situation:
 
     @property
     def cpu_key(self) -> str:
-        """What was learned with one kind of build does not hold for another."""
+        """Name the processor with the kind of build, since what was learned with one kind does not hold for another."""
         build = ("" if self.traits.fast_cpu_kernels else ", no AVX2") + (", BLAS" if self.traits.blas else "")
         return f"{self.machine.cpu.name}, {self.threads} threads{build}"
 
     @property
     def threads(self) -> int:
-        """One for each performance core: a second thread adds no memory bandwidth, and a slow core holds up all."""
+        """Use one for each performance core: a second thread adds no memory bandwidth, and a slow core holds up all."""
         return self.goal.pins.threads or min(self.machine.cpu.fast_cores, _MOST_THREADS)

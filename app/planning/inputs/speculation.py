@@ -1,4 +1,4 @@
-"""Which ways of guessing ahead a model, an engine and the user's pins allow."""
+"""Decides which ways of guessing ahead a model, an engine and the user's pins allow."""
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.model import Model, Variant
@@ -14,7 +14,7 @@ _MOST_SLOTS = 2  # with more requests at once, a pass is already shared, and gue
 
 
 def pinned_types(pins: Pins) -> tuple[str, ...] | None:
-    """None leaves speculation to the planner. A number of guesses alone asks for the head."""
+    """Return the pinned ways to guess, or None if the planner chooses. A number of guesses alone asks for the head."""
     if pins.spec_type is not None:
         return tuple(kind for kind in pins.spec_type.split(",") if kind != "none")
     if brings_draft_file(pins) or pins.spec_draft_n_max == 0:
@@ -23,7 +23,7 @@ def pinned_types(pins: Pins) -> tuple[str, ...] | None:
 
 
 def wants_head(pins: Pins) -> bool:
-    """The model's own, and not one that the user names in a flag."""
+    """Say whether the pins ask for the model's own head, and not for one that the user names in a flag."""
     return HEAD_TYPE in (pinned_types(pins) or ()) and not brings_draft_file(pins) and pins.spec_draft_n_max != 0
 
 
@@ -38,7 +38,7 @@ def runs_head(shape: Shape, traits: EngineTraits) -> bool:
 
 
 def head_is_barred(shape: Shape, situation: Situation) -> str | None:
-    """Why the planner may not turn the head on by itself, as the end of a sentence."""
+    """Say why the planner may not turn the head on by itself, as the end of a sentence."""
     if not runs_head(shape, situation.traits):
         return "this llama.cpp cannot run it"
     if pinned_types(situation.goal.pins) is not None:

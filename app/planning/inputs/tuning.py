@@ -24,7 +24,7 @@ def _tried_cache_type(name: str) -> str:
 
 @dataclass(frozen=True)
 class Tuning:
-    """None leaves a setting as it was calculated."""
+    """Holds the settings that measuring found best. None leaves a setting as it was calculated."""
 
     threads: _Threads | None = None
     batch_threads: _Threads | None = None
@@ -45,7 +45,7 @@ class Tuning:
 
     @property
     def lean(self) -> "Tuning":
-        """The part that takes no memory."""
+        """Return the part that takes no memory."""
         return Tuning(self.threads, self.batch_threads, ngram=self.ngram, plain=self.plain)
 
     @property
@@ -82,7 +82,7 @@ UNTUNED = Tuning()
 
 
 def model_key(shape: Shape, situation: Situation) -> str:
-    """The start of the key of each of a model's tunings here."""
+    """Return what the key of each of a model's tunings here begins with."""
     machine = situation.machine
     return f"{model_machine_key(shape, machine)}, {shape.vocabulary} tokens known, {machine.cpu.name}; "
 
@@ -102,6 +102,6 @@ def remembered(shape: Shape, situation: Situation) -> Tuning:
 
 
 def supposing(tuning: Tuning, shape: Shape, situation: Situation) -> Situation:
-    """As if this were what is remembered."""
+    """Return the situation as it would be if `tuning` were remembered."""
     tunings = {tuning_key(shape, situation): tuning}
     return replace(situation, calibration=replace(situation.calibration, tunings=tunings))

@@ -1,1 +1,1 @@
-"""What a model takes of each memory."""
+"""Calculates what a model takes of each memory."""

@@ -1,5 +1,6 @@
-"""What a model takes of each memory, by calculation from its header."""
+"""Calculates from its header what a model takes of each memory."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import NamedTuple
@@ -47,7 +48,7 @@ class HeadMemory:
         return host + self._cache * in_ram, held + self._cache * (not in_ram)
 
     def states_handed_over(self, cards: int) -> int:
-        """The last layer's output for a whole batch, which waits for the head. A dry run leaves it out."""
+        """Return the last layer's output for a whole batch, which waits for the head. A dry run leaves it out."""
         if self._traits.older_graph or not self._cache:
             return 0
         return 4 * self._layout.shape.width * min(self._context.batch(cards), self._context.size)
@@ -55,7 +56,7 @@ class HeadMemory:
 
 @dataclass(frozen=True)
 class Buffers:
-    """What llama.cpp reports for a device."""
+    """Holds the sizes that llama.cpp reports for a device."""
 
     weights: int = 0
     context: int = 0
@@ -74,7 +75,7 @@ class Allocation(NamedTuple):
 
 @dataclass(frozen=True)
 class Correction:
-    """How the engine's dry run, or an earlier load, differed from the calculation."""
+    """Says how the engine's dry run, or an earlier load, differed from the calculation."""
 
     scales: Scales = field(default_factory=Scales)
     margin: int = 0  # taken off every card's budget
@@ -83,7 +84,7 @@ class Correction:
 
 
 class MemoryModel:
-    """For one model and one Context. Placements are then cheap to try."""
+    """Prepares the sums for one model and one Context, so that placements are cheap to try."""
 
     def __init__(
         self, layout: Layout, scratch: ComputeBuffer, context: Context, situation: Situation, scales: Scales
@@ -104,18 +105,16 @@ class MemoryModel:
         self._pools: dict[tuple[int, bool], int] = {}
 
     def held(self, start: int, end: int, parts_in_ram: int) -> int:
-        """The weights and context of some layers on a card."""
+        """Return the weights and context of some layers on a card."""
         weights = int(self._layout.size(start, end, parts_in_ram) * self._scales.weights)
         return weights + self._cache_sums[end] - self._cache_sums[start]
 
-    def regime(self, first: int, parts_in_ram: int) -> tuple[int, ...]:
+    def regime(self, first: int, parts_in_ram: int) -> Hashable:
         """Name all that `compute`, `extra` and `pool` depend on. Most of a search's placements share a few regimes."""
-        layout = self._layout
-        head = layout.head_in_ram(first, parts_in_ram) if self._head else ()
-        return self._scratch.kinds_before(first), first == 0, first == layout.layers, parts_in_ram > 0, *head
+        return self._scratch.kinds_before(first), self._layout.what_is_in_ram(first, parts_in_ram)
 
     def compute(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
-        """The scratch space of one of `gpus`, when the layers from `first` are on them."""
+        """Return the scratch space of one of `gpus`, when the layers from `first` are on them."""
         copies, index = self._copies and position == self._copier(gpus), gpus[position]
         role = Role(
             self._situation.machine.gpus[index].backend,
@@ -129,12 +128,12 @@ class MemoryModel:
         return int(self._device(role) * self._scales.compute.get(index, 1.0))
 
     def extra(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
-        """A card's share of the expert cache, and on the last one the prediction head."""
+        """Return a card's share of the expert cache, and on the last one the prediction head."""
         head = self._head_sizes(gpus, first, parts_in_ram)[1] if position == len(gpus) - 1 else 0
         return head + self._expert_cache(gpus, first, parts_in_ram)
 
     def pool(self, index: int, split: bool) -> int:
-        """What a back end takes beyond its buffers and its usual overhead. `split`: some weights stay in RAM."""
+        """Return what a back end takes beyond its buffers and usual overhead. If `split`, some weights stay in RAM."""
         if (index, split) not in self._pools:
             gpu, seen = self._situation.machine.gpus[index], self._situation.footprint(self._layout.shape)
             unseen = split_overhead(gpu) if split and index not in seen.overhead_at_load else 0
@@ -171,7 +170,7 @@ class MemoryModel:
         return Allocation(host, tuple(cards))
 
     def _expert_cache(self, gpus: tuple[int, ...], first: int, parts_in_ram: int) -> int:
-        """llama.cpp does without it where no experts are in RAM."""
+        """Return each card's share of the expert cache, which llama.cpp does without where no experts are in RAM."""
         return self.context.expert_cache // len(gpus) if first or parts_in_ram else 0
 
     def _head_sizes(self, gpus: tuple[int, ...], first: int, parts_in_ram: int) -> tuple[int, int]:
@@ -187,7 +186,7 @@ class MemoryModel:
         return self._compute[role]
 
     def _copier(self, gpus: tuple[int, ...]) -> int | None:
-        """The position of the card that weights in RAM are copied to. They never go to another computer."""
+        """Return the position of the card that weights in RAM are copied to. They never go to another computer."""
         for position, index in enumerate(gpus):
             if not self._situation.machine.gpus[index].link:
                 return position
@@ -195,7 +194,7 @@ class MemoryModel:
 
 
 def table_on_disk(shape: Shape, situation: Situation) -> int:
-    """The bytes that llama.cpp reads row by row from a mapped file, and so never holds in RAM."""
+    """Return the bytes that llama.cpp reads row by row from a mapped file, and so never holds in RAM."""
     mapped = (situation.goal.pins.load_mode or "mmap").startswith("mmap")
     # It maps the table in any load mode, except beside an integrated GPU.
     lazy = mapped or not any(gpu.unified for gpu in situation.machine.gpus)

@@ -1,4 +1,4 @@
-"""How much of each memory a plan may use."""
+"""Decides how much of each memory a plan may use."""
 
 from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.hardware.gpu_table import multiprocessors
@@ -16,19 +16,19 @@ _UNKNOWN_FAMILY_SHARE = 0.1
 
 
 def usual_overhead(gpu: Gpu) -> int:
-    """What a process holds on a card beyond llama.cpp's buffers, until a load has shown it."""
+    """Return what a process holds on a card beyond llama.cpp's buffers, until a load has shown it."""
     if gpu.backend is Backend.CUDA:  # the driver sets a stack aside for every thread that the card can run
         return round(_CUDA_BASE_MIB + _CUDA_MIB_PER_MULTIPROCESSOR * multiprocessors(gpu)) * MIB
     return _OVERHEAD_MIB[gpu.backend] * MIB
 
 
 def split_overhead(gpu: Gpu) -> int:
-    """What it holds on top of that when some weights stay in RAM. Only ROCm's readings show any."""
+    """Return what a process holds on top of that when some weights stay in RAM. Only ROCm's readings show any."""
     return _ROCM_SPLIT_MIB * MIB if gpu.backend is Backend.ROCM else 0
 
 
 def reserve(gpu: Gpu, goal: Goal, unsure: bool) -> int:
-    """The desktop may grow into a sixteenth of the card, from 256 MiB to 1 GiB."""
+    """Leave the desktop a sixteenth of the card to grow into, from 256 MiB to 1 GiB."""
     if goal.reserve is not None:
         return goal.reserve
     usual = min(max(gpu.total // 16, 256 * MIB), GIB)
@@ -36,7 +36,7 @@ def reserve(gpu: Gpu, goal: Goal, unsure: bool) -> int:
 
 
 def gpu_budget(gpu: Gpu, goal: Goal, unsure: bool) -> int:
-    """For the engine's whole process: its buffers and its overhead."""
+    """Return the bytes that the engine's whole process may take, for its buffers and its overhead."""
     free_bytes = gpu.free - reserve(gpu, goal, unsure)
     return free_bytes if goal.vram_cap is None else min(free_bytes, goal.vram_cap)
 

@@ -1,4 +1,4 @@
-"""The size of the context: the key-value cache and the recurrent state (llama-kv-cache.cpp)."""
+"""Calculates the size of the context: the key-value cache and the recurrent state (llama-kv-cache.cpp)."""
 
 from elbowroom.app.models.families import family_of
 from elbowroom.app.models.shape import Attention, Block, Shape
@@ -9,14 +9,14 @@ _LEAST_ROTATION = 64
 
 
 def cells(attention: Attention, context: Context) -> int:
-    """How many tokens a layer keeps for each slot. A window also holds one more micro-batch."""
+    """Return how many tokens a layer keeps for each slot. A window also holds one more micro-batch."""
     if not attention.window:
         return context.per_slot
     return padded(min(context.per_slot, attention.window + context.batch_tokens))
 
 
 def token_size(attention: Attention, context: Context, value_width: int | None = None) -> int:
-    """The bytes of one token's keys and values in one layer."""
+    """Return the bytes of one token's keys and values in one layer."""
     keys = TYPES[context.type_k.upper()].size_of(attention.kv_heads * attention.key_length)
     if attention.caches_keys and not attention.caches_values:
         return keys
@@ -24,7 +24,7 @@ def token_size(attention: Attention, context: Context, value_width: int | None =
 
 
 def layer_sizes(shape: Shape, context: Context, rotated: bool = False) -> list[int]:
-    """For every block, over all the slots. `rotated` is for engines that keep a rotation matrix with each layer."""
+    """Size each block's cache over all slots. `rotated` is for engines that keep a rotation matrix with each layer."""
     # Without flash attention, values are stored transposed, and every layer is as wide as the widest.
     value_width = (
         None if context.flash_attn else max((a.kv_heads * a.value_length for a in shape.attentions), default=0)

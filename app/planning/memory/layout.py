@@ -1,9 +1,9 @@
-"""Running totals over a model's layers, so that any placement is added up in a few subtractions."""
+"""Keeps running totals over a model's layers, so that any placement is added up in a few subtractions."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 
 from elbowroom.app.models.shape import Head, Shape, Weights
@@ -12,7 +12,7 @@ from elbowroom.app.planning.settings import Placement
 
 @dataclass(frozen=True)
 class Share:
-    """What one device works on."""
+    """Says what one device works on."""
 
     start: int
     end: int
@@ -46,6 +46,8 @@ class Layout:
         self._part_sums = _RunningSums(parts)
         self.total = self._layer_sums.between(0, self.layers)
         self._first_head_layer = self.layers - 1 - len(head.blocks) if head and shape.head else None
+        # Every context of a search asks about the same few cuts.
+        self.size, self.what_is_in_ram = cache(self._size), cache(self._what_is_in_ram)
         self._shares: dict[tuple[tuple[int, ...], int], tuple[Share, list[Share]]] = {}
 
     @cached_property
@@ -72,7 +74,7 @@ class Layout:
         most_active = max((w.active / w.read for w in (*parts, *rests, self.shape.output) if w.read > 0), default=0)
         return self.total.read - self._part_sums.read[-1], share_read, most_active
 
-    def size(self, start: int, end: int, parts_in_ram: int) -> int:
+    def _size(self, start: int, end: int, parts_in_ram: int) -> int:
         """Return the bytes of weights that a card holds for these layers."""
         layers, parts = self._layer_sums.size, self._part_sums.size
         if parts_in_ram <= (low := self.first_part[start]):
@@ -80,7 +82,7 @@ class Layout:
         return layers[end] - layers[start] - parts[min(parts_in_ram, self.first_part[end])] + parts[low]
 
     def shares(self, placement: Placement) -> tuple[Share, list[Share]]:
-        """The processor's share, and each card's. A search asks for the same ones over and over."""
+        """Return the processor's share, and each card's. A search asks for the same ones over and over."""
         if (key := (placement.layers, placement.parts_in_ram)) not in self._shares:
             self._shares[key] = self._divided(placement)
         return self._shares[key]
@@ -99,6 +101,10 @@ class Layout:
     def all_on_gpu(self, placement: Placement) -> bool:
         return placement.gpu_layers == self.layers and not placement.parts_in_ram
 
+    def _what_is_in_ram(self, first: int, parts_in_ram: int) -> tuple[bool, ...]:
+        """Say whether any layers are, whether all are, whether any parts are, and then what of the head is."""
+        return first > 0, first == self.layers, parts_in_ram > 0, *self.head_in_ram(first, parts_in_ram)
+
     def head_in_ram(self, first: int, parts_in_ram: int) -> tuple[bool, bool]:
         """Say whether a head inside the file has layers in RAM, and whether it has parts there."""
         if (start := self._first_head_layer) is None:
@@ -106,7 +112,7 @@ class Layout:
         return first > start, parts_in_ram > self.first_part[start]
 
     def head_shares(self, placement: Placement) -> tuple[Weights, Weights]:
-        """The work of one guess on the processor, and on the last card."""
+        """Return the work of one guess on the processor, and on the last card."""
         assert self.head
         work, own = self.head.work, self.head.blocks[0]
         if not self.shape.head:  # one in a file of its own goes to the card whole
@@ -118,14 +124,14 @@ class Layout:
         return in_ram, work - in_ram
 
     def divided_layers(self, placement: Placement) -> int:
-        """How many layers on a card have parts in RAM. Each sends every token there and back."""
+        """Return how many layers on a card have parts in RAM. Each sends every token there and back."""
         first = self.layers - placement.gpu_layers
         if placement.parts_in_ram <= self.first_part[first]:
             return 0
         return bisect_right(self.first_part, placement.parts_in_ram - 1) - first
 
     def spelled(self, placement: Placement) -> tuple[int, tuple[tuple[int, str], ...]]:
-        """The parts in RAM as --n-cpu-moe, and the (layer, part) of those that it does not cover."""
+        """Spell the parts in RAM as --n-cpu-moe, and list the (layer, part) of those that it does not cover."""
         if not self.divided_layers(placement):
             return 0, ()
         first = self.layers - placement.gpu_layers

@@ -45,7 +45,7 @@ def with_head(plan: Plan, model: Allocation, head: Allocation | None) -> Allocat
 
 
 def disagrees(planned: Plan, measured: Plan) -> bool:
-    """Whether planning again could do better: it no longer fits, or it leaves a good part of the card unused."""
+    """Say whether planning again could do better: it no longer fits, or it leaves a good part of the card unused."""
     if not measured.fits:
         return True
     expected, true = (sum(use.buffers.total for use in each.memory.gpus) for each in (planned, measured))
@@ -53,7 +53,7 @@ def disagrees(planned: Plan, measured: Plan) -> bool:
 
 
 def corrected(before: Correction, planned: Plan, measured: Plan, attempt: int) -> Correction:
-    """Scales first, which carry over to other settings. If those did not do, a margin that doubles each time."""
+    """Correct the scales first, since they carry over to other settings. After that, double a margin each time."""
     shortfall = measured.memory.gpu_shortfall
     return replace(
         before,
@@ -63,7 +63,7 @@ def corrected(before: Correction, planned: Plan, measured: Plan, attempt: int) -
 
 
 def calculated_allocation(plan: Plan) -> Allocation:
-    """For the plan's settings, by the formulas alone."""
+    """Work out the memory for the plan's settings by the formulas alone."""
     shape = plan.variant.shape
     scratch = ComputeBuffer(shape, plan.situation.traits)
     memory = MemoryModel(plan.speed.model.layout, scratch, plan.settings.context, plan.situation, Scales())
@@ -71,7 +71,7 @@ def calculated_allocation(plan: Plan) -> Allocation:
 
 
 def scales_between(plan: Plan, expected: Allocation, true: Allocation) -> Scales:
-    """Both are for the plan's placement."""
+    """Compare two allocations, both of which are for the plan's placement."""
 
     def scale(was: int, now: int) -> float:
         return now / was if was and now and abs(now - was) > _ROUNDING else 1.0

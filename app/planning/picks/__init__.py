@@ -1,1 +1,1 @@
-"""Which models suit this computer."""
+"""Decides which models suit this computer."""

@@ -40,7 +40,7 @@ def with_previews(
     job: Job,
     on_more: Callable[[list[SearchResult]], None],
 ) -> list[SearchResult]:
-    """The first few, at the quant that nearly every repository has."""
+    """Plan the first few results, at the quant that nearly every repository has."""
     previewed, situation = list(results), replace(situation, goal=replace(situation.goal, pins=Pins()))
     for index, result in enumerate(results[:_PREVIEWED]):
         on_more(list(previewed))

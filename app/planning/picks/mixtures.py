@@ -1,4 +1,4 @@
-"""Mixtures of experts to try beside the picks, where the card is too small for the smartest one.
+"""Finds mixtures of experts to try beside the picks, where the card is too small for the smartest one.
 
 The picks go by scores, which some of these lack, and of which others have only one.
 """

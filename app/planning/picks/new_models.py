@@ -1,4 +1,4 @@
-"""Popular new models that the catalog lacks, planned for this machine from their headers. None has a rating."""
+"""Finds popular new models that the catalog lacks, and plans them from their headers. None has a rating."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -49,7 +49,7 @@ class NewModels:
 def new_models(
     situation: Situation, home: Home, job: Job, on_more: Callable[[NewModels], None] = lambda so_far: None
 ) -> NewModels:
-    """The most popular first. A Hub that is out of reach is part of the result, since all else works without it."""
+    """List the most popular first. A Hub out of reach is part of the result, since all else works without it."""
     from elbowroom.app.models.hub.refusals import Unreachable
 
     found = NewModels()
@@ -77,14 +77,14 @@ def new_models(
 
 
 def replan_new_models(found: NewModels, situation: Situation) -> NewModels:
-    """From the headers that were read, so that a change in free memory does not ask the Hub again."""
+    """Plan from the headers that were read, so that a change in free memory does not ask the Hub again."""
     plans = (choose_quant(each.entry.plan.model, unpinned(situation))[0] for each in found.models)
     models = (NewModel(old.source, replace(old.entry, plan=new)) for old, new in zip(found.models, plans, strict=True))
     return replace(found, models=tuple(models))
 
 
 def _not_in_catalog() -> Iterator["Trending"]:
-    """One repository for each model, though several publishers quantize it."""
+    """Yield one repository for each model, though several publishers quantize it."""
     from elbowroom.app.models.hub.search import trending
 
     seen = {_model_name(listing.reference) for listing in catalog()}
@@ -101,7 +101,7 @@ def _model_name(repo: str) -> str:
 
 
 def _plan(repo: str, situation: Situation, home: Home, job: Job) -> Plan:
-    """Raises a Problem that says why, unless some likely quant runs at a readable pace."""
+    """Plan a likely quant that runs at a readable pace, or raise a Problem that says why there is none."""
     from elbowroom.app.models.hub.search import likely_quants, quant_sizes
 
     if not (sizes := quant_sizes(repo)):

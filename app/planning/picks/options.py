@@ -1,4 +1,4 @@
-"""A model of the catalog as it would run here, in the terms by which models are compared."""
+"""Describes a model of the catalog as it would run here, in the terms by which models are compared."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -23,6 +23,7 @@ from elbowroom.app.planning.search.catalog_filter import (
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 CLEARLY_FASTER = 1.2
+_LOOSEST_BOUND = 2  # A turn seldom takes more than this many times its lower bound.
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Option:
 
 
 def plan_listing(listing: Listing, situation: Situation, gone: Collection[str] = ()) -> tuple[Plan, list[Plan]]:
-    """The recommended quant's plan, and each hopeful quant's. One that uses a twin's head is a plan for that twin."""
+    """Return the recommended quant's plan and each hopeful quant's. A plan that uses a twin's head is for that twin."""
     situation = unpinned(situation)
     model = replace(listing.model, variants=_hopeful_variants(listing, situation) or listing.model.variants)
     twin = twin_model(model)
@@ -106,8 +107,9 @@ def could_outpace(listing: Listing, option: Option, situation: Situation, gone: 
     """Return False only where no quant's plan would be clearly faster than `option`."""
     situation, model = unpinned(situation), listing.model
     variants = _hopeful_variants(listing, situation) or model.variants
-    close = [each for each in variants if least_turn(model, each, situation) * CLEARLY_FASTER <= option.seconds]
-    if len(close) == len(variants):
+    least = [least_turn(model, each, situation) * CLEARLY_FASTER for each in variants]
+    close = [each for each, seconds in zip(variants, least, strict=True) if seconds <= option.seconds]
+    if len(close) == len(variants) or min(least) * _LOOSEST_BOUND <= option.seconds:
         return True
     # Planning the few that come close, smallest first, often spares planning the rest.
     twin = None if model.twin and model.twin.reference in gone else model.twin

@@ -1,4 +1,4 @@
-"""Three models for this machine and goal: the fastest, a balanced one, and the smartest that is still usable."""
+"""Picks three models for this machine and goal: the fastest, a balanced one, and the smartest that is usable."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -43,7 +43,7 @@ class Pick:
 
 
 def picks(situation: Situation, gone: Collection[str] = ()) -> list[Pick]:
-    """Fastest first, and never one model twice: a machine with fewer usable models gets fewer picks.
+    """Return the picks, fastest first. No model comes twice, so a machine with few usable models gets fewer.
 
     `gone` holds references to pass over. Exactly one pick is preferred, unless every model has gone.
     """
@@ -123,7 +123,7 @@ def _trouble(option: Option) -> tuple[int, bool, float]:
 
 
 def _choose(smartest: Option, usable: Sequence[Option]) -> dict[Preference, Option]:
-    """Each is clearly faster than the next, and less able."""
+    """Choose picks of which each is clearly faster than the next, and less able."""
     faster = _faster_than(smartest, [option for option in usable if option.is_suited or not smartest.is_suited])
     chosen = _by_bargain(smartest, faster)
     if _widest_step(chosen) <= _WIDEST_STEP:
@@ -169,7 +169,7 @@ def _bridged(chosen: dict[Preference, Option], faster: Sequence[Option]) -> dict
 
 
 def _outclasses(one: Option, other: Option) -> bool:
-    """Faster and abler. A lead that the scores cannot show counts for nothing against a larger model."""
+    """Say whether `one` is faster and abler. Against a larger model, a lead within the scores' noise does not count."""
     margin = _NOISE if other.parameters > one.parameters else 0
     return one.seconds < other.seconds and one.ability > other.ability + margin
 
@@ -180,7 +180,7 @@ def _faster_than(slower: Option, options: Sequence[Option]) -> list[Option]:
 
 
 def _fastest(options: Sequence[Option]) -> Option:
-    """The ablest of those whose speeds nobody would tell apart."""
+    """Return the ablest of those whose speeds nobody would tell apart."""
     least = min(option.wait for option in options)
     alike = [option for option in options if option.wait < least * CLEARLY_FASTER]
     return max(alike, key=lambda option: option.ability)
@@ -209,7 +209,7 @@ def _where(plan: Plan) -> str:
 
 
 def _last_resort(options: Sequence[Option]) -> Pick:
-    """Says what is wrong with the least bad."""
+    """Pick the least bad option, and say what is wrong with it."""
     option = min(options, key=_trouble)
     plan, work = option.plan, _WORK[option.goal.purpose]
     if not plan.fits:

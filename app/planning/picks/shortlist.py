@@ -1,4 +1,4 @@
-"""Models to choose from, each with its fit and speed on this machine."""
+"""Lists models to choose from, each with its fit and speed on this machine."""
 
 from dataclasses import dataclass
 
@@ -18,12 +18,12 @@ class Entry:
 
     @property
     def approximate(self) -> bool:
-        """Whether the figures come from the catalog, with no real header behind them."""
+        """Say whether the figures come from the catalog, with no real header behind them."""
         return self.plan.variant.path is None and self.plan.variant.origin is None
 
     @property
     def fit(self) -> tuple[str, str]:
-        """In words, and whether that is good, a warning, bad or neutral."""
+        """Describe the fit in words, and say whether that is good, a warning, bad or neutral."""
         plan = self.plan
         if not plan.fits:
             return "Too large", "bad"
@@ -49,12 +49,12 @@ def listed_entry(listing: Listing, plan: Plan) -> Entry:
 
 
 def entry_for(listing: Listing, situation: Situation) -> Entry:
-    """At the quant that suits this machine and goal."""
+    """Plan the listing at the quant that suits this machine and goal."""
     return listed_entry(listing, plan_listing(listing, situation)[0])
 
 
 def catalog_entries(situation: Situation) -> list[Entry]:
-    """Smallest model first."""
+    """Plan every model of the catalog, smallest first."""
     return [entry_for(listing, situation) for listing in catalog()]
 
 

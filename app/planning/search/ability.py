@@ -1,4 +1,4 @@
-"""How able a catalog model is for a purpose, on one scale, though its maker chose which benchmarks to publish."""
+"""Rates catalog models for a purpose on one scale, though each maker chose which benchmarks to publish."""
 
 import math
 
@@ -18,7 +18,7 @@ _PER_UNIT_OF_LOSS = 0.4
 
 
 def rating(listing: Listing, purpose: Purpose) -> float:
-    """Unquantized, where the yardstick has 100. An unrated model has 0, as has a specialist outside its field."""
+    """Rate the unquantized model, where the yardstick has 100. Unrated models and misplaced specialists get 0."""
     if not listing.scores:
         return 0.0
     if purpose not in listing.purposes:

@@ -1,4 +1,4 @@
-"""The next plan, after the engine has run out of memory."""
+"""Finds the next plan, after the engine has run out of memory."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
@@ -22,7 +22,7 @@ _SMALLEST_UBATCH, _SHORTEST_CONTEXT = 32, 512
 
 
 class Shrink(Enum):
-    """Which buffer to make smaller. Each value is the field of Pins that would prevent it."""
+    """Names the buffer to make smaller. Each value is the field of Pins that would prevent it."""
 
     WEIGHTS = "n_gpu_layers"
     CONTEXT = "ctx_size"
@@ -37,7 +37,7 @@ class OomFailure:
     device: str | None = None
 
     def is_eased_by(self, plan: Plan) -> bool:
-        """Whether `plan` asks clearly less of the memory that ran out."""
+        """Say whether `plan` asks clearly less of the memory that ran out."""
         if not self.on_gpu:
             return self._asked(plan.memory.host) < 0.95 * self._asked(self.plan.memory.host)
         before, after = (self._asked_of_cards(each) for each in (self.plan, plan))
@@ -83,7 +83,7 @@ def _without_idle_limits(plan: Plan, limits: OomLimits, now: Situation) -> Plan:
 
 
 def offer_after(failure: OomFailure, now: Situation) -> Plan | None:
-    """A plan that lets go of as few pinned settings as it can. It is for the user to accept."""
+    """Find a plan that lets go of as few pinned settings as it can. It is for the user to accept."""
     pins = now.goal.pins
     pinned = [field.name for field in fields(Pins) if getattr(pins, field.name) is not None]
     first = failure.shrink.value if failure.shrink else None
@@ -94,7 +94,7 @@ def offer_after(failure: OomFailure, now: Situation) -> Plan | None:
 
 
 def is_stale(failure: OomFailure, now: Situation) -> bool:
-    """Whether less is free than the failed plan counted on."""
+    """Say whether less is free than the failed plan counted on."""
     if not failure.on_gpu:
         return now.machine.ram.available < failure.plan.situation.machine.ram.available - 256 * MIB
     free = {gpu.device: gpu.free for gpu in now.machine.gpus}

@@ -1,4 +1,4 @@
-"""What would help, each planned by the same planner. These are advice: nothing here closes a program."""
+"""Finds what would help, and plans each change. They are only advice: nothing here closes a program."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -220,7 +220,7 @@ def _other_quant(plan: Plan, rivals: Sequence[Plan]) -> Iterator[Alternative]:
 
 
 def _quant_not_on_offer(plan: Plan) -> Iterator[Alternative]:
-    """A lone large file: nearly every model is published at Q4_K_M too."""
+    """Suggest Q4_K_M for a lone large file, since nearly every model is published at that quant too."""
     if plan.variant.bits_per_weight < 6 or re.search("Q[1-4]", plan.variant.quant) or (plan.fits and plan.all_on_gpu):
         return
     other = plan_variant(plan.model, requantized(plan.variant), plan.situation)

@@ -30,14 +30,14 @@ def unpinned(situation: Situation) -> Situation:
 
 
 def weights_budget(situation: Situation) -> int:
-    """At the very most, on the cards and in RAM together."""
+    """Return the most bytes of weights that the cards and RAM could hold together."""
     gpus = situation.machine.gpus
     own_memory = sum(size for index, size in _card_budgets(situation).items() if not gpus[index].unified)
     return own_memory + budget.ram_budget(situation.machine.ram)
 
 
 def could_be_usable(model: Model, variant: Variant, situation: Situation) -> bool:
-    """False only where no placement would fit and write at a readable pace."""
+    """Return False only where no placement would fit and write at a readable pace."""
     shape, budgets = variant.shape, _card_budgets(situation)
     if shape.size - shape.lazy_size > weights_budget(situation):
         return False
@@ -63,7 +63,7 @@ def least_turn(model: Model, variant: Variant, situation: Situation) -> float:
 
 
 def twin_model(model: Model) -> Model | None:
-    """The model as its twin repository has it, with the prediction head inside each file."""
+    """Return the model as its twin repository has it, with the prediction head inside each file."""
     twin = model.twin
     return Model(model.name, twin.reference, tuple(map(twin.of, model.variants))) if twin else None
 
@@ -73,14 +73,14 @@ def uses_head(plan: Plan) -> bool:
 
 
 def plan_listed(model: Model, situation: Situation) -> Plan:
-    """For a model of one quant. The plan is for its twin where the head is worth its memory."""
+    """Plan a model of one quant. The plan is for its twin where the head is worth its memory."""
     if (twin := twin_model(model)) and uses_head(plan := plan_variant(twin, twin.variants[0], situation)):
         return plan
     return plan_variant(model, model.variants[0], situation)
 
 
 def smaller_model(than: Shape, situation: Situation) -> Plan | None:
-    """The ablest that runs wholly on the card, or else at a readable pace."""
+    """Plan the ablest smaller model that runs wholly on the card, or else at a readable pace."""
     situation = unpinned(situation)
     purpose, on_cards = situation.goal.purpose, sum(_card_budgets(situation).values())
     smaller = [each for each in catalog() if each.outline.parameters < _MUCH_SMALLER * than.parameters]
@@ -102,7 +102,7 @@ def _is_readable(plan: Plan) -> bool:
 
 
 def _shrinking(ranked: list[Listing], situation: Situation, on_cards: int | None) -> Iterator[Plan]:
-    """A few plans, each lighter than the last, and then the lightest: what is like a failed one would fail too."""
+    """Plan a few ever lighter models and then the lightest, since one that is like a failed one would fail too."""
     if on_cards == 0:
         return
     tried: list[Shape] = []

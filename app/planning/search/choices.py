@@ -1,4 +1,4 @@
-"""The sets of cards and the contexts that a search tries, and what each compromise among them costs."""
+"""Lists the sets of cards and the contexts that a search tries, and what each compromise among them costs."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ _PER_FURTHER_GUESS = 0.07  # beyond two: on prose, later guesses are right less 
 
 
 def card_sets(situation: Situation, speed: SpeedModel, budgets: Sequence[int], one_card: bool) -> list[tuple[int, ...]]:
-    """Fewest first. Within a set the fastest card comes last, since the last is filled first."""
+    """List the sets to try, smallest first. Within a set the fastest card comes last, since that is filled first."""
     pins, gpus, usable = situation.goal.pins, situation.machine.gpus, situation.usable_gpus
     alone: list[tuple[int, ...]] = [] if (pins.n_gpu_layers or pins.moe_cache_mib) and usable else [()]
     if pins.tensor_split and usable:
@@ -63,7 +63,7 @@ def _mixed_sets(sets: list[tuple[int, ...]], remote: set[int]) -> Iterator[tuple
 
 
 def pinned_context(pins: Pins, guesses: int) -> Context:
-    """What all of a search's contexts share."""
+    """Return what all of a search's contexts share."""
     others = tuple(kind for kind in pinned_types(pins) or () if kind != HEAD_TYPE or brings_draft_file(pins))
     return Context(
         size=1,
@@ -78,7 +78,7 @@ def pinned_context(pins: Pins, guesses: int) -> Context:
 
 
 def contexts_to_try(like: Context, shape: Shape, pins: Pins, wanted: int, may_quantize: bool) -> list[list[Context]]:
-    """Those in one list differ only in length, and the longest comes first."""
+    """Return lists of contexts. Those in one list differ only in length, and the longest comes first."""
     if pins.ctx_size is None:
         halvings = (wanted >> step for step in range(8))
         sizes = [size * like.slots for size in halvings if size >= min(_SHORTEST_CONTEXT, wanted)]

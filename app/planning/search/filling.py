@@ -2,7 +2,7 @@
 
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import accumulate
 
 from elbowroom.app.common.units import MIB
@@ -15,7 +15,7 @@ Cut = tuple[int, int]  # the first layer on a card, and the number of parts in R
 
 
 def ladders(layout: Layout, pins: Pins) -> list[Sequence[Cut]]:
-    """Ways of giving up VRAM. Each step of a ladder takes less than the one before, so it can be bisected."""
+    """List the ways to give up VRAM. Each step of a ladder takes less than the last, so it can be bisected."""
     blocks, first_part = layout.layers - 1, layout.first_part
     experts = layout.shape.experts > 0
     moved = first_part[min(pins.n_cpu_moe or 0, blocks)] if experts else 0
@@ -36,13 +36,13 @@ def ladders(layout: Layout, pins: Pins) -> list[Sequence[Cut]]:
 
 
 def holding_at_most(weights: float, ways: Sequence[Sequence[Cut]], layout: Layout) -> list[Sequence[Cut]]:
-    """Less than the lightest layer keeps the cards out of it altogether."""
+    """Keep the steps that put at most `weights` bytes on the cards. If no layer is that light, none are kept."""
     kept = [[cut for cut in ladder if layout.size(cut[0], layout.layers, cut[1]) <= weights] for ladder in ways]
     return list(kept) if sum(map(len, kept)) > 1 else []
 
 
 class Filler:
-    """`budgets` are the bytes that each of `gpus` has beside the process's usual overhead."""
+    """Fills cards with layers. `budgets` are the bytes that each of `gpus` has beside the usual overhead."""
 
     def __init__(
         self, layout: Layout, memory: MemoryModel, gpus: tuple[int, ...], budgets: Sequence[int], split: Sequence[float]
@@ -53,11 +53,11 @@ class Filler:
         self._budgets = budgets
         self._place: Callable[[Cut], Placement | None] = self._by_split if split else self._by_budget
         self._split = split or [max(budget, 1) for budget in budgets]
-        self._for_layers: dict[tuple[int, ...], list[int]] = {}
+        self._for_layers: dict[Hashable, list[int]] = {}
         self._fits = self._fits_one_card if len(gpus) == 1 and not split else lambda cut: self._place(cut) is not None
 
     def fullest(self, ways: Sequence[Sequence[Cut]]) -> Iterator[Placement]:
-        """The best step of each ladder. With everything on the cards, there is nothing better to look for."""
+        """Yield the best step of each ladder. With everything on the cards, there is nothing better to look for."""
         for ladder in ways:
             steps = [cut for cut in ladder if self._layers - cut[0] >= len(self._gpus)] if self._gpus[1:] else ladder
             step = bisect_left(steps, True, key=self._fits)
@@ -67,7 +67,7 @@ class Filler:
                     return
 
     def emptiest(self, ways: Sequence[Sequence[Cut]], overflows: Callable[[Placement], bool]) -> Iterator[Placement]:
-        """The last step of each ladder before RAM `overflows`, for devices that may be slower than RAM."""
+        """Yield the last step of each ladder before RAM `overflows`, for devices that may be slower than RAM."""
         for ladder in ways:
             steps = [cut for cut in ladder if self._layers - cut[0] >= len(self._gpus)]
             step = bisect_left(steps, True, key=lambda cut: overflows(self.regardless(cut)))
@@ -75,7 +75,7 @@ class Filler:
             yield from filter(None, map(self._place, steps[max(step - 2, 0) : step]))
 
     def regardless(self, cut: Cut) -> Placement:
-        """For a pinned placement that does not fit."""
+        """Place the layers whether they fit or not, as a pinned placement demands."""
         return Placement(self._gpus, split_layers(self._layers - cut[0], self._split), cut[1])
 
     def _budgets_for(self, cut: Cut) -> list[int]:
@@ -108,7 +108,7 @@ class Filler:
         )
 
     def _by_budget(self, cut: Cut) -> Placement | None:
-        """Fills the cards from the last, which holds the output, back to the first."""
+        """Fill the cards from the last, which holds the output, back to the first."""
         (first, moved), memory, cards = cut, self._memory, len(self._gpus)
         end, counts, left = self._layers, [], self._left_for_layers(cut)
         for position in range(cards - 1, 0, -1):
@@ -132,7 +132,7 @@ def _first_that_fits(memory: MemoryModel, starts: range, moved: int, budget: int
 
 
 def split_layers(layers: int, shares: Sequence[float]) -> tuple[int, ...]:
-    """How llama.cpp deals layers out for --tensor-split, in its own 32-bit arithmetic."""
+    """Deal layers out as llama.cpp does for --tensor-split, in its own 32-bit arithmetic."""
     sums = list(accumulate(map(_float32, shares), lambda total, share: _float32(total + share)))
     bounds = [_float32(total / sums[-1]) for total in sums]
     cards = [bisect_right(bounds, _float32(layer / layers)) for layer in range(layers)]

@@ -63,7 +63,7 @@ def _surely_gains(candidate: Candidate, rival: Search) -> bool:
 
 
 def _mapped_and_pinned(search: Search, situation: Situation, correction: Correction) -> list[Searched]:
-    """The best with mapped RAM, and last the best of all."""
+    """Return the best choice with mapped RAM, followed by the one with pinned RAM if that is better."""
     mapped = _finished(search, search.best(), situation, correction)
     if not _may_pin(search.layout.shape, situation) or search.layout.all_on_gpu(mapped.candidate.placement):
         return [mapped]
@@ -79,7 +79,7 @@ def _mapped_and_pinned(search: Search, situation: Situation, correction: Correct
 def reading_speeds(
     speed: SpeedModel, context: Context, placement: Placement, situation: Situation, paged: float
 ) -> list[float]:
-    """Tokens a second for the goal's prompt, with the weights in RAM mapped and pinned."""
+    """Return tokens a second for the goal's prompt, with the weights in RAM first mapped and then pinned."""
     tokens, placements = situation.goal.turn.prompt, (replace(placement, pinned=each) for each in (False, True))
     return [tokens / speed.prompt(context, each, tokens, 0, paged).total for each in placements]
 
@@ -93,7 +93,7 @@ def _may_pin(shape: Shape, situation: Situation) -> bool:
 
 
 def _finished(search: Search, best: Candidate, situation: Situation, correction: Correction) -> Searched:
-    """Settles the number of guesses and n-gram speculation, which move too little memory to need a whole search."""
+    """Settle the number of guesses and n-gram speculation, which move too little memory to need a whole search."""
     choice = Searched(search, best)
     if best.context.guesses and situation.goal.pins.spec_draft_n_max is None:
         for guesses in (each for each in _OTHER_GUESSES if each <= most_guesses(situation.goal.pins)):
@@ -112,7 +112,7 @@ def _is_quicker(one: Searched, other: Searched, times: float = 1) -> bool:
 
 
 def _gains(one: Searched, other: Searched, times: float = 1) -> bool:
-    """With its compromises counted too."""
+    """Say whether `one` is quicker, and still better once its compromises are counted."""
     return _is_quicker(one, other, times) and one.candidate.rank < other.candidate.rank
 
 

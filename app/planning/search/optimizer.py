@@ -37,13 +37,13 @@ _MOST_BALANCING = 1 << 36
 
 
 def is_unsure(shape: Shape, situation: Situation) -> bool:
-    """Whether nothing will check a calculation that may be wrong."""
+    """Say whether nothing will check a calculation that may be wrong."""
     return not shape.known_family and not situation.traits.dry_run
 
 
 @dataclass(frozen=True)
 class ExtraMemory:
-    """Bytes that are loaded beside the model."""
+    """Counts the bytes that are loaded beside the model."""
 
     on_gpu: int = 0
     in_ram: int = 0
@@ -68,7 +68,7 @@ class Candidate:
 
 
 class Search:
-    """For one model, with or without its prediction head. `guesses` is how many that head makes."""
+    """Searches for one model, with or without its prediction head. `guesses` is how many that head makes."""
 
     def __init__(
         self, layout: Layout, situation: Situation, correction: Correction, extra: ExtraMemory, guesses: int = 0
@@ -101,19 +101,19 @@ class Search:
         self._compromises = Compromises(layout, situation, self._wanted)
         self._pinned_context = pinned_context(goal.pins, guesses)
         self._pins_ram = False
-        self._floors: dict[tuple[int, ...], list[float]] = {}
+        self._floors: dict[tuple[object, ...], list[float]] = {}
         self._writing: dict[tuple[object, ...], float] = {}
         self._models: dict[Context, MemoryModel] = {}
         self._filled: dict[tuple[Context, tuple[int, ...]], list[Placement]] = {}
 
     def pinning_ram(self) -> "Search":
-        """The same search, in which the weights in RAM are pinned wherever enough RAM is spare."""
+        """Return the same search, in which the weights in RAM are pinned wherever enough RAM is spare."""
         search = copy(self)
         search._pins_ram = True
         return search
 
     def best(self, gpus: tuple[int, ...] = ()) -> Candidate:
-        """On these `gpus`, where an earlier search has settled them."""
+        """Find the best candidate. It stays on `gpus` where an earlier search has settled them."""
         pins = self._situation.goal.pins
         most = min(filter(None, (pins.batch_size, None if pins.ubatch_size else self._limits.most_ubatch, math.inf)))
         best = self._best_with(int(min(pins.ubatch_size or _USUAL_UBATCH, most)), None, gpus)
@@ -123,16 +123,12 @@ class Search:
         return self._balanced(self._eased(best)) if len(best.placement.gpus) > 1 else best
 
     def refitted(self, candidate: Candidate, context: Context) -> Candidate:
-        """The best placement on the same cards for a slightly different context."""
-        memory, placement = self._memory_model(context), candidate.placement
-        best = self.judge(memory, placement)
-        for each in self._placements(memory, placement.gpus):
-            if each != placement and not self._is_beaten(context, each, best):
-                best = min(best, self.judge(memory, each), key=lambda candidate: candidate.rank)
-        return best
+        """Return the best placement on the same cards for a slightly different context."""
+        same = self.judge(self._memory_model(context), candidate.placement)
+        return min((same, *self._winners(same, context, candidate.placement.gpus)), key=lambda each: each.rank)
 
     def _or_larger_ubatch(self, best: Candidate, ubatches: list[int]) -> Candidate:
-        """Doubles it for as long as that pays, and a prompt can fill it."""
+        """Double the micro-batch for as long as that pays and a prompt can fill it."""
         prompt, long_prompt = self._situation.goal.turn.prompt, self._situation.goal.turn.long_prompt
         for ubatch in ubatches:
             on_gpu = self.layout.all_on_gpu(best.placement)
@@ -156,7 +152,7 @@ class Search:
         return chosen
 
     def _could_gain(self, best: Candidate, ubatch: int) -> bool:
-        """Whether the memory that so small a micro-batch frees would be worth it, even if reading were no slower."""
+        """Say whether the memory that so small a micro-batch frees would pay, even if reading were no slower."""
         if self.layout.all_on_gpu(best.placement):
             return False
         memory = self._memory_model(replace(best.context, ubatch=ubatch))
@@ -166,7 +162,7 @@ class Search:
         return any(seconds * WORTH_A_DRAWBACK <= best.turn_seconds for seconds in times)
 
     def _best_with(self, ubatch: int, best: Candidate | None, settled: tuple[int, ...]) -> Candidate:
-        """The better of `best` and this micro-batch's own best."""
+        """Return the better of `best` and this micro-batch's own best."""
         whole, like = self.layout.total.size, replace(self._pinned_context, ubatch=ubatch)
         pins, may_quantize = self._situation.goal.pins, not self._correction.plainer
         contexts = contexts_to_try(like, self._shape, pins, self._wanted, may_quantize)
@@ -191,9 +187,9 @@ class Search:
     def _best_on(
         self, gpus: tuple[int, ...], contexts: list[list[Context]], best: Candidate | None
     ) -> Candidate | None:
-        """The better of `best` and these cards' own best."""
+        """Return the better of `best` and these cards' own best."""
         extra_cards = 1 + PER_EXTRA_CARD * max(len(gpus) - 1, 0)
-        least = min(self._ladder_floors(gpus), default=0)
+        least = min(self._ladder_floors(self._pinned_context, gpus), default=0)
         for lengths in contexts:
             if best and not any(self._winners(best, context, gpus) for context in lengths):  # as most lists do not
                 continue
@@ -230,7 +226,7 @@ class Search:
     def _winners(self, best: Candidate, context: Context, gpus: tuple[int, ...]) -> list[Candidate]:
         """Return the candidates that beat `best`. Most lose, so the cheapest test that can show it comes first."""
         handicap = self._compromises.for_shortness(context)
-        hopeful = [best.rank > (0, False, floor * handicap) for floor in self._ladder_floors(gpus)]
+        hopeful = [best.rank > (0, False, floor * handicap) for floor in self._ladder_floors(context, gpus)]
         if not any(hopeful):
             return []
         memory = self._memory_model(context)
@@ -308,7 +304,7 @@ class Search:
         return Filler(self.layout, memory, gpus, budgets, split)
 
     def _serves_with_fewer(self, candidate: Candidate, gpus: tuple[int, ...]) -> bool:
-        """It holds the whole model and the wanted context, and `gpus` would add only cards that are no faster."""
+        """Say whether it holds the whole model and the wanted context, and `gpus` would add no faster card."""
         used = candidate.placement.gpus
         if len(gpus) <= max(len(used), 1) or candidate.gpu_shortfall or not self.layout.all_on_gpu(candidate.placement):
             return False
@@ -328,7 +324,7 @@ class Search:
         return min((best, *(self.judge(memory, each) for each in filler.fullest(emptier))), key=lambda each: each.rank)
 
     def _balanced(self, best: Candidate) -> Candidate:
-        """Leaves as much free on every card, where that costs no time, instead of filling some to the brim."""
+        """Leave as much free on every card, where that costs no time, instead of filling some to the brim."""
         memory, placement = self._memory_model(best.context), best.placement
         cut = (self.layout.layers - placement.gpu_layers, placement.parts_in_ram)
         low, high, balanced = 0, _MOST_BALANCING, best
@@ -348,17 +344,15 @@ class Search:
             return 0
         return min(self._least_seconds(context, gpus, self._most_weights(gpus)) for gpus in self._card_sets)
 
-    def _ladder_floors(self, gpus: tuple[int, ...]) -> list[float]:
+    def _ladder_floors(self, context: Context, gpus: tuple[int, ...]) -> list[float]:
         """Return, for each ladder, a time that no turn on it beats. Its first step puts the most on the cards."""
-        if gpus not in self._floors:
+        if (key := (gpus, context.guesses, context.other_speculation)) not in self._floors:
             layout, most = self.layout, self._most_weights(gpus)
-            sizes = (
-                [layout.size(way[0][0], layout.layers, way[0][1]) if way else 0 for way in self._ladders]
-                if gpus
-                else [0]
-            )
-            self._floors[gpus] = [self._least_seconds(self._pinned_context, gpus, min(size, most)) for size in sizes]
-        return self._floors[gpus]
+            sizes = [layout.size(way[0][0], layout.layers, way[0][1]) if way else 0 for way in self._ladders]
+            on_cards = [min(size, most) for size in sizes] if gpus else [0]
+            seconds = {size: self._least_seconds(context, gpus, size) for size in set(on_cards)}
+            self._floors[key] = [seconds[size] for size in on_cards]
+        return self._floors[key]
 
     def _most_weights(self, gpus: tuple[int, ...]) -> float:
         margin, scale = self._correction.margin, self._correction.scales.weights

@@ -1,4 +1,4 @@
-"""How much a quant loses, from published measurements."""
+"""Estimates how much a quant loses, from published measurements."""
 
 import math
 from dataclasses import dataclass

@@ -45,7 +45,7 @@ def unpinned(plan: Plan, names: Iterable[str]) -> Plan | None:
 
 
 def costly_pins(plan: Plan) -> tuple[list[str], Plan] | None:
-    """Return the fewest pins that cost speed or keep it from fitting, even if only together, and the plan without them."""
+    """Return the fewest pins that cost speed or prevent a fit, even if only together, and the plan without them."""
     pinned = pinned_names(plan.situation.goal)
     sets = dict.fromkeys((tuple(name for name in pinned if name not in _NEEDS), tuple(pinned)))
     tried = [(list(names), other) for names in sets if names and (other := unpinned(plan, names)) and other.fits]

@@ -1,4 +1,4 @@
-"""Planning while a user watches, and tries things."""
+"""Plans again while a user watches and tries things."""
 
 from elbowroom.app.common.units import MIB
 from elbowroom.app.models.model import Model, Variant
@@ -35,7 +35,7 @@ def worth_replanning(before: Situation, now: Situation) -> bool:
 
 
 def context_sizes(plan: Plan) -> list[int]:
-    """The stops of the context slider: powers of two and the steps halfway between, up to the trained length."""
+    """List the context slider's stops: powers of two and the steps halfway between, up to the trained length."""
     trained = plan.variant.shape.trained_context
     stops = {step * _SHORTEST_OFFERED // 2 << power for power in range(16) for step in (2, 3)}
     return sorted({size for size in stops if size < trained} | {trained, plan.settings.context.size})

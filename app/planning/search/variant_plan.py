@@ -1,4 +1,4 @@
-"""The best plan for one quant, in figures. The words are added later, for the plans that are shown."""
+"""Finds the best plan for one quant, in figures. The words are added later, for the plans that are shown."""
 
 from dataclasses import replace
 
@@ -51,7 +51,7 @@ def plan_variant(model: Model, variant: Variant, situation: Situation, correctio
 
 
 def with_lean_part(plan: Plan, tuning: Tuning) -> Plan:
-    """Sets what needs no new search."""
+    """Apply the part of a tuning that needs no new search."""
     threads = tuning.threads or plan.situation.threads
     readers, context = plan.situation.goal.pins.threads_batch or tuning.batch_threads, plan.settings.context
     if tuning.ngram or plan.tuning.ngram:
@@ -68,7 +68,7 @@ def held_by_cards(plan: Plan) -> int:
 
 
 def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
-    """Searches for the placement again, around the tuned settings. The context keeps its length."""
+    """Search for the placement again, around the tuned settings. The context keeps its length."""
     situation, context = calculated.situation, calculated.settings.context
     flash = context.flash_attn if tuning.flash_attn is None else tuning.flash_attn
     cache_type = tuning.cache_type or ("f16" if not flash and "q" in context.type_v else None)
@@ -119,7 +119,7 @@ def _with_expert_cache(plan: Plan, situation: Situation, correction: Correction,
 
 
 def _borrowed(plan: Plan, layers: int) -> int:
-    """From each card's reserve, of which the desktop always keeps half."""
+    """Return the bytes that more layers borrow from each card's reserve, of which the desktop always keeps half."""
     uses = [plan.memory.gpus[index] for index in plan.settings.placement.gpus]
     if not uses or plan.all_on_gpu:
         return 0
@@ -183,7 +183,7 @@ def _plan(
 
 
 def _growth_in_ram(best: Candidate, checkpoint: int) -> tuple[int, int]:
-    """The prompt cache's size and the number of checkpoints, out of half of the RAM that is left.
+    """Size the prompt cache and count the checkpoints, out of half of the RAM that is left.
 
     Both fill up after loading, and llama.cpp's defaults (8 GiB, and 32) have got servers killed.
     """

@@ -1,1 +1,1 @@
-"""How fast a placement reads and writes."""
+"""Predicts how fast a placement reads and writes."""

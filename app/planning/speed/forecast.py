@@ -1,4 +1,4 @@
-"""The speeds to expect of a candidate, each with its range and its limit."""
+"""Predicts the speeds to expect of a candidate, each with its range and its limit."""
 
 from elbowroom.app.hardware.machine import Source
 from elbowroom.app.planning.inputs.calibration import Work, device_key
@@ -45,7 +45,7 @@ def forecast(model: SpeedModel, candidate: Candidate, situation: Situation) -> S
 def _spread(
     work: Work, on_cpu: float, on_gpu: float, candidate: Candidate, model: SpeedModel, situation: Situation
 ) -> float:
-    """That of the device that takes most of the time."""
+    """Return the spread of the device that takes most of the time."""
     gpus = [situation.machine.gpus[index] for index in candidate.placement.gpus if on_gpu > on_cpu]
     devices = [device_key(gpu) for gpu in gpus] or [situation.cpu_key]
     if all(situation.calibration.knows(device, work, model.layout.shape) for device in devices):

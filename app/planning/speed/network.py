@@ -1,4 +1,4 @@
-"""A plan's use of other computers, in figures and in words."""
+"""Describes a plan's use of other computers, in figures and in words."""
 
 from elbowroom.app.common.units import count_text, duration_text, size_text
 from elbowroom.app.hardware.machine import Link, Source
@@ -7,18 +7,18 @@ from elbowroom.app.planning.plan import Plan
 
 
 def links_of(plan: Plan) -> dict[int, Link]:
-    """By their devices' indexes into Machine.gpus."""
+    """Return the plan's links to other computers, by their devices' indexes into Machine.gpus."""
     gpus = plan.situation.machine.gpus
     return {index: link for index in plan.settings.placement.gpus if (link := gpus[index].link)}
 
 
 def load_seconds(plan: Plan) -> float:
-    """For sending the weights."""
+    """Return how long sending the weights takes."""
     return sum(plan.memory.gpus[index].buffers.weights / link.bandwidth.value for index, link in links_of(plan).items())
 
 
 def network_words(plan: Plan) -> str:
-    """Empty for a plan on this computer alone."""
+    """Describe the plan's use of other computers, or return nothing if it stays on this one."""
     if not (links := links_of(plan)):
         return ""
     situation, placement = plan.situation, plan.settings.placement

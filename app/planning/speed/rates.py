@@ -1,4 +1,4 @@
-"""How long each kind of work takes on a device, from its figures and the constants in resources/."""
+"""Calculates how long each kind of work takes on a device, from its figures and the constants in resources/."""
 
 import re
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ _FAMILIES = (
 
 @dataclass(frozen=True)
 class Rates:
-    """Seconds for each unit of work."""
+    """Gives the seconds for each unit of work."""
 
     byte: float = 0.0  # of weights read
     weight: float = 0.0  # multiplied, while writing
@@ -63,7 +63,7 @@ GPU_TERMS = {
 
 
 def gpu_groups(gpu: Gpu) -> list[str]:
-    """The kinds of card that it is. Each has a fitted factor, or counts as 1."""
+    """List the kinds of card that it belongs to. Each has a fitted factor, or counts as 1."""
     architecture = gpu.architecture or ""
     family = next((name for starts, name in _FAMILIES if architecture.startswith(starts)), architecture)
     if family == "Turing" and "GTX" in gpu.name:

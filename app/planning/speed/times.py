@@ -1,4 +1,4 @@
-"""Where the time goes, for one token written and for one prompt read."""
+"""Predicts where the time goes, for one token written and for one prompt read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,7 +40,7 @@ _OVERLAP = 4  # the processor reads and multiplies at once, so the slower of the
 
 @dataclass(frozen=True)
 class TokenTime:
-    """Seconds for one written token, or for one step."""
+    """Breaks down the seconds for one written token, or for one step."""
 
     gpu_weights: float
     ram_weights: float
@@ -69,7 +69,7 @@ class TokenTime:
         return self.on_gpu + self.on_cpu + self.disk
 
     def parts(self) -> dict[str, float]:
-        """Under the keys of PART_NAMES."""
+        """Return the seconds under the keys of PART_NAMES."""
         context, overhead = self.gpu_context + self.ram_context, self.gpu_overhead + self.ram_overhead
         times = (self.gpu_weights, self.ram_weights, context, overhead, self.disk)
         rare = {"network": self.network, "guessing": self.gpu_guessing + self.ram_guessing}
@@ -78,7 +78,7 @@ class TokenTime:
 
 @dataclass(frozen=True)
 class PromptTime:
-    """Seconds for a whole prompt."""
+    """Breaks down the seconds for a whole prompt."""
 
     gpu: float
     cpu: float
@@ -92,7 +92,7 @@ class PromptTime:
 
 
 class SpeedModel:
-    """For one model on one machine."""
+    """Predicts times for one model on one machine."""
 
     def __init__(self, layout: Layout, situation: Situation) -> None:
         self.layout = layout
@@ -114,7 +114,7 @@ class SpeedModel:
         self._state_sums = [0, *accumulate([*(block.state for block in blocks), 0])]
 
     def token(self, context: Context, placement: Placement, depth: float, paged: float = 0.0) -> TokenTime:
-        """On average. `paged` is the share of the weights in RAM that do not fit there."""
+        """Time an average token. `paged` is the share of the weights in RAM that do not fit there."""
         return self.step(context, placement, depth, paged).times(1 / self.tokens_per_step(context))
 
     def least_token(self, context: Context, gpus: Sequence[int], on_cards: float) -> float:
@@ -137,7 +137,7 @@ class SpeedModel:
         return ngram * self.guessing.tokens_per_step(context.guesses) if context.guesses else ngram
 
     def step(self, context: Context, placement: Placement, depth: float, paged: float = 0.0) -> TokenTime:
-        """One pass through the model: for one token, or to check the head's guesses with it."""
+        """Time one pass through the model, which writes one token and checks any guesses with it."""
         host, cards = self.layout.shares(placement)
         divided, tokens = self.layout.divided_layers(placement), 1 + context.guesses
         weights = attention = overhead = 0.0
@@ -161,7 +161,7 @@ class SpeedModel:
         ).times(self.guessing.step_scale if context.guesses else 1)
 
     def cpu_times(self, weights: Weights, tokens: int = 1) -> tuple[float, float]:
-        """Seconds to read these weights from RAM, and to multiply by them."""
+        """Return the seconds to read these weights from RAM, and to multiply by them."""
         experts = self._experts_read(weights) / max(weights.read, 1)
         weight = experts * self.cpu.expert_weight + (1 - experts) * self.cpu.weight
         further = _FURTHER_TOKEN_ON_CPU * (1 - experts) + experts  # few tokens share an expert
@@ -241,7 +241,7 @@ class SpeedModel:
     def _attention_work(
         self, share: Share, context: Context, depth: float, converts: bool = False
     ) -> tuple[float, float, float]:
-        """For one token: the bytes of cache that are read, the multiplications, and the scores."""
+        """Return, for one token, the bytes of cache that are read, the multiplications and the scores."""
         key = share.start, share.end, context.type_k, context.type_v, depth, converts
         if work := self._known_work.get(key):
             return work
@@ -275,7 +275,7 @@ class SpeedModel:
         return tokens * per_token + passes * self._touched(share.weights, tokens / passes) * rates.prefill_byte
 
     def _touched(self, weights: Weights, batch: float) -> float:
-        """The bytes that one pass needs: a batch wakes most of the experts."""
+        """Return the bytes that one pass needs. A batch wakes most of the experts."""
         shape = self.layout.shape
         idle = (1 - min(shape.experts_used / shape.experts, 1)) ** (batch**_ROUTING_SKEW - 1) if shape.experts else 0
         return float(weights.size - (weights.size - weights.read) * idle)

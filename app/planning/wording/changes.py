@@ -1,4 +1,4 @@
-"""How one plan differs from another, in words."""
+"""Describes how one plan differs from another, in words."""
 
 import re
 from pathlib import PurePath
@@ -11,7 +11,7 @@ _SINGULAR = re.compile(r"^(1 \w+)s\b")
 
 
 def describe_change(old: Plan, new: Plan) -> str:
-    """Such as "9 layers on the GPU instead of 14, a micro-batch of 256 instead of 512"."""
+    """Describe a change, as in "9 layers on the GPU instead of 14, a micro-batch of 256 instead of 512"."""
     before, after = _facts(old), _facts(new)
     changes = [
         _SINGULAR.sub(r"\1", f"{text.format(value)} instead of {before[text]}")
@@ -38,7 +38,7 @@ def describe_change(old: Plan, new: Plan) -> str:
 
 
 def describe_gain(old: Plan, new: Plan, reading_first: bool = False) -> str:
-    """The speed that changes, or that none does."""
+    """Name the speed that changes, or say that none does."""
     writing = ("writing", old.speed.decode.value, new.speed.decode.value, 0.02)
     reading = ("reading", old.speed.prefill.value, new.speed.prefill.value, 0.1)
     for verb, before, after, least in (reading, writing) if reading_first else (writing, reading):

@@ -38,7 +38,7 @@ def writing_text(rate: float) -> str:
 
 
 def reading_feel(plan: Plan, slowdown: float = 1) -> str:
-    """`slowdown` is how many times as long as predicted reading was measured to take."""
+    """Say how reading feels. `slowdown` is the measured time over the predicted one."""
     return f"a ten-page document takes about {duration_text(slowdown * plan.prompt_time_at(_TEN_PAGES, 0).total)}"
 
 

@@ -1,4 +1,4 @@
-"""What limits reading and writing, in plain words. Plans and the monitor both say it."""
+"""Says what limits reading and writing, in plain words. Plans and the monitor both say it."""
 
 from dataclasses import dataclass
 

@@ -171,7 +171,7 @@ def warnings_for(plan: Plan) -> Iterator[str]:
 
 
 def first_prompt(plan: Plan) -> str:
-    """Empty for any goal but an agent."""
+    """Say how long an agent's first prompt takes, or nothing for any other goal."""
     if not (seconds := plan.first_prompt_seconds):
         return ""
     turn = plan.situation.goal.turn

@@ -1,4 +1,4 @@
-"""The answer to "is this all my hardware can do?": how a plan will feel, and the one change that gains most."""
+"""Answers "is this all my hardware can do?" with how a plan will feel, and the one change that gains most."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -62,7 +62,7 @@ BETTER_ENGINE = Fix("The official build of llama.cpp would be faster.", "Get the
 
 
 def verdict_on(plan: Plan, measured: Grade | None = None) -> Verdict:
-    """`plan` must have its alternatives. A grade that was `measured` takes the place of the predicted one."""
+    """Judge a plan that has its alternatives. A grade that was `measured` takes the place of the predicted one."""
     grade = measured or grade_of(plan)
     felt = felt_alternatives(plan, grade.is_good)
     if grade.is_good:
@@ -88,7 +88,7 @@ def verdict_on(plan: Plan, measured: Grade | None = None) -> Verdict:
 
 
 def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predicted") -> str:
-    """`writing` is the speed to name, which is that of an empty context where it is predicted."""
+    """Say how a pace feels. `writing` is the speed to name, which for a prediction is that of an empty context."""
     grade, use = pace.grade, _USES[purpose]
     opening = {Grade.INSTANT: "Instant", Grade.COMFORTABLE: "Comfortable", Grade.SLOW: "Slow"}.get(
         grade, f"Too slow {use}"
@@ -103,7 +103,7 @@ def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predict
 
 
 def is_at_ceiling(plan: Plan) -> bool:
-    """Whether no setting, quant or card that we know of would make this plan clearly quicker."""
+    """Say whether no setting, quant or card that we know of would make this plan clearly quicker."""
     return _ceiling(plan) == ALL_IT_CAN_DO
 
 

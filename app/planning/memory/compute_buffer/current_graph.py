@@ -1,4 +1,4 @@
-"""The peak in llama.cpp's graph since June 2026, fitted on the server of 23 November 2026."""
+"""Estimates the peak in llama.cpp's graph since June 2026, fitted on the server of 23 November 2026."""
 
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.planning.memory.compute_buffer.tensors import PIPELINE_COPIES, BlockTensors, Role, Tensors
@@ -23,7 +23,7 @@ def device_peak(tensors: Tensors, role: Role) -> float:
 
 
 def head_peak(tensors: Tensors, role: Role) -> float:
-    """Of a prediction head. It has so few layers that its mask is gone before the feed-forward network needs memory."""
+    """A prediction head has so few layers that its mask is gone before the feed-forward network needs memory."""
     residual = tensors.residual
     peaks = []
     for block in tensors.blocks:
@@ -34,7 +34,7 @@ def head_peak(tensors: Tensors, role: Role) -> float:
 
 
 def host_peak(tensors: Tensors, pipelined: bool) -> float:
-    """Where the processor only prepares the cards' inputs."""
+    """Return the processor's peak where it only prepares the cards' inputs."""
     if pipelined:
         return 10 * tensors.residual + PIPELINE_COPIES * _mask(tensors) + tensors.per_layer_inputs
     return 4 * tensors.residual + _mask(tensors) + tensors.per_layer_inputs
@@ -68,7 +68,7 @@ def _block_peak(block: BlockTensors, residual: int, role: Role, hybrid: bool, co
 
 
 def _half_copy(block: BlockTensors, backend: Backend | None) -> int:
-    """Flash attention's 16-bit copy of one layer's cache (fattn.cu). Metal sets memory aside whatever the type."""
+    """Size flash attention's 16-bit copy of one layer's cache (fattn.cu). Metal reserves it whatever the type."""
     if backend is Backend.METAL:
         return block.half_cache
     return block.converted_cache if backend in (Backend.CUDA, Backend.ROCM) else 0

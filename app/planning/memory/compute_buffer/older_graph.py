@@ -1,4 +1,4 @@
-"""The peak in llama.cpp's graph up to May 2026, fitted on build 9222."""
+"""Estimates the peak in llama.cpp's graph up to May 2026, fitted on build 9222."""
 
 from elbowroom.app.planning.memory.compute_buffer.tensors import PIPELINE_COPIES, BlockTensors, Role, Tensors
 
@@ -15,7 +15,7 @@ def pipeline_inputs(tensors: Tensors, role: Role) -> int:
 
 
 def host_peak(tensors: Tensors) -> float:
-    """Where the processor only prepares the cards' inputs."""
+    """Return the processor's peak where it only prepares the cards' inputs."""
     return 2 * tensors.residual + tensors.mask
 
 

@@ -1,4 +1,4 @@
-"""The compute buffer of each device, for one model on one engine."""
+"""Calculates the compute buffer of each device, for one model on one engine."""
 
 from bisect import bisect_left
 
@@ -38,7 +38,7 @@ class ComputeBuffer:
         return bisect_left(self._first_layers, layer)
 
     def device(self, tensors: Tensors, role: Role) -> int:
-        """Of a card, or of the processor where it works on layers itself."""
+        """Size the buffer of a card, or of the processor where it works on layers itself."""
         older = self._traits.older_graph
         peak = (older_graph if older else current_graph).device_peak(tensors, role)
         if self._traits.all_logits and (role.output or role.output_copied):
@@ -46,11 +46,11 @@ class ComputeBuffer:
         return int(peak + (older_graph.pipeline_inputs(tensors, role) if older and role.pipelined else 0))
 
     def head(self, tensors: Tensors, role: Role) -> int:
-        """The same, where the shape is a prediction head's."""
+        """Size a device's buffer where the shape is a prediction head's."""
         return self.device(tensors, role) if self._traits.all_logits else int(current_graph.head_peak(tensors, role))
 
     def host(self, tensors: Tensors, pipelined: bool) -> int:
-        """Of the processor, where the cards do all the work."""
+        """Size the processor's buffer where the cards do all the work."""
         older = self._traits.older_graph
         return int(older_graph.host_peak(tensors) if older else current_graph.host_peak(tensors, pipelined))
 

@@ -1,4 +1,4 @@
-"""The large tensors of one micro-batch, in bytes."""
+"""Holds the large tensors of one micro-batch, in bytes."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ _EARLY_LAYERS = 3
 
 
 class Role(NamedTuple):
-    """What a device does while a prompt is read."""
+    """Says what a device does while a prompt is read."""
 
     backend: Backend | None  # None for the processor
     first: bool = True  # it turns tokens into the first layer's input
