@@ -24,6 +24,8 @@ def pytest_report_header(config):
 def pytest_itemcollected(item):
     if ENGINE_FIXTURES.intersection(item.fixturenames):
         item.add_marker(pytest.mark.engine)
+    if "engine" in item.fixturenames and item.nodeid.startswith("tests/engine/"):  # These are about llama.cpp itself.
+        item.add_marker(pytest.mark.each_engine)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -22,6 +22,7 @@ import tempfile
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -36,6 +37,14 @@ def _lavapipe():
 def is_available():
     headers = Path("/usr/include/vulkan/vulkan.h").exists()
     return sys.platform == "linux" and headers and bool(shutil.which("cc") and _lavapipe())
+
+
+@cache
+def _compiled(source, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        library = Path(folder, "library.so")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, HERE / source, "-ldl", *flags], check=True)
+        return library.read_bytes()
 
 
 class SimulatedDesktop:
@@ -150,7 +159,7 @@ class SimulatedDesktop:
             self.start(name, int(mib), index)
 
     def _compile(self, source, output, *flags):
-        subprocess.run(["cc", "-shared", "-fPIC", "-o", self._root / output, HERE / source, "-ldl", *flags], check=True)
+        (self._root / output).write_bytes(_compiled(source, *flags))
         return self._root / output
 
     def _build_driver(self, cards):
