@@ -25,6 +25,7 @@ CODING, DOCUMENTS = Goal(Purpose.CODING), Goal(Purpose.DOCUMENTS)
 ROOMY, MIDDLING = machine(card(24576, bandwidth=900)), machine(card(12288, 10800, 360))
 FLAGS_OF_9222 = frozenset({"--spec-type", "--spec-draft-n-max", "--no-mmap", "--cache-reuse"})
 BUILD_9222 = EngineTraits(FLAGS_OF_9222, all_logits=True, older_graph=True, described=True)
+WITHOUT_LEVERS = EngineTraits(frozenset(), spec_types=frozenset({"none"}), described=True)
 
 
 def planned(shape, on, goal=None, traits=None, **pins):
@@ -84,7 +85,7 @@ def test_a_head_that_guesses_badly_here_is_turned_off():
     [
         ("qwen3.5-4b", None, {"spec_type": "draft-mtp"}, "has no prediction head"),
         ("qwen3.5-4b", None, {"spec_draft_n_max": 2}, "has no prediction head"),
-        ("qwen3.5-4b-mtp", EngineTraits(frozenset()), {"spec_type": "draft-mtp"}, "cannot speculate with draft-mtp"),
+        ("qwen3.5-4b-mtp", WITHOUT_LEVERS, {"spec_type": "draft-mtp"}, "cannot speculate with draft-mtp"),
         ("qwen3.5-4b", EngineTraits(spec_types=frozenset({"none"})), {"spec_type": "ngram-mod"}, "with ngram-mod"),
         ("qwen3.5-4b", None, {"spec_type": "draft-simple"}, "needs a draft model"),
         ("qwen3.5-4b-mtp", None, {"spec_draft_n_max": 16, "ubatch_size": 16}, "Make both 18 or more"),
@@ -104,7 +105,7 @@ def test_a_tiny_micro_batch_limits_the_guesses():
 
 
 def test_an_engine_without_the_levers_gets_a_plain_plan():
-    chosen = planned("qwen3.5-35b-a3b-mtp", MIDDLING, CODING, EngineTraits(frozenset(), described=True))
+    chosen = planned("qwen3.5-35b-a3b-mtp", MIDDLING, CODING, WITHOUT_LEVERS)
     assert not any(word in flags(chosen) for word in ("spec", "mmap", "load-mode", "cache-reuse"))
     assert "cannot run it" in about_the_head(chosen)
 

@@ -120,7 +120,9 @@ class RoomWatch:
         """
         now, policy, claims = time.monotonic(), self._policy, self._claims
         self._calm_at = min(self._calm_at, now)
-        claimants = claims.claimants(now, self._processes.scan(now, claims.pids), rules.programs)
+        # Without a GPU there is nothing to give to a game, and the first scan would only slow the start.
+        processes = self._processes.scan(now, claims.pids) if made or self._planner.engines.has_gpu else {}
+        claimants = claims.claimants(now, processes, rules.programs)
         claimants = claimants if rules.automatic or rules.for_games else claims.listed
         if claimants and not (made and made.whole_card and made.program in claimants) and self._planner.engines.has_gpu:
             policy.note_press(now, None)  # The card is back when this program ends, whichever had filled it before.
