@@ -20,7 +20,7 @@ PLAINEST = 2
 
 
 class HeadMemory:
-    def __init__(self, layout: Layout, scratch: ComputeBuffer, context: Context, situation: Situation) -> None:
+    def __init__(self, layout: Layout, context: Context, situation: Situation, scratch: ComputeBuffer) -> None:
         assert layout.head
         self._layout, self._head, self._context, self._traits = layout, layout.head, context, situation.traits
         own = context.of_head(situation.traits.has("--spec-draft-n-ubatch"))
@@ -99,7 +99,7 @@ class MemoryModel:
         sizes = sizes if scales.context == 1 else [int(size * scales.context) for size in sizes]
         self._cache_sums = [0, *accumulate([*sizes, 0])]
         self._copies = not situation.traits.blas and context.batch_tokens >= SMALLEST_COPIED_BATCH
-        self._head = HeadMemory(layout, scratch, context, situation) if context.guesses else None
+        self._head = HeadMemory(layout, context, situation, scratch) if context.guesses else None
         self._on_disk = table_on_disk(layout.shape, situation)
         self._compute: dict[Role, int] = {}
         self._pools: dict[tuple[int, bool], int] = {}

@@ -38,7 +38,8 @@ def with_head(plan: Plan, model: Allocation, head: Allocation | None) -> Allocat
         # A head inside the file shares the model's weights, and a dry run lists them all again.
         sizes = [each.total - (0 if plan.side_head else each.weights) for each in (head.host, *head.cards)]
         if plan.gpu_layers:
-            memory = HeadMemory(plan.speed.model.layout, plan.settings.context, plan.situation)
+            scratch = ComputeBuffer(plan.variant.shape, plan.situation.traits)
+            memory = HeadMemory(plan.speed.model.layout, plan.settings.context, plan.situation, scratch)
             sizes[-1] += memory.states_handed_over(len(head.cards))
     host, *cards = (replace(buffers, head=size) for buffers, size in zip(devices, sizes, strict=True))
     return Allocation(host, tuple(cards))
