@@ -84,7 +84,7 @@ def rosetta(monkeypatch):
     monkeypatch.setattr(host, "tool_output", tool_output)
     monkeypatch.setattr(host, "platform", SimpleNamespace(machine=lambda: "x86_64", version=lambda: "Darwin"))
     monkeypatch.setattr(host, "_process_limit", lambda: None)
-    monkeypatch.setattr(host.container, "memory_limit", lambda: None)
+    monkeypatch.setattr(host, "memory_limit", lambda: None)
     for module in (host, assets):
         monkeypatch.setattr(module, "sys", SimpleNamespace(platform="darwin"))
     host.is_under_rosetta.cache_clear()

@@ -102,6 +102,7 @@ def stand_in():
         threading.Thread(target=server.serve_forever, daemon=True).start()
         (admitted := Future()).set_result(Endpoint(f"http://127.0.0.1:{server.server_port}", "key"))
         dispatcher = SimpleNamespace(admit=lambda _: admitted, release=lambda *_: None, report=lambda _: None)
+        dispatcher.is_alone = lambda: False
         controls = SimpleNamespace(routes_by_name=lambda: False, current=lambda: None)
         gateway = Gateway(Serving(port=0), dispatcher, controls)
         with client_of(gateway.endpoint) as state.client:

@@ -95,6 +95,7 @@ def recovered(output, taken_by_a_game, tmp_path):
         refresh_devices=lambda job, at_once: None,
         situation=lambda goal: replace(failed.situation, machine=now),
         confirm=lambda plan, rivals, job: plan,
+        on=lambda engine: planner,
     )
     failure = EngineFailure(failed, judge_exit(ABORTED, output, tmp_path), loaded=True)
     return failed, *recover(failure, 0, False, planner, Job())
