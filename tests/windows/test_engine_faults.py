@@ -44,12 +44,13 @@ def blocked(request, monkeypatch):
 
 
 def test_smart_app_control_is_named_and_nothing_more_is_downloaded(blocked, home, monkeypatch):
-    server = home.root / "llama-server"
+    (server := home.root / "llama-server").touch()
     with pytest.raises(BlockedBySystem, match="Smart App Control off in Windows Security"):
         probe(server, "official", Job())
     monkeypatch.setattr(discovery, "known_engines", lambda home: [discovery.EngineLocation(str(server), "official")])
     with pytest.raises(BlockedBySystem):
         Engines(home).require(Job())
+    assert not home.engines.exists()
 
 
 def test_an_engine_that_is_blocked_at_a_load_is_named(tmp_path):
