@@ -51,7 +51,7 @@ def dry_run(engine: Engine, plan: Plan, file: Path, job: Job, home: Home | None 
 
     outcome = Outcome(1, "")
     if home and (key := _key_of(engine, plan, file, arguments)):
-        answers = Records(Document(home.root / "cache" / "dry_runs.json"), "outputs", str, _MOST_KEPT)
+        answers = kept_outputs(home)
         if known := answers.load().get(key):
             outcome = Outcome(0, known)
         elif any(projections((outcome := run(_SECONDS)).output)):
@@ -65,6 +65,10 @@ def dry_run(engine: Engine, plan: Plan, file: Path, job: Job, home: Home | None 
         return outcome
     head = allocation_of(plan, found[1]) if found[1:] else None
     return with_head(plan, _as_loaded(plan, allocation_of(plan, found[0])), head)
+
+
+def kept_outputs(home: Home) -> Records[str]:
+    return Records(Document(home.root / "cache" / "dry_runs.json"), "outputs", str, _MOST_KEPT)
 
 
 def _key_of(engine: Engine, plan: Plan, file: Path, arguments: list[str]) -> str | None:

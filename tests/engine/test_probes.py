@@ -14,7 +14,8 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine import dry_run, probes
 from elbowroom.app.engine.build import Printout
 from elbowroom.app.engine.probes import Probes
-from tests.support.commands import elbowroom, elbowroom_json, eventually
+from elbowroom.app.store.home import Home
+from tests.support.commands import ROOT, elbowroom, elbowroom_json, eventually
 from tests.support.systems import wrapper
 
 
@@ -120,3 +121,10 @@ def test_a_dry_run_on_the_processor_is_repeated_only_when_its_question_changes(b
     assert checked()[0]
     engines.use(replace(engines.current, stamp="rebuilt"))
     assert checked()[0]
+
+
+def test_the_stored_samples_open_whole():
+    home = Home(ROOT / "tests/store/samples")
+    known = Probes(home, lambda: False)._records.load()["/engines/llama-server"]
+    assert (known.time, known.printout) == (1700000000.5, Printout("--port PORT", "model loaded", "Available devices:"))
+    assert dry_run.kept_outputs(home).load() == {"0a1b": "memory breakdown"}
