@@ -24,7 +24,8 @@ from pathlib import Path
 import httpx2
 import psutil
 
-from tests.support import real
+from elbowroom.app.session.room import policy
+from tests.support import commands, real
 from tests.support.commands import elbowroom_json, eventually, has_ended
 from tests.support.hollow import cut_down, write_hollow
 from tests.support.served_app import ENDLESS, events_in, serving
@@ -97,16 +98,13 @@ def moment(app, card, talkers, phase, chance, pool, arrive):
     eventually(lambda: has_ended(engine))
     left = time.monotonic() - arrived
     kept = [share for each in open_requests if (share := each.result()) is not None]
-    kept += pool.map(Talker.ask, talkers)
     if had_room := getattr(game, "had_room", None):
         had_room.result()
-    time.sleep(chance.uniform(0, 3))
+    else:
+        kept += pool.map(Talker.ask, talkers)
+        time.sleep(chance.uniform(0, 3))
     card.end(game)
     gone = time.monotonic()
-    if had_room:  # games must come one at a time, so the wait before a return is cut short
-        time.sleep(1)
-        for order in ("pause", "resume"):
-            app.http.post(f"/control/{order}")
     eventually(lambda: is_settled(app), 120)
     back = time.monotonic() - gone
     kept += pool.map(Talker.ask, talkers)
@@ -123,6 +121,9 @@ def watching_cost(app, seconds=30):
 
 
 def series(shape, phases, folder, evicts, games):
+    if games:  # Only leaving is timed, so the wait before a return is cut short.
+        waits = f"import {policy.__name__} as policy; policy.RETURN_AFTER = policy._RETURN_WARILY_AFTER = 1"
+        commands.PROGRAM = ("-c", f"{waits}; import elbowroom.app.cli.__main__")
     chance, found, started = random.Random(shape[0]), defaultdict(list), []
     os.environ["ELBOWROOM_HOME"] = str(home := folder / f"{shape[0]}-{evicts}")
     path = write_hollow(cut_down(*shape), "Q4_K_M", home / "model-Q4_K_M.gguf")
@@ -137,7 +138,8 @@ def series(shape, phases, folder, evicts, games):
         return started[-1]
 
     with SimulatedDesktop(f"{CARD}:Xorg={DESKTOP}", evicts=evicts, games=games) as card, ThreadPoolExecutor(2) as pool:
-        elbowroom_json("run", path, "-np", 2, "--remember", "--prompt", "Hi", "-n", 1, env=card.env)
+        # The layers are typed, because the planner would otherwise learn that the simulated card is slow and leave it.
+        elbowroom_json("run", path, "-ngl", 99, "-np", 2, "--remember", "--prompt", "Hi", "-n", 1, env=card.env)
         with serving("serve", env=card.env) as app:
             talkers = [Talker(app, word) for word in ("one", "two")]
             list(pool.map(Talker.ask, talkers))
