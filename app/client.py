@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.session.address import Serving, ServingStore
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.schema import salvage
 from elbowroom.app.store.settings import SettingsStore
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from elbowroom.app.serving.controls import ServerControls
     from elbowroom.app.serving.directory import ModelDirectory
     from elbowroom.app.serving.gateway import Gateway
+    from elbowroom.app.session.address import Serving
     from elbowroom.app.session.loading.planner import Planner
     from elbowroom.app.session.pauses import Pauses
     from elbowroom.app.session.room.known_programs import KnownPrograms
@@ -184,6 +184,8 @@ class Client:
 
     def change_serving(self, serving: Serving) -> None:
         """Serve this way now, and at later starts."""
+        from elbowroom.app.session.address import ServingStore
+
         self.supervisor.rebind(serving)
         self.supervisor.catch_up()
         ServingStore(self.home).save(serving)

@@ -63,5 +63,5 @@ def test_the_computers_own_code_page_decides_a_close_case(monkeypatch):
 
 
 def test_the_detector_is_not_loaded_for_unicode():
-    code = "import sys; from elbowroom.app.common.text import read_saved; read_saved(b'a'); print('chardet' in sys.modules)"  # noqa: E501
+    code = f"import sys, {read_saved.__module__} as text; text.read_saved(b'a'); print('chardet' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"

@@ -31,7 +31,7 @@ from elbowroom.app.session.facts import EngineReady, Fact, Planned, Stalled
 from elbowroom.app.session.loading.confirmation import FootprintRecorder
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.loading.preparation import prepare
-from elbowroom.app.session.loading.recovery import EngineFailure, PinnedTooHigh, Recovery, recover
+from elbowroom.app.session.loading.recovery import EngineFailure, PinnedTooHigh, Recovery, recover, unlogged_damage
 from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from elbowroom.app.session.monitoring.health import HealthProbe, StallWatch
 from elbowroom.app.session.room.policy import MadeRoom, goal_beside
@@ -152,7 +152,7 @@ class EngineRun:
         if server.printed.is_open:
             ending = replace(ending, silent_crash=False)  # its buffers did fit
         failure = EngineFailure(plan, ending, self._answered, loaded=server.printed.is_open)
-        if failure.loaded or outcome.status != 1 or ending.shortage:
+        if failure.loaded or outcome.status != 1 or ending.shortage or unlogged_damage(failure):
             return failure, False
         is_unexplained = ending.cause is Cause.UNKNOWN and server.printed.is_cut_short
         return failure, is_unexplained or ending.cause is Cause.PORT_IN_USE or not is_free(server.port)
