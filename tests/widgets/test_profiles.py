@@ -53,9 +53,13 @@ def test_a_profile_shows_in_the_controls_and_stays_with_its_model(library, user)
     assert reopen(user, alpha).situation.goal == Goal(Purpose.DOCUMENTS)
 
 
-@pytest.mark.parametrize(("promised", "quant", "pins"), [(None, "Q8_0", Pins(512)), ("Q4_0", "Q4_0", Pins())])
+@pytest.mark.parametrize(
+    ("promised", "quant", "pins"),
+    [(None, "Q8_0", Pins(512)), ("Q4_0", "Q4_0", Pins()), ("Q4_K_M", "Q8_0", Pins(512))],  # Q4_K_M is not on disk.
+)
 def test_a_repositorys_profile_is_that_of_the_quant_that_ran(user, hub, hollow, promised, quant, pins):
     hub.publish("maker/m", {f"m-{each}.gguf": hollow("tiny", each) for each in ("Q4_K_M", "Q4_0", "Q8_0")})
+    elbowroom_json("pull", "maker/m:Q4_0")
     elbowroom_json("run", "maker/m:Q8_0", "-c", 512, "--remember", "--prompt", "Hi", "-n", 1)
     user.wait(lambda: user.draft.situation)
     user.draft.open("maker/m", promised)

@@ -50,7 +50,7 @@ def test_a_reader_that_has_left_ends_a_command_quietly():
 # The event is raised inside the process, since a real one would reach every program on the tests' own console.
 ENDED_BY = """
 import signal, sys, threading
-from elbowroom.app import signals
+from elbowroom.app.common import signals
 from elbowroom.app.cli.main import main
 def end():
     sys.stdin.buffer.raw.read(1)

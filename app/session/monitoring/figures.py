@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from elbowroom.app.common.jobs import Progress
-from elbowroom.app.common.units import duration_text, rate_text
+from elbowroom.app.common.units import count_text, duration_text, rate_text
 from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.speeds import compare_decode, compare_prefill, guessing_text
 from elbowroom.app.engine.reading import Phase, Reading
@@ -59,9 +59,8 @@ def activity(reading: Reading | None) -> str:
     if reading.first_token_seconds is None:
         return "Reading the prompt" if reading.phase is Phase.PREFILL else "The last request was stopped"
     verb = "Writing" if reading.phase is Phase.DECODE else "Wrote"
-    return (
-        f"{verb} {reading.written_tokens:,} tokens; the first came after {duration_text(reading.first_token_seconds)}"
-    )
+    written = count_text(reading.written_tokens, "token")
+    return f"{verb} {written}; the first came after {duration_text(reading.first_token_seconds)}"
 
 
 def speed_lines(plan: Plan, reading: Reading) -> list[str]:

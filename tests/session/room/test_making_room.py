@@ -9,7 +9,7 @@ import pytest
 
 from elbowroom.app.chat.asking import RESTART, Message, ask
 from elbowroom.app.client import Client
-from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.jobs import Job, in_background
 from elbowroom.app.hardware.host import has_battery
 from elbowroom.app.session.status import State
 from tests.support.commands import elbowroom, eventually, has_ended, started
@@ -218,12 +218,15 @@ def test_our_own_chat_carries_on_from_where_it_was(bench, real_model, monkeypatc
     bench.supervisor.wait(State.READY)
     pieces, asked = [], [Message("user", "Say the digits.")]
 
+    def resume_once_paused():
+        bench.supervisor.wait(State.PAUSED)
+        bench.supervisor.resume()
+
     def take(piece):
         pieces.append(piece)
         if len(pieces) == 3:
             bench.supervisor.pause()
-            bench.supervisor.wait(State.PAUSED)
-            bench.supervisor.resume()
+            in_background(resume_once_paused, "test")  # Waiting here would keep the request from being recalled.
 
     answer = ask(bench.supervisor, asked, take, Job(), 150, {"temperature": 0, "ignore_eos": True})
     assert bench.supervisor.status.engines == 2
