@@ -2,7 +2,6 @@
 
 import json
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,14 +12,16 @@ SHARED = " ".join(f"On day {day} the nurse checked the chart and the patient res
 PROMPT = f"Notes. {SHARED} The patient has been diagnosed with"
 PRIVATE = PROMPT.replace("Notes.", "Notes. The patient has been diagnosed with diabetes, severe diabetes.")
 EDITED = PROMPT.replace("On day 2 the", "On day 2 the diabetes")
-# Sums over batches of other sizes round differently, which moves a probability by about a hundredth.
-ROUNDING = 0.03
+# Sums over batches of other sizes round differently, which moves a large probability by up to three hundredths. So the
+# tests compare runs whose other requests have the same length and other words. Those must agree exactly.
+ROUNDING, SAME = 0.03, 1e-6
 
 
 def probabilities(app, prompt=PROMPT, **more):
-    request = {"prompt": prompt, "n_predict": 1, "n_probs": 20, "temperature": 0, **more}
-    (first,) = app.http.post("/completion", json=request).json()["completion_probabilities"]
-    return {each["id"]: math.exp(each["logprob"]) for each in first["top_logprobs"]}
+    request = {"prompt": prompt, "n_predict": 1, "n_probs": 50, "temperature": 0, **more}
+    reply = app.http.post("/completion", json=request).json()
+    (first,) = (reply[-1] if isinstance(reply, list) else reply)["completion_probabilities"]
+    return {each["token"]: math.exp(each["logprob"]) for each in first["top_logprobs"]}
 
 
 def distance(one, other):
@@ -29,18 +30,29 @@ def distance(one, other):
 
 @pytest.mark.parametrize("slots", [1, 2])
 @pytest.mark.each_engine
-def test_probabilities_are_the_same_whatever_came_before_or_runs_beside(with_engine, real_model, slots):
-    with serving("run", real_model, "-np", slots) as app:
-        alone = probabilities(app)
-        for earlier in (PRIVATE, EDITED, PROMPT, "Something else entirely."):
-            probabilities(app, earlier)
-            assert distance(probabilities(app), alone) < ROUNDING, earlier[:60]
-        with ThreadPoolExecutor(2) as pool:
-            _, beside = pool.map(lambda prompt: probabilities(app, prompt), (f"A. {PRIVATE}", PROMPT))
-        assert distance(beside, alone) < ROUNDING
-        probabilities(app, PRIVATE)
-        app.command("unload")  # the next engine restores that slot
-        assert distance(probabilities(app), alone) < ROUNDING
+def test_probabilities_are_the_same_whatever_came_before(with_engine, real_model, slots):
+    def after_others(word):
+        """Each step has its own heading, so that the engine cannot answer from its memory of the step before."""
+        found = []
+        with serving("run", real_model, "-np", slots, "-c", 4096, "-ub", 512) as app:
+            for heading, earlier in (("Notes", PRIVATE), ("Edited", EDITED), ("Restored", PRIVATE)):
+                probabilities(app, earlier.replace("Notes", heading).replace("diabetes", word))
+                if heading == "Restored":
+                    app.command("unload")  # The next engine restores that slot.
+                found.append(probabilities(app, PROMPT.replace("Notes", heading)))
+            return found, probabilities(app, cache_prompt=False)
+
+    (told, alone), (not_told, _) = after_others("diabetes"), after_others("cancer")
+    assert max(map(distance, told, not_told)) < SAME
+    assert told[0][" diabetes"] == pytest.approx(alone[" diabetes"], abs=0.01)
+
+
+@pytest.mark.each_engine
+def test_probabilities_are_the_same_whatever_runs_beside(with_engine, real_model):
+    with serving("run", real_model, "-np", 2) as app:
+        neighbours = (PRIVATE, PRIVATE.replace("diabetes", "cancer"))
+        one, other = (probabilities(app, [each, PROMPT], cache_prompt=False) for each in neighbours)
+        assert distance(one, other) < SAME
 
 
 def test_a_users_own_flag_passes_and_shows_what_the_default_prevents(with_engine, real_model):

@@ -193,7 +193,9 @@ def test_a_program_that_takes_memory_mid_run_is_named(desktop, hollow):
 @pytest.mark.each_engine
 def test_memory_that_runs_out_during_an_answer_is_recovered_and_the_question_sent_again(desktop, hollow):
     card = desktop("2048")
-    with started("run", hollow("llama-3.2-1b"), "--prompt", "word " * 30, "-n", 2, "--json", env=card.env) as process:
+    stays = ("--make-room", "ask")  # Otherwise it might leave the card before the memory had run out.
+    question = ("--prompt", "word " * 30, "-n", 2)
+    with started("run", hollow("llama-3.2-1b"), *question, *stays, "--json", env=card.env) as process:
         command = eventually(lambda: engine_of(process.pid)).cmdline()
         process.send_signal(signal.SIGSTOP)  # so that the card is full before the question is sent
         eventually(lambda: is_healthy(f"http://127.0.0.1:{command[command.index('--port') + 1]}"))
