@@ -97,13 +97,17 @@ def moment(app, card, talkers, phase, chance, pool, arrive):
     game = arrive(CARD - DESKTOP - max(share, card.held_mib().get(engine.pid, 0)) - 40)
     eventually(lambda: has_ended(engine))
     left = time.monotonic() - arrived
-    kept = [share for each in open_requests if (share := each.result()) is not None]
     if had_room := getattr(game, "had_room", None):
         had_room.result()
-    else:
+        card.end(game)
+        time.sleep(1.5)
+        for order in ("pause", "resume"):  # This recalls a prompt that the processor would read for minutes.
+            app.http.post(f"/control/{order}")
+    kept = [share for each in open_requests if (share := each.result()) is not None]
+    if not had_room:
         kept += pool.map(Talker.ask, talkers)
         time.sleep(chance.uniform(0, 3))
-    card.end(game)
+        card.end(game)
     gone = time.monotonic()
     eventually(lambda: is_settled(app), 120)
     back = time.monotonic() - gone
