@@ -2,7 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
+
+
+class ModelRole(StrEnum):
+    """Says what a model is for."""
+
+    CHAT = "chat"
+    AUTOCOMPLETE = "autocomplete"
+    EMBEDDING = "embedding"
+    RERANKING = "reranking"
+
+    @property
+    def writes(self) -> bool:
+        """Tell whether it writes text. The others only read, and give numbers."""
+        return self in (ModelRole.CHAT, ModelRole.AUTOCOMPLETE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +112,7 @@ class Shape:
     expert_type_shares: Mapping[str, float] = field(default_factory=dict)  # as `type_shares`, of the experts alone
     calls_tools: bool | None = None  # by its chat template. None where it has none
     lazy_size: int = 0  # of the input: a table so large that llama.cpp reads its rows from disk
+    role: ModelRole = ModelRole.CHAT
 
     @property
     def layers(self) -> int:

@@ -7,6 +7,7 @@ from typing import Self
 
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.model import Model, Variant
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
 from elbowroom.app.planning.plan import Plan
 
@@ -35,6 +36,7 @@ class LoadRequest:
     machine: Machine | None = None  # from a machine file: plan for it, and start that plan as it is
     one_off: bool = False  # its settings hold until this Elbowroom ends, and do not become the model's profile
     origin: LoadOrigin = LoadOrigin.USER
+    role: ModelRole = ModelRole.CHAT  # as far as it is known before the header is read
 
     @classmethod
     def of(cls, plan: Plan, any_quant: bool = False) -> Self:
@@ -42,7 +44,8 @@ class LoadRequest:
         model, variant = plan.model, plan.variant
         quant = None if is_sketch(variant) else variant.quant
         projector = model.projector.path if model.projector else None
-        return cls(model.reference, plan.situation.goal, quant, variant.size, any_quant, model.name, projector)
+        goal, role = plan.situation.goal, variant.shape.role
+        return cls(model.reference, goal, quant, variant.size, any_quant, model.name, projector, role=role)
 
     def for_purpose(self, purpose: Purpose) -> Self:
         """Change the purpose and let go of a pinned context length, which would defeat the new purpose."""

@@ -27,6 +27,15 @@ class Api(Enum):
 
 
 @dataclass(frozen=True)
+class RequestOptions:
+    """Holds what a client asks of Elbowroom itself, and not of the engine."""
+
+    keep_seconds: float | None = None  # The model stays loaded for this long after the request. It may be infinite.
+    longest_context: int = 0  # If the prompt does not fit, the model is loaded with a longer context, up to this.
+    truncates: bool = False  # An input past an embedding model's limit is cut short, and not refused.
+
+
+@dataclass(frozen=True)
 class ClientRequest:
     api: Api
     body: bytes  # This is the body as it goes to the engine.

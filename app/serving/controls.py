@@ -107,7 +107,7 @@ class ServerControls:
         elif not known or known.state not in (ModelState.LOADING, ModelState.LOADED):
             self._supervisor.load(request, opened)
 
-    def unload(self) -> None:
+    def unload(self, model: ServedModel | None = None) -> None:
         """Take the model off the card.
 
         Under `run` it only sleeps, since the next request must still find that one model.
@@ -162,6 +162,8 @@ class ServerControls:
             state=_STATES.get(status.state, ModelState.UNLOADED),
             failed=status.state is State.FAILED,
             info=status.info,
+            variant=plan.variant if plan else None,
+            plan=plan if status.state is State.READY else None,
         )
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.server_output import as_alias
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import may_call_tools
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
@@ -133,6 +134,7 @@ def _served(known: _Known, start: LastLoad | None, usual: Goal) -> ServedModel:
         alias=known.id,
         origin=LoadOrigin.CLIENT,
         one_off=bool(start and start.one_off),
+        role=shape.role if shape else ModelRole.CHAT,
     )
     wanted = min(goal.turn.wanted_context, shape.trained_context if shape else goal.turn.wanted_context)
     return ServedModel(
@@ -143,4 +145,5 @@ def _served(known: _Known, start: LastLoad | None, usual: Goal) -> ServedModel:
         shape.trained_context if shape else None,
         not shape or may_call_tools(shape, goal.pins),
         last_used=start.time if start else None,
+        variant=contents.variant if contents else None,
     )

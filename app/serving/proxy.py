@@ -19,7 +19,7 @@ from elbowroom.app.serving.client_reply import (
     refusal,
     unexpected,
 )
-from elbowroom.app.serving.client_request import Api, read_client_request
+from elbowroom.app.serving.client_request import Api, RequestOptions, read_client_request
 from elbowroom.app.serving.control_routes import CONTROL, ControlRoutes
 from elbowroom.app.serving.relay import Relay
 from elbowroom.app.serving.router_routes import RouterRoutes, needs_model
@@ -108,7 +108,9 @@ class Proxy:
         if size > MIB and sum(self._open.values()) > _MOST_BYTES_HELD:
             raise _TooMuch(429, f"The open requests hold {size_text(_MOST_BYTES_HELD)} already. Send fewer at a time.")
 
-    async def _route(self, request: Request, body: bytes, send: Send) -> Response | None:
+    async def _route(
+        self, request: Request, body: bytes, send: Send, options: RequestOptions | None = None
+    ) -> Response | None:
         """Return the answer, or None once it has been sent."""
         path = request.scope["path"]
         reply = ClientReply(send, Api.of(path))

@@ -4,13 +4,17 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
+from pathlib import Path
 from typing import Any, Protocol
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Reading
+from elbowroom.app.models.model import Variant
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Purpose
+from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadRequest
 
 Json = dict[str, Any]
@@ -47,6 +51,14 @@ class ServedModel:
     state: ModelState = ModelState.UNLOADED
     failed: bool = False
     info: EngineInfo = field(default_factory=EngineInfo)
+    variant: Variant | None = None  # None until its header has been read
+    projector: Path | None = None  # With one, it sees images, even if a request must first have that loaded.
+    plan: Plan | None = None  # while it is loaded
+    leaves_at: float | None = None  # This is when it will have been idle for long enough, in seconds since 1970.
+
+    @property
+    def role(self) -> ModelRole:
+        return self.request.role
 
 
 class UnknownModel(Problem):
@@ -89,7 +101,8 @@ class GatewayControls(Protocol):
 
     def load(self, model: str, purpose: Purpose | None, remember: bool) -> None: ...
 
-    def unload(self) -> None: ...
+    def unload(self, model: ServedModel | None = None) -> None:
+        """Take one model off the card, or all of them."""
 
     def wait_until_off_card(self) -> None: ...
 
