@@ -75,6 +75,16 @@ def real_model():
 
 
 @pytest.fixture(scope="session")
+def embedding_model():
+    return real.embedding_model()
+
+
+@pytest.fixture(scope="session")
+def reranking_model():
+    return real.reranking_model()
+
+
+@pytest.fixture(scope="session")
 def probed_home(engine, tmp_path_factory):
     """Holds what the engine printed when it was probed, so that each test need not probe it again."""
     home = Home(tmp_path_factory.mktemp("probed"))

@@ -52,7 +52,7 @@ QUANTS = {
     "Q2_K": (10, "Q2_K", "Q3_K", "Q6_K"),
     "MXFP4": (38, "Q8_0", "Q8_0", "Q8_0"),
 }
-NEVER_QUANTIZED = (".bias", "ffn_gate_inp", "ssm_conv1d")
+NEVER_QUANTIZED = (".bias", "ffn_gate_inp", "ssm_conv1d", "token_types")
 ALIGNMENT = 32
 
 
@@ -61,7 +61,8 @@ class Packed(tuple):
 
 
 def load_shape(name):
-    return json.loads((SHAPES / f"{name}.json").read_text())
+    """Chat models lie in shapes/, and those with another role in shapes/helpers/."""
+    return json.loads(next(SHAPES.rglob(f"{name}.json")).read_text())
 
 
 def cut_down(name, layers):
@@ -156,6 +157,7 @@ def metadata(model, quant):
         "general.file_type": QUANTS[quant][0],
         **{f"{model['architecture']}.{key}": value for key, value in model["keys"].items()},
         **_vocabulary(model["tensors"]["token_embd.weight"][1]),
+        **model.get("general", {}),  # keys that stand outside the architecture's own
     }
 
 

@@ -44,7 +44,7 @@ def variant_from(content, infos, name="model.gguf"):
         f"{content['architecture']}.{k}": tuple(v) if isinstance(v, list) else v for k, v in content["keys"].items()
     }
     tensors = tuple(Tensor(tensor, tuple(sizes), kind, hollow.size_of(sizes, kind)) for tensor, sizes, kind in infos)
-    header = Header({"general.architecture": content["architecture"], **keys}, tensors)
+    header = Header({"general.architecture": content["architecture"], **keys, **content.get("general", {})}, tensors)
     return variant_of(name, [header], sum(tensor.size for tensor in tensors))
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-ENGINE_FIXTURES = {"engine", "real_model"}  # Every other fixture that leads to llama.cpp asks for one of these.
+# Every other fixture that leads to llama.cpp asks for one of these.
+ENGINE_FIXTURES = {"engine", "real_model", "embedding_model", "reranking_model"}
 
 
 def pytest_addoption(parser):
