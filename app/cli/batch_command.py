@@ -31,7 +31,7 @@ def batch_command(options: argparse.Namespace) -> None:
     client, asked = Client(engine=options.engine), (goal_of(options), options.n_predict, options.mmproj)
     with ProgressLine() as line, open_batch(options.prompts, output, *asked, Job(line.show)) as (prompts, answers, job):
         _say_how_it_was_read(options.prompts, prompts.encoding, prompts.unused_keys, line)
-        model = job.narrowed(model_of(options.model, options, client.home, Job(line.show)))
+        model = job.narrowed(model_of(options.model, options, client.home, Job(line.show)).writing())
         if unrecorded := job.earlier.unrecorded:
             line.clear()
             say(f"Note: {output} has {count_text(unrecorded, 'older answer')} of unknown model and settings.")

@@ -15,6 +15,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line, printable
 from elbowroom.app.common.units import mib, size_text
 from elbowroom.app.models.library.deleting import Deletion
+from elbowroom.app.models.model import writes_nothing
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.profiles.local_model import HEADINGS, LocalModel, named, total_text
 
@@ -83,8 +84,10 @@ def _print(local_models: list[LocalModel]) -> None:
 def _to_json(local_model: LocalModel) -> dict[str, Any]:
     """Describe a model as JSON. Scripts rely on these keys: add to them, and never rename one."""
     found, plan, start = local_model.found, local_model.plan, local_model.start
+    problem = local_model.problem or (local_model.role and writes_nothing(found.name, local_model.role))
     return {
         "name": found.name,
+        "role": local_model.role,
         "file": str(found.path),
         "links": list(map(str, found.links)),
         "shards": len(found.stamp),
@@ -95,12 +98,12 @@ def _to_json(local_model: LocalModel) -> dict[str, Any]:
         "disk_mib": mib(local_model.size_on_disk),
         "deletable": local_model.ours,
         "loadable": local_model.can_chat,
-        "problem": local_model.problem and str(local_model.problem),
+        "problem": problem and str(problem),
         "fit": local_model.fit[0],
         "fits": plan and plan.fits,
         "n_gpu_layers": plan and plan.gpu_layers,
         "prefill_tps": plan and round(plan.speed.prefill.value, 2),
-        "decode_tps": plan and round(plan.speed.decode.value, 2),
+        "decode_tps": round(plan.speed.decode.value, 2) if plan and plan.role.writes else None,
         "last_used": start and datetime.fromtimestamp(start.time, UTC).isoformat(timespec="seconds"),
         "remembered_args": start
         and ["--goal", start.goal.purpose, "--prefer", start.goal.preference, *shlex.split(" ".join(start.flags))],

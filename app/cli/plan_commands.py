@@ -77,7 +77,8 @@ def say_notes(model: Model, machine_notes: Sequence[str] = ()) -> None:
 
 def say_first_prompt(model: Model, situation: Situation) -> None:
     """Before a download, since the wait may be a reason not to make it."""
-    say(first_prompt(choose_quant(model, situation)[0]))
+    if wait := first_prompt(choose_quant(model, situation)[0]):
+        say(wait)
 
 
 def client_for(options: argparse.Namespace, job: Job) -> "Client":

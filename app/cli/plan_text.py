@@ -33,7 +33,7 @@ def print_recommendation(recommendation: Recommendation) -> None:
         out.print(Text(printable(f"Warning: {warning}"), style="yellow"))
     tables = [
         _speeds(plan),
-        _token_time(plan),
+        *([_token_time(plan)] if plan.role.writes else []),
         _memory(plan),
         *([_quants(recommendation)] if recommendation.plans[1:] else []),
     ]
@@ -57,6 +57,11 @@ def _speeds(plan: Plan) -> Table:
     def cell(speed: Estimate) -> str:
         return f"{rate_text(speed.value)} ({rate_text(speed.low)} to {rate_text(speed.high)})"
 
+    if not plan.role.writes:
+        table = _table("Predicted tokens/s", "Short input", "Longest input")
+        longest = plan.context_per_request / plan.prompt_time_at(plan.context_per_request, 0).total
+        table.add_row("Reading", cell(plan.speed.prefill), rate_text(longest))
+        return table
     table = _table("Predicted tokens/s", "Empty context", "Full context")
     table.add_row("Reading the prompt (prefill)", cell(plan.speed.prefill), cell(plan.speed.prefill_full))
     table.add_row("Writing (decode)", cell(plan.speed.decode), cell(plan.speed.decode_full))
@@ -87,11 +92,12 @@ def _memory(plan: Plan) -> Table:
 
 
 def _quants(recommendation: Recommendation) -> Table:
-    table = _table("Quant", "Size", "Quality", "GPU layers", "Reads/s", "Writes/s", "")
+    rates = ("Reads/s", "Writes/s") if recommendation.best.role.writes else ("Reads/s",)
+    table = _table("Quant", "Size", "Quality", "GPU layers", *rates, "")
     for plan in recommendation.plans:
         chosen = plan.variant is recommendation.best.variant
         plan = recommendation.best if chosen else plan
-        speeds = (rate_text(plan.speed.prefill.value), rate_text(plan.speed.decode.value))
+        speeds = (rate_text(plan.speed.prefill.value), rate_text(plan.speed.decode.value))[: len(rates)]
         mark = "does not fit" if not plan.fits else "recommended" if chosen else ""
         cells = (plan.variant.quant, size_text(plan.variant.size), plan.quality.label, str(plan.gpu_layers))
         table.add_row(*cells, *speeds, mark, style="bold" if chosen else None)

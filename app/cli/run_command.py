@@ -34,6 +34,7 @@ def run_command(options: argparse.Namespace) -> None:
         never_wait_for_stderr()
     with ProgressLine() as line, LiveView(line, serving) as view, closing(client):
         request, model = load_request(options, client, Job(line.show))
+        model = model if serving else model.writing()
         line.clear()
         say_notes(model, client.planner.machine().notes)
         if request.goal.purpose is Purpose.AGENT:

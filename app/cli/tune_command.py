@@ -25,7 +25,7 @@ def tune_command(options: argparse.Namespace) -> None:
     client = Client(engine=options.engine)
     with ProgressLine() as line, closing(client):
         job = Job(line.show)
-        model = model_of(options.model, options, client.home, job)
+        model = model_of(options.model, options, client.home, job).writing()
         client.engines.require(job)
         situation = client.planner.situation(goal_of(options))
         line.clear()

@@ -26,10 +26,12 @@ def plan_to_json(plan: Plan) -> Json:
     return {
         "verdict": verdict_to_json(verdict_on(plan)),
         "model": plan.model.name,
+        "role": plan.role,
         "file": str(plan.variant.path) if plan.variant.path else None,
         "quant": plan.variant.quant,
         "fits": plan.fits,
         "tuned": plan.tuned,
+        "context_per_request": plan.context_per_request,
         "layers": plan.variant.shape.layers,
         "quality": {"label": plan.quality.label, "kl_divergence": _rounded(plan.quality.loss)},
         "settings": {each.name: (each.json or each.value)(plan) for each in SETTINGS if each.name}
@@ -74,7 +76,7 @@ def _outline(plan: Plan) -> Json:
         "n_gpu_layers": plan.gpu_layers,
         "ctx_size": plan.settings.context.size,
         "prefill_tps": _rounded(plan.speed.prefill.value),
-        "decode_tps": _rounded(plan.speed.decode.value),
+        "decode_tps": _rounded(plan.speed.decode.value) if plan.role.writes else None,
     }
 
 
@@ -98,7 +100,7 @@ def _speed(plan: Plan) -> Json:
         "decode_tps": speed.decode,
         "decode_tps_full_context": speed.decode_full,
     }
-    return {
+    figures: Json = {
         **{key: _rounded(estimate.value) for key, estimate in estimates.items()},
         **{f"{key}_range": [_rounded(each.low), _rounded(each.high)] for key, each in estimates.items()},
         "first_prompt_s": plan.first_prompt_seconds and _rounded(plan.first_prompt_seconds),
@@ -106,6 +108,8 @@ def _speed(plan: Plan) -> Json:
         "decode_limit": speed.decode_limit,
         "token_ms": {name: _rounded(seconds * 1000) for name, seconds in time.parts().items()},
     }
+    unwritten = () if plan.role.writes else (key for key in figures if key.startswith(("decode", "token_ms")))
+    return figures | dict.fromkeys(unwritten)
 
 
 def _rounded(value: float) -> float:

@@ -11,12 +11,14 @@ from enum import StrEnum
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line, printable
 from elbowroom.app.engine.flags import llama_args, server_args
-from elbowroom.app.engine.setting_values import layers_by_card
+from elbowroom.app.engine.setting_values import layers_by_card, missing_pooling
 from elbowroom.app.engine.settings import SETTINGS
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.speed.network import links_of
 
+_MEAN_POOLING = 1
 _WHOLE_LAYERS = "cannot keep part of a layer in RAM, so this has whole layers only."
 
 
@@ -41,6 +43,8 @@ def export(plan: Plan, form: Form) -> str:
     path = str(plan.variant.path or "MODEL.gguf")
     if form in (Form.PYTHON, Form.OLLAMA) and links_of(plan):
         raise Problem("This plan uses another computer, which only llama-server can.", "Take it as a command instead.")
+    if form in (Form.PYTHON, Form.OLLAMA) and plan.role is ModelRole.RERANKING:
+        raise Problem("Only llama-server has a route for a reranking model.", "Take the plan as a command instead.")
     if form is Form.PYTHON:
         return _python(plan, path)
     if form is Form.OLLAMA:
@@ -126,6 +130,9 @@ def _python(original: Plan, path: str) -> str:
         in_engines_order = sorted(range(len(gpus)), key=lambda index: (gpus[index].device or "", index))
         arguments["tensor_split"] = [layers_by_card(plan)[index] for index in in_engines_order]
     arguments |= {"use_mmap": False} if plan.settings.placement.pinned else {}
+    if plan.role is ModelRole.EMBEDDING:  # It cuts an input short at its batch, so that must hold the longest.
+        arguments |= {"n_batch": max(plan.context_per_request, plan.settings.context.ubatch), "embedding": True}
+        arguments |= {"pooling_type": _MEAN_POOLING} if missing_pooling(plan) else {}
     lines = ["from llama_cpp import Llama", "", *_left_out("llama-cpp-python", original)]
     return "\n".join((*lines, "llm = Llama(", *(f"    {name}={value!r}," for name, value in arguments.items()), ")"))
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from elbowroom.app.hardware.machine import Link
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import brings_draft_file
 from elbowroom.app.planning.memory.allocation import table_on_disk
 from elbowroom.app.planning.plan import Plan
@@ -126,3 +127,16 @@ def head_ubatch(plan: Plan) -> int | None:
 
 def head_cache_type(kind: str, plan: Plan) -> str | None:
     return kind if plan.settings.context.guesses and kind != "f16" else None
+
+
+def missing_pooling(plan: Plan) -> str | None:
+    """Without pooling there is a vector for each token, and OpenAI's route refuses those."""
+    return "mean" if plan.role is ModelRole.EMBEDDING and not plan.variant.shape.pooling else None
+
+
+def raised_context_length(plan: Plan) -> str | None:
+    """The server caps a slot at the trained length and keeps one cell free, which would refuse the longest input."""
+    shape = plan.variant.shape
+    if shape.role.writes or not shape.has_cache or plan.context_per_request < shape.trained_context:
+        return None
+    return f"{shape.architecture}.context_length=int:{shape.trained_context + 1}"

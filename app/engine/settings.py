@@ -19,6 +19,7 @@ from elbowroom.app.engine.setting_types import (
     Whole,
 )
 from elbowroom.app.engine.setting_values import device_list, servers_of
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import ALL_LAYERS
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.settings import HEAD_TYPE, NGRAM_TYPE
@@ -160,6 +161,10 @@ MODEL_SETTINGS = (
 
 # These take memory too, so a dry run needs them. llama-fit-params does not accept them all.
 MEMORY_SETTINGS = (
+    Setting("--embeddings --embedding", lambda plan: plan.role is ModelRole.EMBEDDING),
+    Setting("--rerank --reranking", lambda plan: plan.role is ModelRole.RERANKING),
+    Setting("--pooling", planned.missing_pooling),
+    Setting("--override-kv", planned.raised_context_length),
     Setting(
         "--spec-type",
         planned.speculation_type,

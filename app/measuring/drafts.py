@@ -28,7 +28,7 @@ def given_draft(reference: str, plan: Plan, planner: Planner, job: Job) -> Draft
         if plan.situation.goal.vision:
             raise Problem("llama.cpp cannot use a draft model beside images.", "Leave out --draft or --vision.")
         raise Problem("This engine cannot use a draft model.", "Leave out --draft, or choose a llama-server.")
-    model = open_model(reference, planner.home, job)
+    model = open_model(reference, planner.home, job).writing()
     variant = min(model.variants, key=lambda each: (not each.path, abs(each.bits_per_weight - _USUAL_BITS)))
     if _similar_size(variant, plan.variant):  # The vocabulary's size is checked before the draft is downloaded.
         variant = planner.obtain(model, variant, False, job)[1]
@@ -46,6 +46,7 @@ def found_draft(plan: Plan, planner: Planner, job: Job) -> DraftModel | None:
     survey = Survey(planner.home, planner.last_loads.load(), job)
     survey.fill(plan.situation, job, seconds=_SEARCH_SECONDS)
     variants = (each.contents.variant for each in survey.local_models if each.contents and each.contents.variant)
+    variants = (each for each in variants if each.shape.role.writes)
     small = [each for each in variants if each.shape.active_parameters <= _LARGEST_SHARE * shape.active_parameters]
     for variant in sorted(small, key=lambda each: each.size):
         with suppress(Problem):

@@ -26,6 +26,7 @@ def tune(start: Plan, planner: Planner, job: Job, seconds: float, draft: str | N
 
     The caller must hold the card. Downloads do not count against the time, and a cancelled run changes nothing.
     """
+    start.model.writing()
     if not start.fits:
         lack = size_text(start.memory.gpu_shortfall or start.memory.ram_shortfall)
         what = f"{start.model.name} needs {lack} more memory than is free, so measuring it would tell nothing."

@@ -9,6 +9,7 @@ from elbowroom.app.common.tables import json_table
 from elbowroom.app.models.derive_shape import derive_side_head
 from elbowroom.app.models.model import Model, SideHead, Twin
 from elbowroom.app.models.outline import Outline, Quant
+from elbowroom.app.models.shape import ModelRole
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,28 @@ def catalog() -> tuple[Listing, ...]:
 def first_try() -> Listing:
     """Return a model that downloads in moments and runs anywhere, but is too small to recommend."""
     return Listing.from_json(json_table("catalog.json")["first_try"])
+
+
+@dataclass(frozen=True)
+class HelperListing:
+    """Describes the model that is recommended for a role other than chat."""
+
+    role: ModelRole
+    name: str
+    repo: str
+    quant: str
+    size: int  # approximate
+    about: str
+
+
+@cache
+def helper_listings() -> tuple[HelperListing, ...]:
+    return tuple(HelperListing(ModelRole(role), **row) for role, row in json_table("helper_models.json").items())
+
+
+def recommended(role: ModelRole) -> HelperListing:
+    """Return the model to get for a role. Chat has none, since its best model depends on the machine."""
+    return {listing.role: listing for listing in helper_listings()}[role]
 
 
 def yardstick() -> Mapping[str, float]:

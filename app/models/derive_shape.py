@@ -9,6 +9,7 @@ from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line
 from elbowroom.app.models.families import family_of
 from elbowroom.app.models.gguf_reader import Header, Tensor
+from elbowroom.app.models.roles import is_causal, pooling_of, role_of
 from elbowroom.app.models.shape import UNLOADED, Attention, Block, Head, Part, Shape, Weights
 
 _ADAPTER = "a LoRA adapter, which goes on top of a model"
@@ -16,7 +17,6 @@ _PROJECTOR = "a vision projector, which goes beside a model"
 _BY_TYPE = {"adapter": _ADAPTER, "imatrix": "an importance matrix", "mmproj": _PROJECTOR, "projector": _PROJECTOR}
 _BY_FAMILY_KIND: dict[str | None, str] = {
     "projector": _PROJECTOR,
-    "embedding": "an embedding model",
     "speech": "a speech model",
     "draft": "a draft model, which only speeds up another",
     "diffusion": "a text diffusion model, which the server cannot run",
@@ -30,11 +30,11 @@ _BY_FOREIGN_ARCHITECTURE = {
     "whisper": "a speech model",
     "controlvector": "a control vector, which goes on top of a model",
 }
-# llama_pooling_type. Embedding models that are built on a chat model differ from it only in this.
-_BY_POOLING: dict[object, str] = {
-    **dict.fromkeys((1, 2, 3), "an embedding model"),
-    4: "a reranker, a kind of embedding model",
-}
+# llama.cpp loads these as it does embedding models, but they serve other ends.
+_BY_ENCODER_ARCHITECTURE = {"t5encoder": "a text encoder, which goes beside an image model"}
+_ENCODERS_WITH_CACHE = ("llama-embed",)
+_ENCODERS_WITH_TIED_OUTPUT = ("gemma-embedding", *_ENCODERS_WITH_CACHE)  # They load it, and never use it.
+_ENCODER_WINDOW_PERIOD = 6  # Without a cache, it only matters that there are both kinds of layer.
 # stable-diffusion.cpp writes no architecture, and other tools make theirs up.
 _BY_TENSOR = {
     r".*\.lora_[ab]$": _ADAPTER,
@@ -64,14 +64,14 @@ Layer = dict[str, Tensor]  # by name, without the layer's own prefix
 
 
 def other_kind(header: Header) -> str | None:
-    """Return the words that complete "This file is ...", or None if it may be a chat model."""
+    """Return the words that complete "This file is ...", or None if it may be a model that we serve."""
     architecture = str(header.keys.get("general.architecture", ""))
     kind = _BY_TYPE.get(str(header.keys.get("general.type"))) or _BY_FOREIGN_ARCHITECTURE.get(architecture)
     kind = kind or _BY_FAMILY_KIND.get(family_of(architecture).kind)
-    if kind := kind or _BY_POOLING.get(header.keys.get(f"{architecture}.pooling_type")):
+    if kind := kind or _BY_ENCODER_ARCHITECTURE.get(architecture):
         return kind
-    if header.keys.get(f"{architecture}.attention.causal") is False:
-        return "an embedding model"
+    if f"{architecture}.decision.type" in header.keys and (pooling_of(header) or not is_causal(header)):
+        return "a decision model, which only chooses among given answers"
     if any(tensor.name == "token_embd.weight" for tensor in header.tensors) or header.keys.get("split.count"):
         return None
     for pattern, kind in _BY_TENSOR.items():
@@ -86,6 +86,8 @@ class _Keys:
     def __init__(self, header: Header, architecture: str) -> None:
         self.architecture = architecture
         self.family = family_of(architecture)
+        self.is_encoder = self.family.kind == "embedding"
+        self.has_cache = not self.is_encoder or architecture in _ENCODERS_WITH_CACHE
         prefix = f"{architecture}."
         self.values = {key.removeprefix(prefix): value for key, value in header.keys.items() if key.startswith(prefix)}
         self._numbers = {key: _whole(value) for key, value in self.values.items() if not isinstance(value, tuple)}
@@ -125,7 +127,7 @@ def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Laye
         raise Problem(f"{name} does not hold a whole language model: its layers are missing.", _CHOOSE_ANOTHER)
     in_layers = [inner[layer] for layer in range(in_use)]
     blocks = _blocks(keys, in_layers, embedding.shape[0])
-    tied = "output.weight" not in outer
+    tied = "output.weight" not in outer and (not keys.is_encoder or keys.architecture in _ENCODERS_WITH_TIED_OUTPUT)
     inputs = [tensor for tensor in outer.values() if tensor.name.startswith(_INPUTS)]
     outputs = [tensor for tensor in outer.values() if tensor not in inputs] + [embedding] * tied
     loaded = _counted(in_layers)
@@ -133,7 +135,7 @@ def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Laye
     template = str(first.keys.get("tokenizer.chat_template", ""))
     return Shape(
         architecture=keys.architecture,
-        known_family=keys.family.usual_memory,
+        known_family=keys.family.usual_memory or keys.is_encoder,
         blocks=(*blocks, *[UNLOADED] * (count - in_use)),
         input_size=sum(tensor.size for tensor in inputs),
         output=_weights(outputs, keys),
@@ -151,6 +153,10 @@ def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Laye
         calls_tools="tools" in template or "tokenizer.chat_template.tool_use" in first.keys if template else None,
         head=_head(keys, inner, embedding.shape[0], _weights(outputs, keys)) if keys.family.guesses else None,
         lazy_size=table.size if table and keys.family.lazy_table and table.size > _LARGEST_RESIDENT_TABLE else 0,
+        role=role_of(first, outer, name),
+        pooling=pooling_of(first),
+        causal=is_causal(first),
+        has_cache=keys.has_cache,
     )
 
 
@@ -296,7 +302,7 @@ def _attention(keys: _Keys, layer: int, width: int) -> Attention | None:
         or width // heads
         for kind in ("key", "value")
     )
-    own_cache = layer < _first_shared_cache(keys)
+    own_cache = keys.has_cache and layer < _first_shared_cache(keys)
     latent = keys.get("attention.key_length_mla") > 0 and keys.get("attention.value_length_mla") > 0
     return Attention(heads, kv_heads, key_length, value_length, window, own_cache, own_cache and not latent)
 
@@ -313,9 +319,9 @@ def _window(keys: _Keys, layer: int) -> int:
         return 0
     if keys.is_list(pattern):
         return window if keys.get(pattern, layer=layer) else 0
-    if family.window_period is None:
+    if (usual := _ENCODER_WINDOW_PERIOD if keys.is_encoder else family.window_period) is None:
         return 0
-    period = keys.get(pattern, family.window_period)
+    period = keys.get(pattern, usual)
     return 0 if period and layer % period == (0 if family.full_layer_first else period - 1) else window
 
 

@@ -4,6 +4,7 @@ The `gguf` package's reader needs a whole file on disk and takes seconds over a 
 """
 
 import math
+import re
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -20,6 +21,9 @@ Value = Scalar | tuple[Scalar, ...]
 
 Read = Callable[[int], bytes]  # gives up to so many bytes, and none at the end
 
+HAS_INFILL_TOKENS = "tokenizer.ggml.tokens.infill"  # our own key, since llama.cpp finds them by their text
+
+_INFILL_TOKEN = re.compile("<(?:[|]fim_|fim[_-]|\uff5cfim|PRE>|SUF>)".encode())
 _CODES = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
 _LENGTH = struct.Struct("<Q")
@@ -76,6 +80,7 @@ def read_header(read: Read, file_size: int, name: str) -> Header:
         _check_version(int(stream.number("I")), name)
         tensor_count, key_count = stream.count(_MOST_ENTRIES), stream.count(_MOST_ENTRIES)
         keys = dict(_read_key(stream) for _ in range(key_count))
+        keys |= {HAS_INFILL_TOKENS: True} if stream.saw_infill_token else {}
         entries = [_read_tensor_entry(stream) for _ in range(tensor_count)]
         alignment = keys.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment <= 0 or alignment & (alignment - 1):
@@ -119,7 +124,7 @@ def _read_key(stream: "_Stream") -> tuple[str, Value]:
     kind = int(stream.number("I"))
     count = stream.count(_MOST_STRINGS if kind == _STRING else _MOST_NUMBERS)
     if kind == _STRING:
-        stream.skip_strings(count)
+        stream.skip_strings(count, is_vocabulary=key == "tokenizer.ggml.tokens")
     elif count > _LONGEST_KEPT_ARRAY:
         stream.skip(count * struct.calcsize(_code(kind)))
     else:
@@ -189,6 +194,7 @@ class _Stream:
         self._dropped = 0
         self._kept = 0
         self._strings = 0
+        self.saw_infill_token = False
 
     @property
     def position(self) -> int:
@@ -230,7 +236,7 @@ class _Stream:
         self.skip(size)
         return text
 
-    def skip_strings(self, count: int) -> None:
+    def skip_strings(self, count: int, is_vocabulary: bool) -> None:
         """Skip strings as cheaply as possible, since a vocabulary has hundreds of thousands."""
         self._strings += count
         if self._strings > _MOST_STRINGS:
@@ -245,6 +251,8 @@ class _Stream:
                 count -= 1
             if at - last > _LONGEST_KEPT_STRING + _CHUNK:
                 raise _Damaged("one of its tokens is impossibly long")
+            if is_vocabulary and _INFILL_TOKEN.search(buffer, self._at, at):
+                self.saw_infill_token = True
             self.skip(at - self._at)
 
     def _check_end(self, size: int) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.units import size_text
 from elbowroom.app.models.labels import FileChoice, meant_by
-from elbowroom.app.models.shape import UNLOADED, Head, Shape
+from elbowroom.app.models.shape import UNLOADED, Head, ModelRole, Shape
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,12 @@ class Model:
     twin: Twin | None = None
     unusable: tuple[tuple[FileChoice, Problem], ...] = field(default=(), compare=False)  # so that choosing one says why
 
+    def writing(self) -> "Model":
+        """Return this model where text is wanted of it, or raise Problem if it only gives numbers."""
+        if problem := next(filter(None, (writes_nothing(self.name, each.shape.role) for each in self.variants)), None):
+            raise problem
+        return self
+
     def head_for(self, variant: Variant) -> Head | None:
         return variant.shape.head or (self.side_head.head if self.side_head else None)
 
@@ -138,3 +144,11 @@ class NoGguf(Problem):
 
 def no_such_quant(name: str, quant: str, offered: list[str]) -> Problem:
     return Problem(f"{name} is not on offer as {quant}.", f"Choose one of {', '.join(dict.fromkeys(offered))}.")
+
+
+def writes_nothing(name: str, role: ModelRole) -> Problem | None:
+    if role.writes:
+        return None
+    return Problem(
+        f"{name} is {role.noun}. It cannot chat.", "Choose a chat model. A program's request loads this one."
+    )

@@ -19,6 +19,11 @@ class ModelRole(StrEnum):
         """Tell whether it writes text. The others only read, and give numbers."""
         return self in (ModelRole.CHAT, ModelRole.AUTOCOMPLETE)
 
+    @property
+    def noun(self) -> str:
+        """Name such a model with its article, as in "an embedding model"."""
+        return f"{'an' if self[0] in 'ae' else 'a'} {self} model"
+
 
 @dataclass(frozen=True, slots=True)
 class Weights:
@@ -113,6 +118,14 @@ class Shape:
     calls_tools: bool | None = None  # by its chat template. None where it has none
     lazy_size: int = 0  # of the input: a table so large that llama.cpp reads its rows from disk
     role: ModelRole = ModelRole.CHAT
+    pooling: str = ""  # how a text's tokens become one vector, where the header says: mean, cls, last or rank
+    causal: bool = True  # a token sees only those before it
+    has_cache: bool = True  # an encoder keeps nothing between passes, and computes no logits
+
+    @property
+    def reads_in_pieces(self) -> bool:
+        """Say whether every engine can read one input in several micro-batches."""
+        return self.role.writes or (self.role is ModelRole.EMBEDDING and self.causal and self.pooling == "last")
 
     @property
     def layers(self) -> int:

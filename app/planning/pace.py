@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import TypicalTurn
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 
@@ -14,6 +15,7 @@ _CRAWLING, _INSTANT = 2.0, 30.0  # tokens a second
 _INSTANT_WAIT = 5.0  # seconds
 _BEYOND_PATIENCE = 4  # times the wait that a goal can bear
 _FIRST_PROMPT_PATIENCE = 900  # seconds
+_AROUND_CURSOR, _EDITED, _LINE = 1024, 64, 16  # tokens
 
 
 class Grade(StrEnum):
@@ -26,6 +28,10 @@ class Grade(StrEnum):
     @property
     def is_good(self) -> bool:
         return self in (Grade.INSTANT, Grade.COMFORTABLE)
+
+
+# The other roles are judged by the seconds for one passage, or for one suggestion in an editor.
+_BY_WAIT = ((0.4, Grade.INSTANT), (3.0, Grade.COMFORTABLE), (15.0, Grade.SLOW))
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,17 @@ class Pace:
 
 
 def grade_of(plan: Plan) -> Grade:
-    return Pace.of(plan).grade if plan.fits else Grade.DOES_NOT_FIT
+    if not plan.fits:
+        return Grade.DOES_NOT_FIT
+    if plan.role is ModelRole.CHAT:
+        return Pace.of(plan).grade
+    wait = completion_seconds(plan) if plan.role.writes else plan.turn_seconds
+    return next((grade for seconds, grade in _BY_WAIT if wait <= seconds), Grade.TOO_SLOW)
+
+
+def completion_seconds(plan: Plan) -> float:
+    """Time one suggestion in an editor, where most of the code around the cursor has been read before."""
+    return plan.prompt_time_at(_EDITED, _AROUND_CURSOR).total + _LINE * plan.token_time_at(_AROUND_CURSOR).total
 
 
 def felt_gain(old: Plan, new: Plan) -> float:

@@ -6,12 +6,13 @@ from enum import StrEnum
 
 from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.models.model import Model, Projector, SideHead, Variant
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.tuning import UNTUNED, Tuning
 from elbowroom.app.planning.memory.allocation import Allocation, Buffers
 from elbowroom.app.planning.search.quality import Quality
-from elbowroom.app.planning.settings import Settings
+from elbowroom.app.planning.settings import CELL_PADDING, Settings
 from elbowroom.app.planning.speed.times import PromptTime, SpeedModel, TokenTime
 
 SLOW_WRITING = 5.0  # tokens a second: about the pace of reading
@@ -131,6 +132,10 @@ class Plan:
         return self.situation.traits.engine
 
     @property
+    def role(self) -> ModelRole:
+        return self.variant.shape.role
+
+    @property
     def fits(self) -> bool:
         return not self.memory.gpu_shortfall and not self.memory.ram_shortfall
 
@@ -173,8 +178,11 @@ class Plan:
 
     @property
     def context_per_request(self) -> int:
-        """llama.cpp uses no more than the model was trained on."""
-        return min(self.settings.context.per_slot, self.variant.shape.trained_context)
+        """Return the most tokens of one request. For a model that writes nothing, an input this long still works."""
+        shape, context = self.variant.shape, self.settings.context
+        longest = context.per_slot - (CELL_PADDING if shape.has_cache and not shape.role.writes else 0)
+        longest = longest if shape.reads_in_pieces else min(longest, context.ubatch)
+        return min(longest, shape.trained_context)  # llama.cpp uses no more than the model was trained on.
 
     @property
     def first_prompt_seconds(self) -> float | None:
@@ -193,6 +201,9 @@ class Plan:
 
     @property
     def summary(self) -> str:
+        if not self.role.writes:
+            where = "on the GPU" if self.gpu_layers else "on the processor"
+            return f"{self.variant.quant} · {where} · inputs of up to {self.context_per_request:,} tokens"
         places = dict.fromkeys("another computer" if gpu.link else "the GPU" for gpu in self.used_gpus)
         layers = f"{self.gpu_layers} of {self.variant.shape.layers} layers on {' and '.join(places)}"
         layers += ", with parts in RAM" if self.settings.placement.parts_in_ram else ""

@@ -39,12 +39,16 @@ def _choice(plans: Sequence[Plan]) -> Plan:
     """A quant that is on disk and suits comes before a better one, since nobody asked for another download."""
     best = min(plans, key=_rank)
     here = (plan for plan in plans if plan.variant.path and plan.fits)
+    if not best.role.writes:
+        return min(here, key=_rank, default=best)
     suited = (plan for plan in here if grade_of(plan).is_good or felt_gain(plan, best) < _WORTH_A_DOWNLOAD)
     return best if best.variant.path else min(suited, key=_rank, default=best)
 
 
 def _better_quant(plan: Plan, rivals: Sequence[Plan]) -> str:
     """Where a quant was chosen for being on disk, say which would be better and how to get it."""
+    if not plan.role.writes:
+        return ""
     best = min((plan, *rivals), key=_rank)
     if best.variant.path or not plan.variant.path or _choice((plan, *rivals)).variant is not plan.variant:
         return ""
@@ -77,5 +81,6 @@ def explain(plan: Plan, rivals: Sequence[Plan] = ()) -> Plan:
 
 def _rank(plan: Plan) -> tuple[int, bool, bool, float, int]:
     worth, most_loss = _TASTES[plan.situation.goal.preference]
-    burden = math.log(plan.cost + _UNNOTICED_WAIT) + worth * plan.quality.loss
+    # Vectors from two quants differ, so the choice among them must not follow the memory that is free today.
+    burden = math.log(plan.cost + _UNNOTICED_WAIT) * plan.role.writes + worth * plan.quality.loss
     return plan.memory.gpu_shortfall, not plan.fits, plan.quality.loss > most_loss, burden, plan.variant.size

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 SMALLEST_COPIED_BATCH = 32  # for fewer tokens, llama.cpp leaves the weights in RAM to the processor
 HEAD_TYPE = "draft-mtp"  # llama.cpp's names for speculation: by the model's own prediction head,
 NGRAM_TYPE = "ngram-mod"  # and from text that it has seen
-_CELL_PADDING = 256
+CELL_PADDING = 256
 _LONGEST_NGRAM_GUESS = 64
 _HEAD_UBATCH = 256  # the head is one layer, so reading in small steps costs little time and saves scratch space
 _PROGRESS_BATCH = 512  # the server reports a prompt's progress once for each batch
@@ -13,7 +13,7 @@ _PIPELINED_BATCH = 2048  # several cards work on one batch's micro-batches at on
 
 
 def padded(cells: int) -> int:
-    return -(-cells // _CELL_PADDING) * _CELL_PADDING
+    return -(-cells // CELL_PADDING) * CELL_PADDING
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from elbowroom.app.models.labels import FileChoice, labels_of, meant_by
 from elbowroom.app.models.library.header_cache import Contents
 from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource
 from elbowroom.app.models.library.search import ModelFile
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.profiles.last_loads import LastLoad
@@ -46,8 +47,13 @@ class LocalModel:
         return (self.contents.problem if self.contents else None) or self.refusal
 
     @property
+    def role(self) -> ModelRole | None:
+        """This is None until its header is read, and for a file that llama.cpp cannot run."""
+        return self.contents.variant.shape.role if self.contents and self.contents.variant else None
+
+    @property
     def can_chat(self) -> bool:
-        return bool(self.contents and self.contents.variant)
+        return bool(self.role and self.role.writes)
 
     @property
     def quant(self) -> str | None:
@@ -74,7 +80,7 @@ class LocalModel:
 
     @property
     def speed(self) -> float | None:
-        return self.plan.speed.decode.value if self.plan and self.plan.fits else None
+        return self.plan.speed.decode.value if self.plan and self.plan.fits and self.can_chat else None
 
     @property
     def outlook(self) -> str:

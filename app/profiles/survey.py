@@ -17,6 +17,7 @@ from elbowroom.app.models.library.places import LibrarySource, Place, Surroundin
 from elbowroom.app.models.library.search import ModelFile, find_models
 from elbowroom.app.models.local import open_file, read_projector
 from elbowroom.app.models.model import Model, Projector
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.picks.shortlist import Entry
@@ -130,10 +131,12 @@ class Library:
         return Survey(self._home, self._last_loads.load(), job)
 
     def local_entries(self, situation: Situation, job: Job) -> list[Entry]:
-        """Return the models that can chat, most recently used first."""
+        """Return the chat models, most recently used first."""
         survey = self.survey(job)
         survey.fill(replace(situation, goal=replace(situation.goal, pins=Pins())), job)
-        return [Entry(_about(local_model), local_model.plan) for local_model in survey.local_models if local_model.plan]
+        return [
+            Entry(_about(each), each.plan) for each in survey.local_models if each.plan and each.role is ModelRole.CHAT
+        ]
 
     def prepare_deletion(self, local_model: LocalModel, running: Plan | None = None) -> deleting.Deletion:
         """Work out what would be deleted, so that the user can be asked. Nothing is deleted yet."""

@@ -73,7 +73,7 @@ class ModelDirectory:
             if self._scanned < asked:  # Otherwise a scan that began after this call has just ended.
                 began, survey = time.monotonic(), self._library.survey(Job())
                 survey.read_headers(_READING_SECONDS)
-                usable = [each for each in survey.local_models if each.can_chat or not each.contents]
+                usable = [each for each in survey.local_models if each.role or not each.contents]
                 self._known, self._scanned = _with_ids(usable), began
             return self._known
 

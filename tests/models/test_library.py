@@ -151,9 +151,10 @@ def test_junk_loops_and_unreadable_folders_cost_only_themselves(tmp_path, monkey
 
 
 def test_every_shape_survives_being_stored():
-    for path in SHAPES.glob("*.json"):
+    for path in SHAPES.rglob("*.json"):
         shape = variant(path.stem, "Q4_K_M").shape
-        assert shape_from_text(shape_to_text(shape)) == shape
+        assert (stored := shape_from_text(shape_to_text(shape))) == shape
+        assert stored.role is shape.role
 
 
 def cached(home, folder):

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from PySide6.QtCore import QObject, QTimer, Signal
@@ -105,7 +104,13 @@ class WizardState(QObject):
         """Open a model. `quant` is the one that was promised, and is used if the model turns out to have it."""
         self._given = goal
         worker, self._arriving, self._promised = self.model_worker, False, quant
-        worker.run(lambda job: open_model(reference, self.client.home, job, partial(worker.share, job)))
+
+        def open_for_chat(job: Job) -> Model:
+            return open_model(
+                reference, self.client.home, job, lambda part: worker.share(job, part.writing())
+            ).writing()
+
+        worker.run(open_for_chat)
 
     def download_later(self) -> None:
         if plan := self.chosen_plan():

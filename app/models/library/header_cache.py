@@ -16,7 +16,7 @@ from elbowroom.app.models.library.places import LibrarySource
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.local import read_file_header, read_variant
 from elbowroom.app.models.model import Variant
-from elbowroom.app.models.shape import Attention, Block, Head, Part, Shape, Weights
+from elbowroom.app.models.shape import Attention, Block, Head, ModelRole, Part, Shape, Weights
 from elbowroom.app.store.document import Content, Document
 from elbowroom.app.store.home import Home
 
@@ -38,7 +38,9 @@ def shape_to_text(shape: Shape) -> str:
 def shape_from_text(text: str) -> Shape:
     kinds, order, others = json.loads(text)
     blocks = _unpacked(kinds)
-    return Shape(blocks=tuple(blocks[number] for number in order), **{k: _unpacked(v) for k, v in others.items()})
+    values = {name: _unpacked(value) for name, value in others.items()}
+    values["role"] = ModelRole(values["role"])
+    return Shape(blocks=tuple(blocks[number] for number in order), **values)
 
 
 def _packed(value: Any) -> Any:
@@ -56,7 +58,7 @@ def _unpacked(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Contents:
-    """Holds a variant that can chat, or else the reason why there is none."""
+    """Holds a variant that llama.cpp can run, or else the reason why there is none."""
 
     variant: Variant | None
     problem: Problem | None = None

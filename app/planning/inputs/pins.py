@@ -26,16 +26,19 @@ def least_expert_cache(shape: Shape) -> int:
 def check_pins(model: Model, variant: Variant, situation: Situation) -> None:
     pins, shape = situation.goal.pins, variant.shape
     check_extra_flags(pins, situation.traits)
-    check_speculation(model, variant, situation)
+    if shape.role.writes:
+        check_speculation(model, variant, situation)
     _check_engine(pins, situation.traits)
+    if pins.ctx_size and pins.parallel and pins.ctx_size < pins.parallel:
+        what = f"A context (-c) of {pins.ctx_size} cannot be shared between {pins.parallel} slots."
+        raise Problem(what, f"Choose {256 * pins.parallel} or more.")
+    if not shape.role.writes:  # Its plan leaves the other pins out.
+        return
     if pins.moe_cache_mib and not (shape.experts and situation.usable_gpus):
         raise Problem("An expert cache (--moe-cache-mib) needs a mixture of experts and a GPU.", "Leave it out.")
     if pins.moe_cache_mib and pins.moe_cache_mib < (least := least_expert_cache(shape)):
         what = f"An expert cache (--moe-cache-mib) of {pins.moe_cache_mib} MiB cannot hold the experts of one token."
         raise Problem(what, f"Choose {least} or more.")
-    if pins.ctx_size and pins.parallel and pins.ctx_size < pins.parallel:
-        what = f"A context (-c) of {pins.ctx_size} cannot be shared between {pins.parallel} slots."
-        raise Problem(what, f"Choose {256 * pins.parallel} or more.")
     _check_cache(pins, shape)
     if pins.tensor_split:
         _check_split(pins.tensor_split, situation)

@@ -45,7 +45,7 @@ def with_previews(
     for index, result in enumerate(results[:_PREVIEWED]):
         on_more(list(previewed))
         with suppress(Problem):
-            plan = choose_quant(open_model(f"{result.reference}:Q4_K_M", home, job), situation)[0]
+            plan = choose_quant(open_model(f"{result.reference}:Q4_K_M", home, job).writing(), situation)[0]
             previewed[index] = replace(result, entry=Entry(result.about, plan))
     return previewed
 

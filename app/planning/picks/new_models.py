@@ -11,6 +11,7 @@ from elbowroom.app.common.units import rate_text, size_text
 from elbowroom.app.models.catalog import catalog
 from elbowroom.app.models.families import is_known
 from elbowroom.app.models.opening import open_model
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
@@ -112,7 +113,8 @@ def _plan(repo: str, situation: Situation, home: Home, job: Job) -> Plan:
         if not (quants := likely_quants(sizes, limit or weights_budget(situation))):
             break
         model = replace(open_model(f"{repo}:{quants[0]}", home, job), reference=repo)
-        plan = choose_quant(model, situation)[0]
+        if (plan := choose_quant(model, situation)[0]).role is not ModelRole.CHAT:
+            raise Problem(f"It is {plan.role.noun}.", "Choose a chat model.")
         if plan.fits and plan.speed.decode.value >= SLOW_WRITING:
             return plan
         pace = f"writes about {rate_text(plan.speed.decode.value)} tokens/s"

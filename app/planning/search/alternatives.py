@@ -8,6 +8,7 @@ from elbowroom.app.common.units import MIB, count_text, rate_text, size_text
 from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.hardware.programs import is_display
 from elbowroom.app.models.model import Model
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.models.sketch import requantized
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import FELT, Pace, felt_gain, grade_of
@@ -48,6 +49,8 @@ _FLAGS = {name: flag for name, (_, flag) in _COSTLY_PINS.items()} | {
 
 def with_advice(plan: Plan, rivals: Sequence[Plan]) -> Plan:
     """Add the alternatives, and what else would make it clearly quicker."""
+    if not plan.role.writes:  # It takes what is spare, and another quant would give other vectors.
+        return plan
     # The engine may have corrected the plan, so gains are measured between two calculations.
     base = _replanned(plan, plan.situation) if plan.memory.confirmed else plan
     plan = replace(plan, alternatives=alternatives_for(plan, rivals, base))
@@ -231,7 +234,7 @@ def _quant_not_on_offer(plan: Plan) -> Iterator[Alternative]:
 
 
 def _other_model(plan: Plan) -> Iterator[Alternative]:
-    if grade_of(plan).is_good:
+    if grade_of(plan).is_good or plan.role is not ModelRole.CHAT:  # The catalog has only chat models.
         return
     if (other := smaller_model(plan.variant.shape, plan.situation)) and _helps(other, plan):
         fit = "fits on your card and " if other.all_on_gpu else ""

@@ -127,6 +127,17 @@ class Search:
         same = self.judge(self._memory_model(context), candidate.placement)
         return min((same, *self._winners(same, context, candidate.placement.gpus)), key=lambda each: each.rank)
 
+    def undivided(self, context: Context, card: int | None) -> Candidate:
+        """Judge the whole model on one card, or on the processor."""
+        placement = Placement() if card is None else Placement((card,), (self.layout.layers,))
+        return self.judge(self._memory_model(context), placement)
+
+    def is_within_budget(self, candidate: Candidate) -> bool:
+        """Say whether it also leaves what dry runs and earlier failures have shown to be needed."""
+        cards = zip(candidate.placement.gpus, candidate.cards, candidate.overheads, strict=True)
+        fits = all(card.total + held - self._overheads[index] <= self._budgets[index] for index, card, held in cards)
+        return fits and sum(card.weights for card in candidate.cards) <= (self._limits.most_weights or math.inf)
+
     def _or_larger_ubatch(self, best: Candidate, ubatches: list[int]) -> Candidate:
         """Double the micro-batch for as long as that pays and a prompt can fill it."""
         prompt, long_prompt = self._situation.goal.turn.prompt, self._situation.goal.turn.long_prompt

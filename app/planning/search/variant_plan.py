@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.model import Model, Variant
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.calibration import Work
-from elbowroom.app.planning.inputs.goal import ALL_LAYERS
+from elbowroom.app.planning.inputs.goal import ALL_LAYERS, Purpose
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
 from elbowroom.app.planning.inputs.pins import check_pins, least_expert_cache
 from elbowroom.app.planning.inputs.situation import Situation
@@ -14,6 +15,7 @@ from elbowroom.app.planning.memory import budget, kv_cache
 from elbowroom.app.planning.memory.allocation import Correction
 from elbowroom.app.planning.plan import Memory, Plan, Use
 from elbowroom.app.planning.search.filling import doubt_about
+from elbowroom.app.planning.search.helper_plan import output_buffer, place_helper
 from elbowroom.app.planning.search.levers import choose_levers
 from elbowroom.app.planning.search.optimizer import Candidate, ExtraMemory, is_unsure
 from elbowroom.app.planning.search.quality import quality_of
@@ -24,6 +26,7 @@ _MOST_CHECKPOINTS = 8
 _LARGEST_PROMPT_CACHE = 4 * GIB
 _NOTHING = ExtraMemory()
 _TUNED_NGRAM = "ngram-simple"  # it guesses sooner than the planner's kind, so only measuring can choose it
+_INFILL_UBATCH = 1024  # as in llama.cpp's own presets, so that the code around the cursor is read in one pass
 _SAME_PLACEMENT = 0.15  # of the weights on the cards: further from what was measured, a tuning says little
 
 
@@ -32,6 +35,12 @@ def plan_variant(model: Model, variant: Variant, situation: Situation, correctio
     check_pins(model, variant, situation)
     correction = correction or Correction(situation.footprint(variant.shape).calculation)
     situation = replace(situation, set_aside=0) if situation.set_aside else situation
+    if (role := variant.shape.role) is not ModelRole.CHAT:
+        # Its role is its purpose. The purpose of chat asks for nothing special, and for a modest context.
+        goal = replace(situation.goal, purpose=Purpose.CHAT, vision=situation.goal.vision and role.writes)
+        situation = replace(situation, goal=goal)
+    if not role.writes:
+        return _plan(model, variant, situation, correction, _NOTHING, _NOTHING)
     tuning = remembered(variant.shape, situation)
     if tuning.gpu_weights is not None and not tuning.head_known and model.head_for(variant):
         tuning = replace(tuning.lean, ngram=False)  # its gains were measured against a plan without the head
@@ -39,7 +48,7 @@ def plan_variant(model: Model, variant: Variant, situation: Situation, correctio
         correction = replace(correction, plain=True)
     plan = _calculated(model, variant, situation, correction)
     if tuning == UNTUNED:
-        return plan
+        return _for_infill(plan, correction) if role is ModelRole.AUTOCOMPLETE else plan
     # After running out of memory, or a crash in the dry run, nothing is asked for beyond the calculation.
     takes_memory = tuning.unmeasured != tuning.lean
     if not takes_memory or (situation.learned(variant.shape) == NO_OOM_LIMITS and not correction.plainer):
@@ -48,6 +57,17 @@ def plan_variant(model: Model, variant: Variant, situation: Situation, correctio
         if tuned.fits and abs(held_by_cards(tuned) - then) <= _SAME_PLACEMENT * then:
             return tuned
     return replace(with_lean_part(plan, tuning.lean), tuning_held_back=takes_memory)
+
+
+def _for_infill(plan: Plan, correction: Correction) -> Plan:
+    """Take the larger micro-batch where it costs neither layers nor context, and nothing forbids it."""
+    situation, pins = plan.situation, plan.situation.goal.pins
+    if pins.ubatch_size or pins.batch_size or situation.learned(plan.variant.shape) != NO_OOM_LIMITS:
+        return plan
+    larger = _calculated(plan.model, plan.variant, situation.with_pins(ubatch_size=_INFILL_UBATCH), correction)
+    context = replace(plan.settings.context, ubatch=_INFILL_UBATCH)
+    is_free = larger.fits and (larger.settings.context, larger.settings.placement) == (context, plan.settings.placement)
+    return replace(larger, situation=situation) if is_free else plan
 
 
 def with_lean_part(plan: Plan, tuning: Tuning) -> Plan:
@@ -150,14 +170,17 @@ def _plan(
 ) -> Plan:
     extra = ExtraMemory(projector.on_gpu + draft.on_gpu, projector.in_ram + draft.in_ram)
     machine, unsure = situation.machine, is_unsure(variant.shape, situation)
-    search, best, find_other_way = choose_levers(model, variant, situation, correction, extra)
-    checkpoint = kv_cache.checkpoint_size(variant.shape.blocks, best.context) * best.context.slots
     limits, pins = situation.limits(variant.shape), situation.goal.pins
-    cache_ram, checkpoints = (0, 0) if limits.lean_ram else _growth_in_ram(best, checkpoint)
-    if pins.cache_ram is not None:
-        cache_ram = pins.cache_ram * MIB
-    if pins.ctx_checkpoints is not None:
-        checkpoints = pins.ctx_checkpoints
+    if variant.shape.role.writes:
+        search, best, find_other_way = choose_levers(model, variant, situation, correction, extra)
+        checkpoint = kv_cache.checkpoint_size(variant.shape.blocks, best.context) * best.context.slots
+        cache_ram, checkpoints = (0, 0) if limits.lean_ram else _growth_in_ram(best, checkpoint)
+        cache_ram = cache_ram if pins.cache_ram is None else pins.cache_ram * MIB
+        checkpoints = checkpoints if pins.ctx_checkpoints is None else pins.ctx_checkpoints
+        growth = cache_ram + checkpoints * checkpoint
+    else:
+        search, best, find_other_way = place_helper(variant.shape, situation, correction)
+        cache_ram, checkpoints, growth = 0, 0, output_buffer(variant.shape, best.context, situation)
     n_cpu_moe, ram_tensors = search.layout.spelled(best.placement)
     settings = Settings(
         best.context,
@@ -174,7 +197,7 @@ def _plan(
     for index, buffers, held in zip(best.placement.gpus, best.cards, best.overheads, strict=True):
         reserve = budget.reserve(machine.gpus[index], situation.goal, unsure) + limits.reserve
         gpus[index] = Use(buffers, held + extra.on_gpu, reserve, projector.on_gpu, draft.on_gpu)
-    overhead = budget.HOST_OVERHEAD + cache_ram + checkpoints * checkpoint + extra.in_ram
+    overhead = budget.HOST_OVERHEAD + growth + extra.in_ram
     host = Use(best.host, overhead, budget.ram_reserve(machine.ram), projector.in_ram, draft.in_ram)
     memory = Memory(tuple(gpus), host, best.gpu_shortfall, best.ram_spare)
     speed = forecast(search.speed, best, situation)

@@ -41,7 +41,8 @@ def describe_gain(old: Plan, new: Plan, reading_first: bool = False) -> str:
     """Name the speed that changes, or say that none does."""
     writing = ("writing", old.speed.decode.value, new.speed.decode.value, 0.02)
     reading = ("reading", old.speed.prefill.value, new.speed.prefill.value, 0.1)
-    for verb, before, after, least in (reading, writing) if reading_first else (writing, reading):
+    speeds = (reading, writing) if reading_first else (writing, reading)
+    for verb, before, after, least in speeds if new.role.writes else (reading,):
         if abs(after / before - 1) >= least and rate_text(before) != rate_text(after):
             return f"Predicted: {verb} goes from {rate_text(before)} to {rate_text(after)} tokens/s."
     return "The speed should stay as it is."

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from elbowroom.app.common.units import count_text, duration_text, rate_text, size_text
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.calibration import Guessing
 from elbowroom.app.planning.inputs.extra_flags import brings_draft_file, may_call_tools, uncounted_flags
 from elbowroom.app.planning.inputs.goal import Purpose
@@ -20,6 +21,7 @@ from elbowroom.app.planning.speed.times import SpeedModel
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.changes import describe_tuning
 from elbowroom.app.planning.wording.feel import WORDS_PER_TOKEN
+from elbowroom.app.planning.wording.helpers import helper_reasons, helper_warnings
 
 
 def lever_reasons(plan: Plan) -> Iterator[str]:
@@ -112,7 +114,10 @@ def _pinning(plan: Plan) -> Iterator[str]:
 
 
 def reasons_for(plan: Plan, rivals: Sequence[Plan]) -> tuple[str, ...]:
+    if not plan.role.writes:
+        return *helper_reasons(plan), *_oom_limits(plan)
     return (
+        *_autocomplete(plan),
         str(limits.decode_limit(plan)),
         *_instead(plan),
         *filter(None, [first_prompt(plan)]),
@@ -127,23 +132,14 @@ def reasons_for(plan: Plan, rivals: Sequence[Plan]) -> tuple[str, ...]:
     )
 
 
+def _autocomplete(plan: Plan) -> Iterator[str]:
+    if plan.role is ModelRole.AUTOCOMPLETE:
+        yield f"{plan.model.name} is a base model for code. It serves an editor's autocomplete, at /infill."
+
+
 def warnings_for(plan: Plan) -> Iterator[str]:
-    situation, shape, memory = plan.situation, plan.variant.shape, plan.memory
-    if memory.gpu_shortfall:
-        yield (
-            f"This plan needs {size_text(memory.gpu_shortfall)} more GPU memory than there is room for, and may fail "
-            "to load. Put fewer layers on the GPU, shorten the context, or close a program."
-        )
-    if memory.ram_shortfall:
-        yield (
-            f"This plan needs {size_text(memory.ram_shortfall)} more system memory than is available, so it would "
-            "crawl or fail. Choose a smaller model or quant, shorten the context, or close programs."
-        )
-    elif situation.goal.pins.cache_ram and plan.settings.cache_ram > memory.ram_spare:
-        yield (
-            f"Earlier conversations may grow to {size_text(plan.settings.cache_ram)} (--cache-ram), and only "
-            f"{size_text(memory.ram_spare)} of system memory is spare. Choose less, or leave it to Elbowroom."
-        )
+    situation, shape = plan.situation, plan.variant.shape
+    yield from _shortages(plan) if shape.role.writes else helper_warnings(plan)
     for index, gpu in enumerate(situation.machine.gpus):
         if index not in situation.usable_gpus:
             yield (
@@ -152,7 +148,7 @@ def warnings_for(plan: Plan) -> Iterator[str]:
             )
     if situation.goal.pins.n_gpu_layers and not situation.machine.gpus:
         yield "There is no GPU here, so the GPU layers that you set stay on the processor."
-    if plan.settings.context.per_slot > shape.trained_context + 255:
+    if shape.role.writes and plan.settings.context.per_slot > shape.trained_context + 255:
         yield f"This model was trained on {shape.trained_context:,} tokens, and llama.cpp will use no more than that."
     if situation.goal.purpose is Purpose.AGENT:
         yield from _unfit_for_agent(plan)
@@ -167,6 +163,25 @@ def warnings_for(plan: Plan) -> Iterator[str]:
         yield (
             f"Elbowroom does not know the {shape.architecture} family, and has no dry run to check its figures "
             "with, so it leaves a wider reserve."
+        )
+
+
+def _shortages(plan: Plan) -> Iterator[str]:
+    situation, memory = plan.situation, plan.memory
+    if memory.gpu_shortfall:
+        yield (
+            f"This plan needs {size_text(memory.gpu_shortfall)} more GPU memory than there is room for, and may fail "
+            "to load. Put fewer layers on the GPU, shorten the context, or close a program."
+        )
+    if memory.ram_shortfall:
+        yield (
+            f"This plan needs {size_text(memory.ram_shortfall)} more system memory than is available, so it would "
+            "crawl or fail. Choose a smaller model or quant, shorten the context, or close programs."
+        )
+    elif situation.goal.pins.cache_ram and plan.settings.cache_ram > memory.ram_spare:
+        yield (
+            f"Earlier conversations may grow to {size_text(plan.settings.cache_ram)} (--cache-ram), and only "
+            f"{size_text(memory.ram_spare)} of system memory is spare. Choose less, or leave it to Elbowroom."
         )
 
 

@@ -7,16 +7,18 @@ from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.units import duration_text, rate_text, size_text
 from elbowroom.app.hardware.gpu_table import maker_of
 from elbowroom.app.hardware.machine import Backend, Gpu
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.traits import EngineTraits
-from elbowroom.app.planning.pace import FELT, Grade, Pace, grade_of
+from elbowroom.app.planning.pace import FELT, Grade, Pace, completion_seconds, grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Alternative, Plan
 from elbowroom.app.planning.search.alternatives import felt_alternatives
 from elbowroom.app.planning.search.quicker_plans import speedup
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.feel import writing_feel
+from elbowroom.app.planning.wording.helpers import helper_feel, helper_place
 
 ALL_IT_CAN_DO = "This is all that your hardware can do with this model."
 _USES = {
@@ -31,6 +33,7 @@ _PROMPTS = {
     Purpose.DOCUMENTS: "a 25-page document",
     Purpose.AGENT: "the first prompt",
 }
+_OPENINGS = {Grade.INSTANT: "Instant", Grade.COMFORTABLE: "Comfortable", Grade.SLOW: "Slow"}
 _BUTTONS = {"unpin": "Leave it to Elbowroom", "context": "Shorten the context"}
 
 
@@ -73,7 +76,11 @@ def verdict_on(plan: Plan, measured: Grade | None = None) -> Verdict:
         lack = f"{size_text(on_gpu or in_ram)} more {'GPU memory' if on_gpu else 'RAM'}"
         feel = f"Does not fit: it needs {lack} than is free."
         return Verdict(grade, feel, _pins_cost(felt, "leaves no room"), fix)
+    if not plan.role.writes:
+        return Verdict(grade, f"{_OPENINGS.get(grade, 'Too slow')}: {helper_feel(plan)}", "", why=helper_place(plan))
     feel, why = feel_of(Pace.of(plan), plan.situation.goal.purpose, plan.speed.decode.value), _why(plan)
+    if plan.role is ModelRole.AUTOCOMPLETE:
+        feel = _completion_feel(plan, grade)
     if ceiling := _pins_cost(felt, "costs speed"):
         return Verdict(grade, feel, ceiling, fix, why)
     faster = plan.situation.traits.faster_build
@@ -90,9 +97,7 @@ def verdict_on(plan: Plan, measured: Grade | None = None) -> Verdict:
 def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predicted") -> str:
     """Say how a pace feels. `writing` is the speed to name, which for a prediction is that of an empty context."""
     grade, use = pace.grade, _USES[purpose]
-    opening = {Grade.INSTANT: "Instant", Grade.COMFORTABLE: "Comfortable", Grade.SLOW: "Slow"}.get(
-        grade, f"Too slow {use}"
-    )
+    opening = _OPENINGS.get(grade, f"Too slow {use}")
     is_shown_slow = (pace.writing < SLOW_WRITING) == (writing < SLOW_WRITING)
     rate, later = (writing, "") if is_shown_slow else (pace.writing, " once the context fills")
     writes = f"writes {writing_feel(rate)}{later} ({rate_text(rate)} tokens/s, {source})"
@@ -100,6 +105,12 @@ def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predict
         return f"{opening}: it {writes}."
     wait = duration_text(pace.first_prompt or pace.reading)
     return f"{opening}: it reads {_PROMPTS[purpose]} in about {wait}, and {writes}."
+
+
+def _completion_feel(plan: Plan, grade: Grade) -> str:
+    wait, rate = duration_text(completion_seconds(plan)), rate_text(plan.speed.decode.value)
+    opening = _OPENINGS.get(grade, "Too slow to type with")
+    return f"{opening}: it suggests a line of code in about {wait} (writing {rate} tokens/s, predicted)."
 
 
 def is_at_ceiling(plan: Plan) -> bool:

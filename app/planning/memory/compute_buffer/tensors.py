@@ -54,8 +54,8 @@ class Tensors:
         early = {block.attention.window for block in shape.blocks[:_EARLY_LAYERS] if block.attention}
         self.late_mask = sum(count for window, count in cells.items() if window not in early) * row  # of that sum
         self.per_layer_inputs = shape.per_layer_width * len(shape.blocks) * row
-        self.logits = shape.vocabulary * row
-        self.checked_logits = 4 * shape.vocabulary * context.checked_tokens
+        self.logits = shape.vocabulary * row * shape.has_cache
+        self.checked_logits = 4 * shape.vocabulary * context.checked_tokens * shape.role.writes
         self.blocks = [
             BlockTensors(
                 block.ffn_width * row,
