@@ -131,7 +131,8 @@ class Client:
         try:
             ServerList(self.home).announce(gateway.endpoint.url, gateway.endpoint.key, self._serves)
         except Problem as problem:  # clients are served all the same
-            gateway.caveat = f"`elbowroom pause`, `status` and `load` cannot reach this Elbowroom. {problem}"
+            unreachable = f"`elbowroom pause`, `status` and `load` cannot reach this Elbowroom. {problem}"
+            gateway.caveat = f"{gateway.caveat} {unreachable}".lstrip()
         return gateway
 
     def open_downloads(self, on_change: Callable[[], None]) -> DownloadQueue:

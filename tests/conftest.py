@@ -50,6 +50,7 @@ def home(tmp_path, monkeypatch, measured_home):
     root = shutil.copytree(measured_home.root, tmp_path / "home")
     monkeypatch.setenv("ELBOWROOM_HOME", str(root))
     monkeypatch.setattr("elbowroom.app.session.address._USUAL_PORT", free_port())  # tests run side by side
+    monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{free_port()}")  # and beside the user's own Ollama
     before = {each: signal.getsignal(each) for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")}
     yield Home(root)
     for number, handler in before.items():  # `main` sets its own

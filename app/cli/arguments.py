@@ -161,6 +161,7 @@ def _add_serving(parser: argparse.ArgumentParser) -> None:
     add("--api-key", type=_typed(_api_key), metavar="KEY", help="default: the one that is kept")
     add("--idle", type=_whole(0, 1 << 24), default=0, metavar="SECONDS", help="then give the memory back")
     add("--network", action="store_true", help="let other computers connect, unencrypted")
+    add("--ollama", action="store_true", help="also answer at Ollama's port, on this computer, without the key")
     unless = "by default it makes room, except that `run` without --prompt asks when the card fills up"
     add("--make-room", choices=("auto", "ask"), help=f"when another program needs the GPU; {unless}")
     listed = "leave the GPU as soon as this program starts; adds to the list in Settings"

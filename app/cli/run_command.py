@@ -46,7 +46,8 @@ def run_command(options: argparse.Namespace) -> None:
         else:
             client.supervisor.share_by(rules)
             client.supervisor.rebind(
-                Serving(options.port or 0, options.api_key or "", options.network, options.idle), insists
+                Serving(options.port or 0, options.api_key or "", options.network, options.idle, ollama=options.ollama),
+                insists,
             )
         client.supervisor.load(replace(request, one_off=not options.remember), model)
         if serving:

@@ -10,6 +10,7 @@ from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Cancelled
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.plan_json import plan_to_json
+from elbowroom.app.serving.ollama.port import ollama_url
 from elbowroom.app.serving.recipes import curl_snippet, network_addresses
 from elbowroom.app.session.address import NETWORK_WARNING, Serving
 from elbowroom.app.session.room.policy import RoomRules
@@ -35,10 +36,10 @@ def serve_command(options: argparse.Namespace) -> None:
 
 
 def serving_of(options: argparse.Namespace, client: Client) -> Serving:
-    """Combine the flags with the window's saved port and key. Opening to the network must be chosen each time."""
+    """Combine the flags with the window's saved port and key. Any wider access must be chosen each time."""
     kept = client.saved_serving() if options.port is None or not options.api_key else Serving()
     port = kept.port if options.port is None else options.port
-    return Serving(port, options.api_key or kept.key, options.network, options.idle)
+    return Serving(port, options.api_key or kept.key, options.network, options.idle, ollama=options.ollama)
 
 
 def room_rules_of(options: argparse.Namespace, client: Client) -> RoomRules:
@@ -65,6 +66,8 @@ def announce(status: Status, options: argparse.Namespace) -> None:
         print(f"Serving an OpenAI-compatible API at {address.url}/v1{key}", flush=True)
     if status.address_note:
         say(f"Note: {status.address_note}")
+    elif options.ollama:
+        say(f"Programs on this computer can also use Ollama's API at {ollama_url()}, without the key.")
     if options.network:
         addresses = ", ".join(network_addresses(int(address.url.rpartition(":")[2])))
         say(f"Warning: it is open to the network, at {addresses or 'every address'}. {NETWORK_WARNING}")

@@ -1,4 +1,4 @@
-"""Answers on the gateway's socket, with uvicorn."""
+"""Answers on the gateway's sockets, with uvicorn."""
 
 import asyncio
 import socket
@@ -33,17 +33,20 @@ if sys.platform == "win32":
 
         async def _accept(self, listener: socket.socket) -> Any:
             while True:
+                accepting = None
                 try:
+                    # Each listener waits on a socket of its own. The base class takes this one before it yields.
+                    accepting = self._accepting = _Accepted(listener.family)
+                    accepting.setblocking(False)
                     return await super().accept(listener)
                 except OSError:
-                    self._accepting.close()
+                    if accepting:
+                        accepting.close()
                     if listener.fileno() < 0:
                         raise
                 await asyncio.sleep(_PAUSE_AFTER_FAILURE)
 
         def _get_accept_socket(self, family: int) -> socket.socket:
-            self._accepting = _Accepted(family)
-            self._accepting.setblocking(False)
             return self._accepting
 
     def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -74,10 +77,16 @@ class _QuietServer(uvicorn.Server):
 
 
 def serve(
-    listener: socket.socket, key: str, dispatcher: Dispatcher, controls: GatewayControls, stop: Future[None]
+    listener: socket.socket,
+    keyless: socket.socket | None,
+    key: str,
+    dispatcher: Dispatcher,
+    controls: GatewayControls,
+    stop: Future[None],
 ) -> None:
+    """Serve both sockets with one application, so that they share its limits."""
     config = uvicorn.Config(
-        Proxy(key, dispatcher, controls),
+        Proxy(key, dispatcher, controls, keyless.getsockname() if keyless else None),
         log_config=None,
         log_level="critical",
         access_log=False,
@@ -91,4 +100,4 @@ def serve(
         timeout_graceful_shutdown=1,
     )
     with asyncio.Runner(loop_factory=_new_loop) as runner:
-        runner.run(_QuietServer(config, stop).serve([listener]))
+        runner.run(_QuietServer(config, stop).serve([listener, keyless] if keyless else [listener]))

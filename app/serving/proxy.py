@@ -21,6 +21,9 @@ from elbowroom.app.serving.client_reply import (
 )
 from elbowroom.app.serving.client_request import Api, RequestOptions, read_client_request
 from elbowroom.app.serving.control_routes import CONTROL, ControlRoutes
+from elbowroom.app.serving.ollama.keyless import guarded, is_compatible_route, preflight, why_forbidden
+from elbowroom.app.serving.ollama.replies import as_ollama_error
+from elbowroom.app.serving.ollama.routes import OllamaRoutes, is_ollama_route, refused_at_once
 from elbowroom.app.serving.relay import Relay
 from elbowroom.app.serving.router_routes import RouterRoutes, needs_model
 from elbowroom.app.session.tickets import Dispatcher, GatewayControls, UnknownModel
@@ -40,22 +43,38 @@ class _TooMuch(Exception):
             self.response.headers["Retry-After"] = "5"
 
 
-class Proxy:
-    """Handles every request to the address, as an ASGI application."""
+def _answer_without_key(request: Request) -> Response | None:
+    if reason := why_forbidden(request):
+        return error_response(403, reason, "permission_error")
+    if request.scope["path"].startswith(CONTROL):  # These would be let past the limit on open requests.
+        return error_response(404, "There is no such route at Ollama's port.", "not_found_error")
+    return preflight(request) if request.method == "OPTIONS" else None
 
-    def __init__(self, key: str, dispatcher: Dispatcher, controls: GatewayControls) -> None:
-        self._key, self._dispatcher, self._controls = key, dispatcher, controls
+
+class Proxy:
+    """Handles every request to the address and to Ollama's port, as an ASGI application."""
+
+    def __init__(
+        self, key: str, dispatcher: Dispatcher, controls: GatewayControls, keyless: tuple[str, int] | None = None
+    ) -> None:
+        """A request that arrives at the local address `keyless` needs no key, and gets only what Ollama offers."""
+        self._key, self._dispatcher, self._controls, self._keyless = key, dispatcher, controls, keyless
+        self._ollama = OllamaRoutes(dispatcher, controls, self._route)
         self._router, self._control = RouterRoutes(dispatcher, controls), ControlRoutes(controls)
         self._open: dict[object, int] = {}  # This holds the size of each open request's body.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, token = Request(scope, receive), object()
+        if is_keyless := self._keyless is not None and scope.get("server") == self._keyless:
+            send = guarded(request, send)
         try:
             with suppress(ClientDisconnect):
-                answer = self._answer_at_once(request)
+                answer = _answer_without_key(request) if is_keyless else self._answer_at_once(request)
+                if not answer and is_ollama_route(request):
+                    answer = refused_at_once(request)
                 if not answer:
                     body = await self._read_body(request, token)
-                    answer = await first_to_end(self._route(request, body, send), receive())
+                    answer = await first_to_end(self._answer(request, body, send, is_keyless), receive())
         except _TooMuch as too_much:
             answer = too_much.response
         except UnknownModel as unknown:
@@ -65,7 +84,14 @@ class Proxy:
         finally:
             self._open.pop(token, None)
         if answer:
-            await answer(scope, receive, send)
+            await (as_ollama_error(answer) if is_ollama_route(request) else answer)(scope, receive, send)
+
+    async def _answer(self, request: Request, body: bytes, send: Send, is_keyless: bool) -> Response | None:
+        if is_ollama_route(request):
+            return await self._ollama.answer(request, body, send)
+        if is_keyless and not is_compatible_route(request):
+            return await self._ollama.answer_as_openai(request)
+        return await self._route(request, body, send)
 
     def _answer_at_once(self, request: Request) -> Response | None:
         if request.method == "OPTIONS":  # a browser asks first, without the key

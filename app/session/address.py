@@ -32,6 +32,7 @@ class Serving:
     # The model gives its memory back after this long without a request, or never for 0.
     idle_seconds: Annotated[int, Range(0, 1 << 24)] = 0
     parallel: Annotated[int, Range(0, 256)] = 0  # requests at once; 0 leaves it to the plan
+    ollama: bool = False  # Programs on this computer are also answered at Ollama's port, without the key.
 
 
 class ServingStore:
