@@ -1,0 +1,245 @@
+"""Ollama's own Python client, against the real engine."""
+
+import json
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+import httpx2
+import ollama
+import openai
+import pytest
+
+from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.serving.ollama.port import ollama_url
+from elbowroom.app.session.address import Serving
+from elbowroom.app.session.status import State
+from tests.serving.test_tool_translation import TEMPLATE
+from tests.support.commands import eventually
+from tests.support.served_app import serving
+
+pytestmark = pytest.mark.each_engine
+
+SURE = {"temperature": 0, "num_predict": 12}
+FEW = {"num_predict": 2}
+THINKING = TEMPLATE.replace("{{ each.content or '' }}", "{{ thought(each) }}{{ each.content or '' }}").replace(
+    "assistant\n{% endif %}",
+    "assistant\n<think>\n{% if enable_thinking is false %}\n</think>\n\n{% endif %}{% endif %}",
+)
+THINKING = (
+    "{% macro thought(each) %}{% if each.reasoning_content %}<think>\n{{ each.reasoning_content }}\n</think>\n\n"
+    "{% endif %}{% endmacro %}" + THINKING
+)
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+@contextmanager
+def client_at(url, **options):
+    with ollama.Client(url, trust_env=False, **options) as client:
+        yield client
+
+
+@contextmanager
+def running(bench, model, **more):
+    """A client with the key, at our own address."""
+    bench.start(model, **more)
+    address = bench.supervisor.wait(State.READY).address
+    with client_at(address.url, headers=address.headers) as client:
+        yield client
+
+
+def ended(bench, count):
+    return eventually(lambda: [each for each in bench.of_kind(Reading) if each.phase is Phase.IDLE][count - 1 :])[0]
+
+
+def test_a_real_model_chats_and_completes(bench, real_model):
+    question = [user("What is the capital of France?")]
+    with running(bench, real_model) as client:
+        whole = client.chat("local", question, options=SURE | {"stop": ["."], "made_up": 1, "repeat_last_n": -1})
+        assert ("Paris" in whole.message.content, whole.done_reason) == (True, "stop")
+        assert whole.total_duration >= whole.prompt_eval_duration + whole.eval_duration > 0
+        reading = ended(bench, 1)
+        assert (reading.client, reading.written_tokens) == ("ollama-python", whole.eval_count)
+
+        *pieces, last = client.chat("local", question, options=SURE | {"num_predict": 3}, stream=True)
+        assert len(pieces) == 3
+        assert whole.message.content.startswith("".join(each.message.content for each in pieces))
+        assert (last.done_reason, last.eval_count, last.prompt_eval_count) == ("length", 3, whole.prompt_eval_count)
+
+        counting = {"model": "local", "prompt": "1, 2, 3, 4,", "raw": True, "options": SURE | {"stop": [" 7"]}}
+        raw = client.generate(**counting)
+        assert (raw.response, raw.done_reason, raw.context) == (" 5, 6,", "stop", None)
+        assert "".join(each.response for each in client.generate(**counting, stream=True)) == raw.response
+
+        first = client.generate("local", "My name is Ann.", system="Be brief.", options=SURE)
+        second = client.generate("local", "What is my name?", context=first.context, options=SURE)
+        assert "Ann" in second.response
+
+        wild = [{"temperature": 2, "num_predict": 8, "seed": seed} for seed in (1, 1, 2)]
+        one, same, other = (client.generate("local", "Tell a story.", options=each).response for each in wild)
+        assert one == same != other
+
+
+def test_formats_and_logprobs(bench, real_model):
+    schema = {"type": "object", "properties": {"sure": {"type": "boolean"}}, "required": ["sure"]}
+    schema["additionalProperties"] = False
+    with running(bench, real_model) as client:
+        for raw in (False, True):
+            asked = {"model": "local", "prompt": "Is ice cold? Answer in JSON.", "raw": raw}
+            reply = client.generate(**asked, format=schema, options=SURE | {"num_predict": 60})
+            assert list(json.loads(reply.response)) == ["sure"]
+            assert client.generate(**asked, format="json", options=SURE).response.lstrip().startswith("{")
+            whole = client.generate(**asked, logprobs=True, top_logprobs=3, options=SURE)
+            assert "".join(each.token for each in whole.logprobs) == whole.response
+            assert {len(each.top_logprobs) for each in whole.logprobs} == {3}
+            piece, *_ = client.generate(**asked, logprobs=True, options=SURE, stream=True)
+            assert (piece.logprobs[0].token, piece.logprobs[0].top_logprobs) == (piece.response, None)
+        with pytest.raises(ollama.ResponseError, match="does not support tools") as refused:
+            client.chat("local", [user("Hi")], tools=[weather])
+        assert refused.value.status_code == 400
+
+
+def weather(city: str):
+    """Tell the weather.
+
+    Args:
+        city: Its name
+    """
+
+
+def test_a_tool_is_called_with_an_object_of_arguments(bench, real_model, tmp_path):
+    (template := tmp_path / "tools.jinja").write_text(TEMPLATE)
+    shown = []  # So small a model calls a tool only after examples.
+    for city in ("Rome", "Oslo", "Lima"):
+        call = {"function": {"name": "weather", "arguments": {"city": city}}}
+        shown += [user(f"Weather in {city}?"), {"role": "assistant", "tool_calls": [call]}]
+        shown += [{"role": "tool", "tool_name": "weather", "content": "Sunny"}]
+    asked = {"model": "local", "messages": [*shown, user("Weather in Paris?")], "tools": [weather]}
+    asked["options"] = SURE | {"num_predict": 60}
+    with running(bench, real_model, flags=("--chat-template-file", str(template))) as client:
+        for replies in (
+            [client.chat(**asked)],
+            list(client.chat(**asked, stream=True)),
+            list(client.chat(**asked, stream=True, logprobs=True)),
+        ):
+            call = next(call for each in replies for call in each.message.tool_calls or ())
+            assert (call.function.name, call.function.arguments) == ("weather", {"city": "Paris"})
+            assert replies[-1].done
+
+
+def test_thinking_is_kept_apart_and_can_be_switched_off(bench, real_model, tmp_path):
+    (template := tmp_path / "thinking.jinja").write_text(THINKING)
+    with running(bench, real_model, flags=("--chat-template-file", str(template))) as client:
+        for think in (None, True, "low"):
+            said = client.chat("local", [user("Why is ice cold?")], think=think, options=SURE).message
+            assert (bool(said.thinking), said.content) == (True, "")
+        assert any(each.thinking for each in client.generate("local", "Why?", options=SURE, stream=True))
+        said = client.chat("local", [user("Why is ice cold?")], think=False, options=SURE).message
+        assert (said.thinking, bool(said.content)) == (None, True)
+
+
+def test_the_library_is_listed_shown_loaded_and_unloaded_without_a_key(library, tmp_path):
+    middle = {f"tokenizer.ggml.fim_{name}_token_id": 900 + at for at, name in enumerate(("pre", "suf", "mid"))}
+    library("alpha", keys={"general.source.file": str(tmp_path / "alpha.bin"), "tokenizer.chat_template": THINKING})
+    file = library("beta", keys=middle)
+    library("beta", "Q4_0")
+    with serving("serve", "--ollama") as app, client_at(ollama_url()) as client:
+        listed = {each.model: each for each in client.list().models}
+        assert sorted(listed) == ["alpha:latest", "beta:Q4_0", "beta:Q8_0"]
+        beta = listed["beta:Q8_0"]
+        assert (beta.size, beta.details.family, beta.details.quantization_level) == (
+            file.stat().st_size,
+            "llama",
+            "Q8_0",
+        )
+        assert len({each.digest for each in listed.values()}) == 3
+        shown = client.show("alpha:latest")
+        assert shown.capabilities == ["completion", "tools", "thinking"]
+        assert (shown.modelinfo["llama.context_length"], shown.template) == (8192, THINKING)
+        assert "insert" in client.show("beta:Q8_0").capabilities
+        assert client.pull("alpha").status == "success"
+        with pytest.raises(ollama.ResponseError, match="`elbowroom pull`"):
+            client.pull("gamma")
+        with pytest.raises(ollama.ResponseError, match=r"not found.*The nearest: 'alpha'") as refused:
+            next(client.chat("alfa", [user("Hi")], stream=True))
+        assert (refused.value.status_code, client.ps().models, app.engine) == (404, [], None)
+
+        assert client.generate("alpha:latest").done_reason == "load"
+        (loaded,) = client.ps().models
+        assert (loaded.name, loaded.digest) == ("alpha:latest", listed["alpha:latest"].digest)
+        assert (loaded.context_length, loaded.size > 0) == (app.status()["context"], True)
+        assert loaded.expires_at > datetime.now(UTC)
+        with pytest.raises(ollama.ResponseError, match="Infill is not supported") as refused:
+            client.generate("alpha", "a", suffix="b")
+        assert refused.value.status_code == 400
+
+        with openai.OpenAI(base_url=f"{ollama_url()}/v1", api_key="ollama") as compatible:
+            reply = compatible.chat.completions.create(model="alpha:latest", messages=[user("Hi")], max_tokens=2)
+            told = [
+                reply,
+                compatible.models.list(),
+                compatible.models.retrieve("alpha"),
+                shown,
+                loaded,
+                *listed.values(),
+            ]
+        assert reply.usage.completion_tokens == 2
+        assert tmp_path.name not in "".join(each.model_dump_json() for each in told)
+
+        assert client.chat("alpha", keep_alive=0).done_reason == "unload"
+        assert (client.ps().models, app.engine) == ([], None)
+        filled = client.generate("beta:Q8_0", "def one():", suffix="\n", options=FEW)
+        assert (filled.model, filled.eval_count, filled.done_reason) == ("beta:Q8_0", 2, "length")
+
+
+def test_a_conversation_that_has_outgrown_the_context_loses_its_start(bench, hollow):
+    turns = [user("w1 " * 10), {"role": "assistant", "content": "w2 " * 10}] * 20
+    with running(bench, hollow("tiny"), ctx_size=512) as client:
+        for stream in (False, True):
+            reply = client.chat("local", [*turns, user("Hi")], options=FEW, stream=stream)
+            assert 200 < (list(reply)[-1] if stream else reply).prompt_eval_count < 512
+        with pytest.raises(ollama.ResponseError, match="context") as refused:
+            client.chat("local", [*turns, user("w1 " * 900)], options=FEW)
+        assert refused.value.status_code == 400
+    address = bench.supervisor.status.address
+    whole = {"model": "local", "messages": [*turns, user("Hi")], "truncate": False}
+    assert (
+        httpx2.post(f"{address.url}/api/chat", json=whole, headers=address.headers, trust_env=False).status_code == 400
+    )
+
+
+ENDLESS = {"type": "array", "items": {"const": 1}, "minItems": 1500}
+
+
+def test_a_hang_up_stops_the_engine_and_a_pause_ends_a_stream_with_an_error(bench, real_model):
+    with running(bench, real_model) as client:
+        stream = client.generate("local", "Count.", format=ENDLESS, stream=True)
+        next(stream)
+        stream.close()
+        assert ended(bench, 1).written_tokens < 1500
+        engine = bench.supervisor.status.address
+        slots = {"url": f"{engine.url}/slots", "headers": engine.headers, "trust_env": False}
+        eventually(lambda: not any(each["is_processing"] for each in httpx2.get(**slots).json()))
+
+        stream = client.generate("local", "Count.", format=ENDLESS, stream=True)
+        next(stream)
+        bench.supervisor.pause()
+        with pytest.raises(ollama.ResponseError, match=r"(?i)paused") as broken:
+            list(stream)
+        assert isinstance(broken.value.error, str)
+
+
+def test_the_port_is_switched_on_and_off_without_losing_the_model(bench, hollow):
+    bench.start(hollow("tiny"))
+    bench.supervisor.wait(State.READY)
+    with client_at(ollama_url()) as client:
+        bench.supervisor.rebind(Serving(key="key", ollama=True))
+        assert bench.supervisor.catch_up().address_note == ""
+        assert client.generate("local", "Hi", options=FEW).eval_count == 2
+        bench.supervisor.rebind(Serving())
+        status = bench.supervisor.catch_up()
+        with pytest.raises(ConnectionError):
+            client.list()
+    assert (status.state, status.engines) == (State.READY, 1)
