@@ -9,7 +9,7 @@ from elbowroom.app.models.shape import ModelRole
 
 # llama_pooling_type, by its names on the command line.
 _POOLINGS: dict[object, str] = {1: "mean", 2: "cls", 3: "last", 4: "rank"}
-_INFILL_KEYS = (HAS_INFILL_TOKENS, "tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
+INFILL_KEYS = (HAS_INFILL_TOKENS, "tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
 _TUNED = re.compile(r"instruct|chat|assistant|think|wizard|(?<![a-z])(?:it|ins|inst|sft|dpo|rl)(?![a-z])")
 _BASE = re.compile(r"(?<![a-z])base(?![a-z])")
 
@@ -40,7 +40,7 @@ def role_of(header: Header, tensors: Collection[str], file_name: str) -> ModelRo
 def _is_base_code_model(header: Header, file_name: str) -> bool:
     """Many chat models have the tokens for filling in the middle too, so any doubt counts for chat."""
     keys = header.keys
-    if not any(key in keys for key in _INFILL_KEYS):
+    if not any(key in keys for key in INFILL_KEYS):
         return False
     name, fine_tune = str(keys.get("general.name", file_name)).lower(), str(keys.get("general.finetune", "")).lower()
     if _TUNED.search(f"{name} {fine_tune} {file_name.lower()}"):

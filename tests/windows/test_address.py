@@ -9,7 +9,9 @@ from contextlib import closing
 import pytest
 
 from elbowroom.app.engine.http_client import ask_engine
+from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.serving.gateway import Gateway
+from elbowroom.app.serving.ollama.port import ollama_url
 from elbowroom.app.session.address import Serving
 
 RESET_ON_CLOSE = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
@@ -17,9 +19,9 @@ RESET_ON_CLOSE = struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
 
 @pytest.fixture
 def gateway_of(monkeypatch):
-    def make(application):
+    def make(application, ollama=False):
         monkeypatch.setattr("elbowroom.app.serving.http_server.Proxy", lambda *_: application)
-        return closing(Gateway(Serving(0, "key"), None, None))
+        return closing(Gateway(Serving(0, "key", ollama=ollama), None, None))
 
     return make
 
@@ -36,6 +38,17 @@ def test_it_answers_after_a_thousand_clients_have_reset(gateway_of, caplog):
             with socket.create_connection(("127.0.0.1", port), timeout=30) as client:
                 client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
         assert asyncio.run(status_from(gateway.endpoint)) == 200
+    assert not caplog.records
+
+
+def test_resets_at_either_port_leave_the_other_answering(gateway_of, caplog):
+    with gateway_of(answer, ollama=True) as gateway:
+        endpoints = (gateway.endpoint, Endpoint(ollama_url(), "none"))
+        for turn in range(1000):
+            port = int(endpoints[turn % 2].url.rpartition(":")[2])
+            with socket.create_connection(("127.0.0.1", port), timeout=30) as client:
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+        assert [asyncio.run(status_from(each)) for each in endpoints] == [200, 200]
     assert not caplog.records
 
 

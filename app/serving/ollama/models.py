@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.models.gguf_reader import Value
+from elbowroom.app.models.gguf_reader import HAS_INFILL_TOKENS, Value
 from elbowroom.app.models.local import read_file_header
+from elbowroom.app.models.roles import INFILL_KEYS
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.serving.ollama.keyless import names_a_path
 from elbowroom.app.serving.ollama.replies import timestamp
@@ -17,7 +18,6 @@ from elbowroom.app.session.tickets import Json, ModelState, ServedModel
 
 _NEVER = 100 * 365 * 86400  # seconds. Ollama too gives a distant date for a model that stays
 _TEMPLATE = "tokenizer.chat_template"
-_FILLS_IN = ("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id")
 
 
 def tagged(model: ServedModel) -> str:
@@ -106,7 +106,7 @@ def _capabilities(model: ServedModel, keys: Mapping[str, Value]) -> list[str]:
     has = {
         "completion": True,
         "tools": model.calls_tools,
-        "insert": model.role is ModelRole.AUTOCOMPLETE or any(key in keys for key in _FILLS_IN),
+        "insert": model.role is ModelRole.AUTOCOMPLETE or any(key in keys for key in INFILL_KEYS),
         "vision": model.projector or model.request.goal.vision,
         "thinking": model.variant and model.variant.shape.thinks,
     }
@@ -114,10 +114,10 @@ def _capabilities(model: ServedModel, keys: Mapping[str, Value]) -> list[str]:
 
 
 def _can_be_shown(key: str, value: Value) -> bool:
-    """Leave out the reader's own counts, what JSON cannot hold, and paths from the computer that made the file."""
+    """Leave out the reader's own keys, what JSON cannot hold, and paths from the computer that made the file."""
     items = value if isinstance(value, tuple) else (value,)
     is_plain = all(not names_a_path(each) if isinstance(each, str) else math.isfinite(each) for each in items)
-    return is_plain and not key.endswith(".length")
+    return is_plain and not key.endswith(".length") and key != HAS_INFILL_TOKENS
 
 
 def _count_text(parameters: int) -> str:

@@ -16,6 +16,7 @@ from elbowroom.app.serving.ollama.port import ollama_port, ollama_url
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.tickets import Unavailable
 from tests.support.commands import eventually
+from tests.support.systems import IS_WINE
 
 HELLO = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 
@@ -166,6 +167,7 @@ def test_both_ports_share_the_limit_on_open_requests(served, monkeypatch):
     eventually(lambda: served.keyless.get("/api/tags").is_success)
 
 
+@pytest.mark.skipif(IS_WINE, reason="Wine does not say which process has a port")
 def test_a_taken_port_is_blamed_on_its_holder_and_our_own_address_serves():
     code = f"import os, socket; s = socket.create_server(('127.0.0.1', {ollama_port()})); print(os.getpid()); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -180,5 +182,5 @@ def test_a_taken_port_is_blamed_on_its_holder_and_our_own_address_serves():
 
 def test_our_own_address_at_that_port_still_needs_the_key():
     with opened(port=ollama_port()) as made:
-        assert "Elbowroom's own address" in made.gateway.caveat
+        assert ("another program" if IS_WINE else "Elbowroom's own address") in made.gateway.caveat
         assert made.keyless.get("/api/tags").status_code == 401
