@@ -98,6 +98,9 @@ class Workspace(QObject):
         page.above_list.addWidget(self.downloads)
         page.monitor_wanted.connect(lambda: self.show_page(self.monitor))
         page.wizard_wanted.connect(self.add_model)
+        page.helpers.download_wanted.connect(self._download)
+        page.helpers.set_queued(self.downloads.queue.repositories())
+        self.downloads.queue_changed.connect(page.helpers.set_queued)
         self.downloads.arrived.connect(page.refresh)
         self.wizard_state.engine_worker.finished.connect(page.refresh)  # it may have found more GPUs
         return self._at(PageId.MODELS, page)

@@ -5,6 +5,7 @@ from dataclasses import fields
 from elbowroom.app.chat.store import Options
 from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.settings import PINNABLE
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Preference, Purpose
 from elbowroom.app.profiles.local_model import LocalModel
 
@@ -27,10 +28,10 @@ _OPTION_LABELS = {"answer_limit": "longest answer"}
 
 def profile_text(model: LocalModel, options: Options | None) -> str:
     """Describe the model's profile, or return an empty string if it has none yet."""
-    said = []
-    if start := model.start:
+    said, is_for_chat = [], model.role in (None, ModelRole.CHAT)
+    if (start := model.start) and (start.flags or is_for_chat):
         use = f"{_USES[start.goal.purpose]}{_LEANINGS.get(start.goal.preference, '')}"
-        said.append(f"{model.quant or 'this file'}, planned for {use}.")
+        said.append(f"{model.quant or 'this file'}, planned for {use if is_for_chat else model.role}.")
         if start.flags:
             said.append(f"You fixed: {', '.join(map(_in_words, start.flags))}.")
     if changed := _changed(options or Options()):

@@ -7,8 +7,9 @@ from elbowroom.app.cli.plan_commands import situation_of
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
-from elbowroom.app.common.units import mib
+from elbowroom.app.common.units import mib, size_text
 from elbowroom.app.diagnosis.plan_json import Json, plan_to_json
+from elbowroom.app.models.catalog import HelperListing, helper_listings
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.picks.from_hub import AvailablePicks, available_picks
 from elbowroom.app.planning.picks.mixtures import mixtures_to_try
@@ -39,6 +40,7 @@ def recommend_command(options: argparse.Namespace) -> None:
                 "picks": [_pick_to_json(pick) for pick in found.picks],
                 "also": [_entry_to_json(entry) for entry in mixtures],
                 "quick_try": _entry_to_json(quick_try(situation)),
+                "helpers": [_helper_to_json(each) for each in helper_listings()],
                 "gone": list(found.gone),
                 "notes": notes,
                 **({"new": _new_to_json(new)} if new else {}),
@@ -52,6 +54,7 @@ def recommend_command(options: argparse.Namespace) -> None:
     console().print(_APPROXIMATE)
     if new:
         _print_new(new, flags)
+    _print_helpers()
 
 
 def _reference(entry: Entry) -> str:
@@ -78,6 +81,11 @@ def _pick_to_json(pick: Pick) -> Json:
     scores = {"ability": round(pick.ability, 1), "scores": pick.listing.scores, "source": pick.listing.score_source}
     heading = {"pick": pick.title.lower(), "preferred": pick.preferred, "why": pick.why}
     return heading | _entry_to_json(pick.entry) | {"rating": scores}
+
+
+def _helper_to_json(listing: HelperListing) -> Json:
+    facts = {"role": listing.role, "name": listing.name, "model": listing.repo, "quant": listing.quant}
+    return facts | {"about": listing.about, "size_mib": mib(listing.size)}
 
 
 def _new_to_json(new: NewModels) -> Json:
@@ -108,6 +116,14 @@ def _print_picks(chosen: list[Pick], flags: list[str]) -> None:
     for pick in chosen:
         mark = " (recommended)" if pick.preferred and pick.entry.plan.fits else ""
         _print_entry(f"{pick.title}{mark}: {pick.entry.plan.model.name}", pick.entry, pick.why, flags)
+
+
+def _print_helpers() -> None:
+    out = console()
+    out.print("\nFor other programs", style="bold")
+    for each in helper_listings():
+        out.print(f"  {each.role.capitalize()}: {each.name}, about {size_text(each.size)}. {each.about}")
+        out.print(f"  elbowroom pull {each.repo}", style="cyan", soft_wrap=True)
 
 
 def _print_new(new: NewModels, flags: list[str]) -> None:

@@ -106,8 +106,10 @@ class Model:
 
     def writing(self) -> "Model":
         """Return this model where text is wanted of it, or raise Problem if it only gives numbers."""
-        if problem := next(filter(None, (writes_nothing(self.name, each.shape.role) for each in self.variants)), None):
-            raise problem
+        for variant in self.variants:
+            if problem := writes_nothing(self.name, variant.shape.role):
+                to_get = f"Choose a chat model. `elbowroom pull {self.reference}` gets this one for other programs."
+                raise problem if variant.path else Problem(problem.what, to_get)
         return self
 
     def head_for(self, variant: Variant) -> Head | None:

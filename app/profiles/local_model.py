@@ -23,7 +23,7 @@ from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.profiles.last_loads import LastLoad
 
-HEADINGS = ("Model", "Quant", "From", "Fit", "Tokens/s", "Size", "Last used")
+HEADINGS = ("Model", "Quant", "Role", "From", "Fit", "Tokens/s", "Size", "Last used")
 _UNKNOWN = "—"
 
 
@@ -88,7 +88,10 @@ class LocalModel:
         if self.problem or not self.plan:
             return str(self.problem or "Working out how it would run…")
         summary = self.plan.summary.partition(" · ")[2] if self.plan.fits else "too large for the memory that is free"
-        return f"As last time: {summary}" if self.start else summary[0].upper() + summary[1:]
+        sentence = summary[0].upper() + summary[1:]
+        if not self.plan.role.writes:
+            return f"{sentence}\nA program's request loads this {self.plan.role} model, so there is nothing to start."
+        return f"As last time: {summary}" if self.start else sentence
 
     def is_file_of(self, plan: Plan | None) -> bool:
         return bool(plan and plan.variant.path in self.found.paths)
@@ -98,14 +101,20 @@ class LocalModel:
         speed = rate_text(self.speed) if self.speed else _UNKNOWN
         used = _when(self.start.time) if self.start else _UNKNOWN
         quant, size = self.label or _UNKNOWN, size_text(self.size_on_disk)
-        return self.found.name, quant, self.origin, self.fit[0], speed, size, used
+        return self.found.name, quant, (self.role or _UNKNOWN).capitalize(), self.origin, self.fit[0], speed, size, used
 
 
 _ORDERS: tuple[Callable[[LocalModel], Any], ...] = (
     lambda each: each.found.name.casefold(),
     lambda each: (not each.quant, each.quant or ""),
+    lambda each: [*ModelRole, None].index(each.role),
     lambda each: each.origin.casefold(),
-    lambda each: (not each.speed, not (each.plan and each.plan.all_on_gpu), not each.can_chat, each.fit[0]),
+    lambda each: (
+        not (each.plan and each.plan.fits),
+        not (each.plan and each.plan.all_on_gpu),
+        not each.role,
+        each.fit[0],
+    ),
     lambda each: -(each.speed or 0),
     lambda each: -each.size_on_disk,
     lambda each: -each.start.time if each.start else 0,
@@ -122,7 +131,7 @@ def arranged(
     wanted = words.casefold().split()
 
     def matches(each: LocalModel) -> bool:
-        text = f"{each.found.name} {each.label} {each.origin} {each.fit[0]}".casefold()
+        text = f"{each.found.name} {each.label} {each.role or ''} {each.origin} {each.fit[0]}".casefold()
         return all(word in text for word in wanted)
 
     kept = filter(matches, local_models) if wanted else local_models

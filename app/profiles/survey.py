@@ -215,5 +215,5 @@ def _projector(start: LastLoad | None) -> Projector | None:
 
 
 def _about(local_model: LocalModel) -> str:
-    _, quant, origin, *_, used = local_model.cells()
+    _, quant, _, origin, *_, used = local_model.cells()
     return " · ".join((quant, origin, *([f"last used {used.lower()}"] if local_model.start else [])))

@@ -3,15 +3,20 @@ from dataclasses import replace
 
 from PySide6.QtCore import Qt
 
+from elbowroom.app.models.catalog import recommended
 from elbowroom.app.models.library.header_cache import HeaderCache
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Purpose
+from elbowroom.app.profiles.local_model import HEADINGS
 from elbowroom.app.session.status import State
 from tests.profiles.test_library import remember
 from tests.support.commands import elbowroom
+from tests.support.hollow import cut_down, write_hollow
 from tests.support.machines import reference_desktop
 from tests.support.shelves import hub_model, ollama_model
 from tests.support.systems import IS_WINDOWS
 
+FIT, ROLE = HEADINGS.index("Fit"), HEADINGS.index("Role")
 MARKUP = "&lt;gamma" if IS_WINDOWS else "<b>gamma"  # Windows allows no < in a name.
 
 
@@ -35,12 +40,12 @@ def test_rows_come_before_their_headers_and_can_be_filtered_and_sorted(user, tmp
     monkeypatch.setattr(HeaderCache, "read", lambda *given: slow_disk.wait(60) and read(*given))
     page.refresh()
     user.wait(lambda: names(page) == [MARKUP, "alpha", "beta"])
-    assert page.table.item(0, 3).text() == ""
+    assert page.table.item(0, FIT).text() == ""
     page.table.selectRow(1)
     slow_disk.set()
     user.wait(lambda: not page.library.scan_worker.busy)
-    assert all(page.table.item(row, 3).text() for row in range(3))
-    page.table.sort_by(5)
+    assert all(page.table.item(row, FIT).text() for row in range(3))
+    page.table.sort_by(HEADINGS.index("Size"))
     assert (names(page), page.details.name.text()) == (["beta", MARKUP, "alpha"], "alpha Q4_0")
     user.qtbot.keyClicks(page.search, "q8")
     assert (names(page), page.details.name.text()) == (["beta"], "beta Q8_0")
@@ -115,3 +120,34 @@ def test_a_models_profile_is_shown_and_can_be_reset(library, user):
     user.click(page.details.reset)
     user.wait(lambda: "-c 768" not in page.details.profile.text())
     assert user.draft.client.controls.find("alpha").request.goal == Goal()
+
+
+def test_a_recommended_embedding_model_is_downloaded_listed_and_deleted(hub, user, tmp_path):
+    listing, file = recommended(ModelRole.EMBEDDING), tmp_path / "small.gguf"
+    write_hollow(cut_down("qwen3-embedding-0.6b", 1), "Q8_0", file)
+    hub.publish(listing.repo, {f"{listing.name}-Q8_0.gguf": file})
+    hub_model(tmp_path / "hub", "talker.gguf")
+    page = open_page(user)
+    assert page.table.isColumnHidden(ROLE)
+    user.click(page.helpers.toggle)
+    user.click(get := page.helpers.buttons[ModelRole.EMBEDDING])
+    user.wait(lambda: names(page) == [listing.name, "talker"] and not page.library.scan_worker.busy)
+    assert (get.isVisible(), page.helpers.badges[ModelRole.EMBEDDING].text()) == (False, "Downloaded")
+    assert (page.table.isColumnHidden(ROLE), page.table.item(0, ROLE).text()) == (False, "Embedding")
+    page.table.selectRow(0)
+    assert (page.details.start.isVisible(), page.details.set_up.isVisible()) == (False, False)
+    assert "A program's request loads this embedding model" in page.details.about.text()
+    user.qtbot.keyClick(page.table, Qt.Key.Key_Return)
+    assert not page.library.start_worker.busy
+    user.click(page.details.delete)
+    user.click(page.details.confirm)
+    user.wait(lambda: names(page) == ["talker"])
+    assert (get.isVisible(), page.details.start.isVisible()) == (True, True)
+
+
+def test_the_wizard_refuses_a_model_that_writes_nothing(user, hollow):
+    problems = []
+    user.draft.model_worker.failed.connect(problems.append)
+    user.app.open_model(str(hollow("qwen3-reranker-0.6b", "Q8_0")))
+    user.wait(lambda: problems)
+    assert ("is a reranking model" in problems[0].what, user.draft.plan) == (True, None)

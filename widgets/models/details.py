@@ -40,6 +40,8 @@ class Details(Card):
         self._profile.setVisible(bool(profile) and not question)
         self._actions.setVisible(not question)
         self._answers.setVisible(bool(question))
+        for each in (self.start, self.set_up):  # A model that writes nothing is loaded by a program's request.
+            each.setVisible(not local_model.role or local_model.role.writes)
         self.start.setText("Show" if running else "Start")
         self.start.setEnabled(not busy and (local_model.can_chat or not local_model.contents))
         self.set_up.setEnabled(local_model.can_chat or not local_model.contents)

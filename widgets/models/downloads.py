@@ -54,6 +54,7 @@ class UnfinishedRow(QWidget):
 
 class DownloadsCard(Card):
     arrived = Signal()
+    queue_changed = Signal(object)  # the repositories that it has not finished with
 
     def __init__(self, client: Client) -> None:
         self._list, self._unfinished_list, self._client, self.problem = column(), column(), client, Banner()
@@ -105,6 +106,7 @@ class DownloadsCard(Card):
         if any(each.name.casefold() in self.queue.repositories() for each in self._unfinished):
             self._show_unfinished(self._unfinished)
         self.setVisible(bool(transfers or self._unfinished))
+        self.queue_changed.emit(self.queue.repositories())
         done, self._done = self._done, {wanted for wanted, each in transfers.items() if each.stage is Stage.DONE}
         if self._done - done:
             self.arrived.emit()

@@ -17,6 +17,7 @@ from elbowroom.widgets.common.layouts import boxed, column, page_column, row
 from elbowroom.widgets.common.text import Label, Line, Placeholder
 from elbowroom.widgets.models.details import Details
 from elbowroom.widgets.models.folders import PLACES, FoldersDialog
+from elbowroom.widgets.models.helpers import HelperOffers
 from elbowroom.widgets.models.state import LibraryState
 from elbowroom.widgets.models.table import ModelTable
 from elbowroom.widgets.supervisor_link import SupervisorLink
@@ -35,7 +36,8 @@ class ModelsPage(QWidget):
         self._selected: LocalModel | None = None
         self.library = LibraryState(client, self)
         self.table, self.details, self.folders = ModelTable(), Details(), FoldersDialog(self.library, self)
-        self.above_list = column(spacing=12)
+        self.helpers = HelperOffers()
+        self.above_list = column(self.helpers, spacing=12)
         self.status, self.notes = Line(role="muted"), Banner()
         self.offer = button("Plan it afresh", lambda: self._set_up(afresh=True))
         self.problem = Banner(self.offer)
@@ -144,6 +146,7 @@ class ModelsPage(QWidget):
         self.empty.setVisible(local_models == [])
         self.search.setVisible(bool(local_models))
         self.table.set(local_models or [])
+        self.helpers.set_local(local_models or [])
         if not local_models:
             self.status.setText("Looking…" if local_models is None else "")
         elif self.library.filled < len(local_models):

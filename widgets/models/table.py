@@ -8,13 +8,15 @@ from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent, QResizeEvent
 from PySide6.QtWidgets import QAbstractItemView
 
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.profiles.local_model import BY_LAST_USE, HEADINGS, LocalModel, arranged
 from elbowroom.widgets.common.table import ReadOnlyTable
 from elbowroom.widgets.common.theme import color
 
 _SECONDS_AT_ONCE, _FEWEST_AT_ONCE = 0.01, 8
-_LEAST_FOR_A_NAME = 220
-_WIDTHS = (0, 112, 104, 144, 92, 84, 112)  # the name takes the rest
+_WIDTHS = (0, 112, 116, 104, 144, 92, 84, 112)  # the name takes the rest
+# A narrow table does without these, in this order, while the name has less than so many pixels.
+_SPARE_COLUMNS = (("From", 220), ("Last used", 220), ("Size", 160))
 _FIT, _FIRST_FIGURE = HEADINGS.index("Fit"), HEADINGS.index("Tokens/s")
 _Drawn = tuple[tuple[str, ...], str]  # the cells, and the tone of the fit
 
@@ -28,6 +30,7 @@ class ModelTable(ReadOnlyTable):
         super().__init__("Models on this computer", len(HEADINGS), _FIRST_FIGURE, stretched=0, row_height=34)
         self.shown: list[LocalModel] = []
         self._all: Sequence[LocalModel] = ()
+        self._has_roles = False
         self._drawn: dict[int, _Drawn] = {}
         self._undrawn: Iterator[int] = iter(())
         self._later = QTimer(self, singleShot=True, interval=1)
@@ -47,13 +50,13 @@ class ModelTable(ReadOnlyTable):
         return self.shown[self.currentRow()] if 0 <= self.currentRow() < len(self.shown) else None
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        """Hide the columns "From" and "Last used" in a narrow table, since the name matters most."""
         super().resizeEvent(event)
-        for heading in ("From", "Last used"):
-            self.setColumnHidden(HEADINGS.index(heading), self.width() < sum(_WIDTHS) + _LEAST_FOR_A_NAME)
+        self._choose_columns()
 
     def set(self, local_models: Sequence[LocalModel]) -> None:
         self._all = local_models
+        self._has_roles = any(each.role not in (None, ModelRole.CHAT) for each in local_models)
+        self._choose_columns()
         self._arrange()
 
     def filter(self, words: str) -> None:
@@ -79,6 +82,14 @@ class ModelTable(ReadOnlyTable):
         if event.type() is QEvent.Type.PaletteChange and self.rowCount():
             self._drawn.clear()
             self._draw()
+
+    def _choose_columns(self) -> None:
+        """Show roles only where they differ from chat, and leave the name its space, since it matters most."""
+        self.setColumnHidden(role := HEADINGS.index("Role"), not self._has_roles)
+        for_name = self.width() - sum(_WIDTHS) + (0 if self._has_roles else _WIDTHS[role])
+        for heading, least in _SPARE_COLUMNS:
+            self.setColumnHidden(index := HEADINGS.index(heading), is_hidden := for_name < least)
+            for_name += _WIDTHS[index] * is_hidden
 
     def _arrange(self) -> None:
         before = self.chosen

@@ -7,7 +7,7 @@ from typing import Any
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.text import UnreadableText, decode_saved, one_line
 from elbowroom.app.models.foreign_files import LFS_POINTER, foreign_file_problem
-from elbowroom.app.models.importing.refusals import CONVERT_ELSEWHERE, SAVE_AGAIN, already_quantized, not_for_chat
+from elbowroom.app.models.importing.refusals import CONVERT_ELSEWHERE, SAVE_AGAIN, already_quantized, only_as_gguf
 from elbowroom.app.models.sketch import Dimensions
 from elbowroom.app.store.schema import json_object
 
@@ -126,7 +126,7 @@ def _family(raw: dict[str, Any], name: str) -> str:
     if classes and writers.isdisjoint(each.lower() for each in classes):
         if classes[0].endswith("ForCausalLM"):
             raise _other_architecture(name, classes[0])
-        raise not_for_chat(name, f"an embedding model or a classifier ({one_line(classes[0], 60)})")
+        raise only_as_gguf(name, f"an embedding model or a classifier ({one_line(classes[0], 60)})")
     return family
 
 

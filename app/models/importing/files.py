@@ -10,6 +10,7 @@ from elbowroom.app.models.importing.refusals import (
     adapter_alone,
     already_quantized,
     not_for_chat,
+    only_as_gguf,
 )
 
 INDEX = "model.safetensors.index.json"
@@ -45,7 +46,7 @@ def files_needed(names: Collection[str], name: str) -> list[str]:
     if "model_index.json" in names:
         raise not_for_chat(name, "an image model")
     if "modules.json" in names:  # sentence-transformers'
-        raise not_for_chat(name, "an embedding model")
+        raise only_as_gguf(name, "an embedding model")
     if not (weights := weight_files(names)):
         raise _no_weights(names, name)
     for file, method in _QUANTIZER_FILES.items():

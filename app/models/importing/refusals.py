@@ -27,3 +27,7 @@ def already_quantized(name: str, method: str | None) -> Problem:
 
 def not_for_chat(name: str, kind: str) -> Problem:
     return Problem(f"{name} is {kind}. It cannot chat.", "Choose a model that generates text.")
+
+
+def only_as_gguf(name: str, kind: str) -> Problem:
+    return Problem(f"{name} is {kind}, which Elbowroom cannot convert.", CONVERT_ELSEWHERE)

@@ -24,7 +24,8 @@ _PINS_IN_USE = (
 
 def idle_pins(pins: Pins) -> list[str]:
     """Name the pins that mean nothing to a model that writes no text and is never split."""
-    return [each.name for each in fields(pins) if each.name not in _PINS_IN_USE and getattr(pins, each.name)]
+    asked = (each.name for each in fields(pins) if getattr(pins, each.name) not in (None, 0, "none", "f16"))
+    return [name for name in asked if name not in _PINS_IN_USE]
 
 
 def output_buffer(shape: Shape, context: Context, situation: Situation) -> int:
