@@ -55,3 +55,5 @@ def _add_vocabulary(writer, words):
     writer.add_eos_token_id(words.index("[SEP]"))
     writer.add_sep_token_id(words.index("[SEP]"))
     writer.add_mask_token_id(words.index("[MASK]"))
+    writer.add_add_eos_token(True)
+    writer.add_add_sep_token(False)  # or two would stand between a query and its document
