@@ -122,7 +122,7 @@ def _print_helpers() -> None:
     out = console()
     out.print("\nFor other programs", style="bold")
     for each in helper_listings():
-        out.print(f"  {each.role.capitalize()}: {each.name}, about {size_text(each.size)}. {each.about}")
+        out.print(f"  {each.role.capitalize()}, about {size_text(each.size)}: {each.about}")
         out.print(f"  elbowroom pull {each.repo}", style="cyan", soft_wrap=True)
 
 
