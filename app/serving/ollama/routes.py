@@ -153,7 +153,7 @@ class OllamaRoutes:
         reply = TextReply(asked, send)
         try:
             await self._ask(request, path, content, reply.take, asked.wishes)
-            while asked.truncate and (shorter := _cut_to_fit(content, reply.inner.error)):
+            while asked.truncate and (shorter := _cut_to_fit(content, reply.inner.error, asked.wishes)):
                 content, reply.inner = shorter, InnerReply()
                 await self._ask(request, path, content, reply.take, asked.wishes)
             continues = isinstance(asked, ForGenerate) and path == CHAT_ROUTE
@@ -227,9 +227,11 @@ class OllamaRoutes:
         return "load"
 
 
-def _cut_to_fit(content: Json, error: Json | None) -> Json | None:
+def _cut_to_fit(content: Json, error: Json | None, wishes: RequestOptions) -> Json | None:
     """Return a shorter conversation if the engine has refused this one for its length."""
     match error:
         case {"n_prompt_tokens": int(tokens), "n_ctx": int(context)} if tokens >= context > 0:
-            return without_oldest_turns(content, tokens, context)
+            # The context grows for a prompt that fits the client's limit, so the first cut is only down to that.
+            limit = wishes.longest_context
+            return without_oldest_turns(content, tokens, limit if context < limit <= tokens else context)
     return None

@@ -26,6 +26,7 @@ def opened(**serving):
     """A gateway whose requests wait for `.admission`, with a client for each of its ports."""
     made = SimpleNamespace(admission=Future(), tickets=[])
     parts = SimpleNamespace(models=list, routes_by_name=bool, current=lambda: None, release=lambda *_: None)
+    parts.resident, parts.named_by, parts.requests = list, lambda name: None, SimpleNamespace(add=id)
     parts.admit = lambda ticket: made.tickets.append(ticket) or made.admission
     with (
         closing(Gateway(Serving(**{"ollama": True, **serving}), parts, parts)) as made.gateway,
