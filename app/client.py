@@ -192,11 +192,11 @@ class Client:
         ServingStore(self.home).save(serving)
 
     def next_situation(self, goal: Goal, job: Job) -> Situation:
-        """Return what the next load may count on. The running model's memory is free, since that load ends it."""
-        if not self.supervisor.status.active and not self.supervisor.status.holds:
+        """Return what the next load may count on. The running models' memory is free, since it may end them."""
+        status = self.supervisor.status
+        if not any(each.active for each in status.runners) and not status.holds:
             self.planner.refresh_devices(job)
-        machine, monitor = self.planner.machine(), self.supervisor.monitor
-        machine = monitor.sampler.without_engine(machine) if monitor else machine
+        machine = self.supervisor.engines.without(self.planner.machine())
         return self.planner.situation(self.supervisor.status.as_served(goal), machine)
 
     def ask(self, prompt: str, on_piece: Callable[[Piece], None], job: Job, limit: int | None = None) -> Answer:

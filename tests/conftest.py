@@ -29,6 +29,8 @@ os.environ["ELBOWROOM_RELEASE_URL"] = real.NO_RELEASES
 os.environ["OMP_WAIT_POLICY"] = "passive"  # or one test's engine would spin on the core that another's needs
 for name in ("ELBOWROOM_ENGINE", "ELBOWROOM_DEBUG"):
     os.environ.pop(name, None)
+# A shell that starts the tests in the background ignores Ctrl-C, and every command under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

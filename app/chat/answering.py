@@ -13,6 +13,7 @@ from elbowroom.app.chat.store import Options, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.session.status import Status
 from elbowroom.app.session.supervisor import Supervisor
 from elbowroom.app.session.tickets import ServedModel
 
@@ -66,7 +67,7 @@ def reply(
     on_piece: Callable[[Piece], None],
     job: Job,
 ) -> ChatResult:
-    status = supervisor.status
+    status = _status_of(model, supervisor)
     if model and is_swapped_out(model.files, status):
         blind = not model.request.goal.vision
     else:
@@ -81,9 +82,13 @@ def reply(
         )
     if not answer.cut_off or (options.answer_limit and answer.tokens >= options.answer_limit):
         return ChatResult(answer)
-    context_size = plan.context_per_request if (plan := supervisor.status.plan) else answer.reading.depth
+    context_size = plan.context_per_request if (plan := _status_of(model, supervisor).plan) else answer.reading.depth
     what = f"The context is full at {context_size:,} tokens, so the answer stopped short."
     return ChatResult(answer, ContextOverflow(what, context_size, context_size, _longer_context(supervisor, job)))
+
+
+def _status_of(model: ServedModel | None, supervisor: Supervisor) -> Status:
+    return supervisor.status.of(model.files) if model else supervisor.status
 
 
 def _ask_within_budget(
@@ -119,7 +124,7 @@ def _ask_within_budget(
         return ask(supervisor, sent, take, job, options.answer_limit, fields, model)
 
     with suppress(_OverBudget):
-        return attempt(messages, thinking_budget(options, supervisor.status.plan), True)
+        return attempt(messages, thinking_budget(options, _status_of(model, supervisor).plan), True)
     notes = f"{messages[-1].content}\n\nYour notes so far:\n{''.join(thoughts)}\n\nNow answer, without thinking more."
     hurried = [*messages[:-1], replace(messages[-1], content=notes)]
     # A model whose thinking cannot be switched off still continues an answer that has been begun for it.

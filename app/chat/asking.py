@@ -122,6 +122,7 @@ class _Question(OwnRequest):
         If the user has since started another model, the ticket names none, and that one answers.
         """
         model, status = self._model, self.supervisor.status
+        status = status.of(model.files) if model else status
         is_named = model is not None and (
             is_swapped_out(model.files, status) or not model.files.isdisjoint(status.files)
         )

@@ -9,6 +9,7 @@ from elbowroom.app.chat.store import ChatModel
 from elbowroom.app.common.errors import Missing
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.serving.directory import ModelDirectory
@@ -53,14 +54,19 @@ class ModelGone(Missing):
 
 def running_model(status: Status) -> ChatModel | None:
     """Return the model that runs, sleeps or is loading, once its file is known."""
-    if not status.active or not status.files:
+    if not status.active or not status.files or not status.role.writes:
         return None
     path = status.plan and status.plan.variant.path
     return ChatModel(status.model_name, os.path.realpath(path) if path else min(status.files))
 
 
 def is_running(model: ChatModel | None, status: Status) -> bool:
-    return model is not None and status.active and model.file in status.files
+    return model is not None and (own := status_of(model, status)).active and model.file in own.files
+
+
+def status_of(model: ChatModel | None, status: Status) -> Status:
+    """Return the status of a chat's model, which may be loaded beside the current one."""
+    return status.of(frozenset({model.file})) if model else status
 
 
 def is_user_starting(status: Status) -> bool:
@@ -71,7 +77,7 @@ def is_user_starting(status: Status) -> bool:
 
 def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | None, goal: Goal) -> ChatModelList:
     """List the models that a chat can choose. The wanted one is looked for by its file, and then by its name."""
-    served = directory.models()
+    served = [each for each in directory.models() if each.role is ModelRole.CHAT]
     sharing = Counter(each.request.name for each in served)
     choices = []
     for each in served:
@@ -110,17 +116,22 @@ def load_for_chat(
 ) -> Status:
     """Load the model before asking, since what is sent depends on its plan. A pause and a tuning are left alone.
 
-    Return a status in which it is the current model: another program's may follow it at once.
+    Return that model's own status. Another program's model may take its place at once.
     """
     ours = supervisor.catch_up()
     if not is_user_starting(ours) and not is_running(wanted, ours):
         chosen = list_models(directory, ours, wanted, goal).require()
-        if not is_running(chosen.model, ours := supervisor.catch_up()):
+        if not is_running(wanted := chosen.model, ours := supervisor.catch_up()):
             ours = wait_to_load(supervisor, job)
-        if not is_running(chosen.model, ours):
+        if not is_running(wanted, ours):
             supervisor.load(replace(chosen.request, origin=LoadOrigin.CHAT))
-            ours = supervisor.catch_up()
-    status = supervisor.wait_until(lambda now: now.state not in ON_THE_WAY, job)
+            ours = supervisor.catch_up().of(frozenset({chosen.request.model}))
+    ours = ours if is_user_starting(ours) else status_of(wanted, ours)
+
+    def own(now: Status) -> Status:
+        return next((each for each in now.runners if each.runner == ours.runner), now)
+
+    status = own(supervisor.wait_until(lambda now: own(now).state not in ON_THE_WAY, job))
     if status.state is State.STOPPED:
         raise ModelStopped
     if is_swapped_out(ours.files, status):

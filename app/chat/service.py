@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from elbowroom.app.chat.answering import ChatResult, reply
 from elbowroom.app.chat.asking import Piece
 from elbowroom.app.chat.forecast import ReadingForecast, forecast_reading
-from elbowroom.app.chat.models import ChatModelList, is_running, list_models, load_for_chat, wait_to_load
+from elbowroom.app.chat.models import ChatModelList, is_running, list_models, load_for_chat, status_of, wait_to_load
 from elbowroom.app.chat.store import ChatModel, Options, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
@@ -54,9 +54,9 @@ class ChatService:
 
     def forecast(self, model: ChatModel | None, turns: Sequence[Turn], job: Job) -> ReadingForecast:
         """Predict how long the new message takes to read, without loading or waking the model."""
-        status = self.supervisor.catch_up()
+        status = status_of(model, self.supervisor.catch_up())
         running = status.plan if is_running(model, status) else None
-        engine = status.address if running and status.state is State.READY else None
+        engine = status.address if running and status.is_current and status.state is State.READY else None
         plan = running or self._plan_for(model, job)
         return forecast_reading(turns, plan, engine, lambda plan: self.next_situation(plan.situation.goal, job), job)
 

@@ -7,10 +7,12 @@ from typing import Any
 _STOPS: dict[object, str] = {
     "recalled": "it was stopped to give the GPU away",
     "stopped": "the model was stopped before it had answered",
+    "outgrown": "it needed a longer context, and was sent again",
 }
 _FAILURES: dict[object, str] = {
     500: "the engine could not answer, and told the client why",
     502: "the engine stopped before it had answered",
+    "too long": "an input was longer than the model's limit",
     **_STOPS,
 }
 
@@ -40,6 +42,12 @@ class Reading:
     accepted: int = 0  # of those
     dropped_tools: int = 0  # built-in ones that the client offered, such as web search
     by_our_clock: bool = False  # the engine gave no times
+    writes: bool = True  # This is false for an embedding or a ranking.
+
+    @property
+    def is_answered(self) -> bool:
+        has_answer = self.written_tokens > 0 if self.writes else self.read_seconds > 0
+        return self.phase is Phase.IDLE and has_answer and not self.error
 
     @property
     def was_stopped(self) -> bool:

@@ -30,10 +30,20 @@ _BROWSER = re.compile(
     r"|epiphany)([ _-](bin|esr|browser|stable|beta|dev|nightly|gx|helper.*|crash.*))*",
     re.IGNORECASE,
 )
+_OURS = " (Elbowroom)"
 
 
 def is_display(name: str) -> bool:
     return name.lower().removesuffix(".exe") in _DISPLAY_PROGRAMS
+
+
+def our_model_name(model: str) -> str:
+    """Name the share of a card that another of Elbowroom's own models holds."""
+    return f"{one_line(model, 48)}{_OURS}"
+
+
+def is_our_model(name: str) -> bool:
+    return name.endswith(_OURS)
 
 
 def is_browser(name: str | None) -> bool:

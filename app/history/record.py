@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from elbowroom.app.common.text import one_line
 from elbowroom.app.diagnosis.live.observation import Sample
-from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.engine.reading import Reading
 from elbowroom.app.engine.settings import SETTINGS
 from elbowroom.app.planning.plan import Plan
 
@@ -106,12 +106,12 @@ def setup_of(plan: Plan, engine: str) -> EngineSetup:
 
 
 def record_of(setup: EngineSetup, reading: Reading, alone: bool, ended: float, sample: Sample | None) -> RequestRecord:
-    has_answer = reading.phase is Phase.IDLE and reading.written_tokens > 0 and not reading.error
+    has_failed = reading.error and not reading.was_stopped
     return RequestRecord(
         setup,
         ended,
         one_line(reading.client),
-        "answered" if has_answer else "failed" if reading.error and not reading.was_stopped else "interrupted",
+        "answered" if reading.is_answered else "failed" if has_failed else "interrupted",
         alone,
         not reading.by_our_clock,
         reading.prompt_tokens,

@@ -17,6 +17,7 @@ from elbowroom.app.store.home import Home
 
 _MOST_WAITING = 5000  # At most this many records wait while the history cannot be written.
 _NUMBERS_KEPT = 256
+_MODELS_KEPT = 4
 
 
 class HistoryRecorder:
@@ -26,21 +27,21 @@ class HistoryRecorder:
         self._home = home
         self._waiting: deque[RequestRecord] = deque(maxlen=_MOST_WAITING)
         self._numbers: deque[int] = deque(maxlen=_NUMBERS_KEPT)
-        self._model_key = ""
-        self._recent: tuple[str, tuple[RequestRecord, ...]] = ("", ())
+        self._recent: dict[str, tuple[RequestRecord, ...]] = {}  # The keys are the models that were followed last.
+        self._unread: set[str] = set()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._has_news = False
 
     def follow(self, setup: EngineSetup) -> None:
         """Begin to read what `recent` will return for this model."""
-        self._model_key = setup.model_key
+        with self._lock:
+            self._unread.add(setup.model_key)
         self._start()
 
     def recent(self, setup: EngineSetup) -> tuple[RequestRecord, ...]:
         """Return this model's latest stored requests, as far as they have been read."""
-        model_key, records = self._recent
-        return records if model_key == setup.model_key else ()
+        return self._recent.get(setup.model_key, ())
 
     def add(self, records: Mapping[int, RequestRecord]) -> None:
         """Queue records by their request's number, and skip repeats.
@@ -73,18 +74,19 @@ class HistoryRecorder:
                     self._thread = None
                     return
                 batch, self._has_news = list(self._waiting), False
+                unread, self._unread = self._unread, set()
                 self._waiting.clear()
             try:
-                self._write(batch)
+                self._write(batch, unread)
             except Problem:
                 pass  # whoever reads the history is told what is wrong with it
             except Exception as error:
                 log_unexpected(error)
 
-    def _write(self, batch: list[RequestRecord]) -> None:
+    def _write(self, batch: list[RequestRecord], unread: set[str]) -> None:
         from elbowroom.app.history.store import HistoryStore
 
-        store, model_key = HistoryStore(self._home), self._model_key
+        store = HistoryStore(self._home)
         try:
             if batch:
                 store.add(batch)
@@ -92,8 +94,9 @@ class HistoryRecorder:
             with self._lock:  # they are tried again with the next request
                 self._waiting = deque([*batch, *self._waiting], _MOST_WAITING)
             raise
-        if not batch or any(each.writing or each.reading for each in batch):
-            self._recent = (model_key, tuple(store.recent(model_key)))
+        for key in unread | {each.setup.model_key for each in batch if each.writing or each.reading}:
+            others = [pair for pair in self._recent.items() if pair[0] != key]
+            self._recent = dict([*others[1 - _MODELS_KEPT :], (key, tuple(store.recent(key)))])
 
 
 class EngineHistory:

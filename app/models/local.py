@@ -109,7 +109,8 @@ def read_projector(path: Path) -> Projector:
 
 
 def _with_side_files(model: Model, folder: Path) -> Model:
-    return replace(model, projector=_projector_in(folder, model), side_head=_head_in(folder, model))
+    projector = ProjectorFinder().find(folder, model.name, model.variants[0])
+    return replace(model, projector=projector, side_head=_head_in(folder, model))
 
 
 def _head_in(folder: Path, model: Model) -> SideHead | None:
@@ -124,18 +125,26 @@ def _head_in(folder: Path, model: Model) -> SideHead | None:
     return min(heads, key=lambda each: each.head.size, default=None)
 
 
-def _projector_in(folder: Path, model: Model) -> Projector | None:
-    """A folder may hold many models' projectors. One that is made for this model gives vectors of its width."""
-    names = []
-    with suppress(OSError):
-        names = projector_names(path.name for path in folder.iterdir())
-    for name in likest_first(names, model.name):
-        with suppress(Problem, OSError):
-            header = read_file_header(folder / name)
-            if header.keys.get("clip.vision.projection_dim") in (None, model.variants[0].shape.width):
-                return projector_of(header, name, folder / name)
-    is_a_quants_folder = quant_in_name(f"{folder.name}.gguf") and not names
-    return _projector_in(folder.parent, model) if is_a_quants_folder else None
+class ProjectorFinder:
+    """Finds the projectors that lie beside models. It lists each folder and reads each header only once."""
+
+    def __init__(self) -> None:
+        self._names: dict[Path, list[str]] = {}
+        self._headers: dict[Path, Header] = {}
+
+    def find(self, folder: Path, name: str, variant: Variant) -> Projector | None:
+        """A folder may hold many models' projectors. One that is made for this model gives vectors of its width."""
+        if folder not in self._names:
+            self._names[folder] = []
+            with suppress(OSError):
+                self._names[folder] = projector_names(path.name for path in folder.iterdir())
+        for path in (folder / each for each in likest_first(self._names[folder], name)):
+            with suppress(Problem, OSError):
+                header = self._headers[path] = self._headers.get(path) or read_file_header(path)
+                if header.keys.get("clip.vision.projection_dim") in (None, variant.shape.width):
+                    return projector_of(header, path.name, path)
+        is_a_quants_folder = quant_in_name(f"{folder.name}.gguf") and not self._names[folder]
+        return self.find(folder.parent, name, variant) if is_a_quants_folder else None
 
 
 def gguf_files_in(folder: Path) -> list[str]:

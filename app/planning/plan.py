@@ -46,6 +46,10 @@ class Memory:
         return "checked by llama.cpp" if self.confirmed else "calculated"
 
     @property
+    def vram(self) -> int:
+        return sum(use.taken for use in self.gpus)
+
+    @property
     def ram_shortfall(self) -> int:
         return max(-self.ram_spare, 0)
 

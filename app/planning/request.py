@@ -37,6 +37,7 @@ class LoadRequest:
     one_off: bool = False  # its settings hold until this Elbowroom ends, and do not become the model's profile
     origin: LoadOrigin = LoadOrigin.USER
     role: ModelRole = ModelRole.CHAT  # as far as it is known before the header is read
+    own_goal: Goal | None = None  # This is the model's own goal, where a client's request has added to it.
 
     @classmethod
     def of(cls, plan: Plan, any_quant: bool = False) -> Self:
@@ -50,6 +51,21 @@ class LoadRequest:
     def for_purpose(self, purpose: Purpose) -> Self:
         """Change the purpose and let go of a pinned context length, which would defeat the new purpose."""
         return replace(self, goal=replace(self.goal, purpose=purpose, pins=replace(self.goal.pins, ctx_size=None)))
+
+    def extended(self, projector: Path | None, context: int) -> Self:
+        """Add what one client's request needs: a projector, or so many tokens of context for each request."""
+        goal, size = self.goal, context * (self.goal.pins.parallel or 1)
+        if size > (goal.pins.ctx_size or 0):
+            goal = replace(goal, pins=replace(goal.pins, ctx_size=size))
+        goal = replace(goal, vision=True) if projector else goal
+        if goal == self.goal:
+            return self
+        return replace(self, goal=goal, projector=projector or self.projector, own_goal=self.own_goal or self.goal)
+
+    def unextended(self) -> Self:
+        if not (goal := self.own_goal):
+            return self
+        return replace(self, goal=goal, projector=self.projector if goal.vision else None, own_goal=None)
 
     def is_for_same_file(self, other: Self) -> bool:
         return (self.model, self.quant, self.projector) == (other.model, other.quant, other.projector)

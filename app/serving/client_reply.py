@@ -137,6 +137,11 @@ def refusal(cause: Unavailable, plain: bool = False) -> JSONResponse:
     return response
 
 
+def bad_request(message: str, api: Api, kind: str = "invalid_request_error") -> JSONResponse:
+    form = {"type": "error"} if api is Api.MESSAGES else {}
+    return JSONResponse({**form, "error": error_body(400, message, kind)}, 400, CORS)
+
+
 def model_not_found(unknown: UnknownModel, request: Request) -> JSONResponse:
     path, error = request.scope["path"], error_body(404, str(unknown), "not_found_error")
     if Api.of(path) is Api.MESSAGES or "anthropic-version" in request.headers:

@@ -107,12 +107,12 @@ class ServerConnection:
     def load(self, model: str, goal: str | None, job: Job, remember: bool = False) -> dict[str, Any]:
         """Load a model, and return the status once it is ready."""
         status = self.order("load", model=model, goal=goal, remember=remember)
-        wanted, named = status["model"], status["routes_by_name"]
+        wanted, named, runner = status["model"], status["routes_by_name"], status.pop("runner")
         while status["state"] in ("preparing", "loading", "stopping"):
             if progress := status["progress"]:
                 job.report(progress["stage"], progress["done"], progress["total"])
             job.sleep(_POLL_INTERVAL)
-            status = self.status()
+            status = self.order("follow", runner=runner)
         if (
             named
             and PurePath(wanted).name == wanted  # a path or a repository gets its name only as it loads

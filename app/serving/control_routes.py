@@ -26,6 +26,7 @@ class _Order:
     model: str = ""
     goal: Purpose | None = None
     remember: bool = False
+    runner: int | None = None  # `load` follows its own model, whichever is the current one.
 
 
 class ControlRoutes:
@@ -42,8 +43,11 @@ class ControlRoutes:
             match request.method, request.scope["path"].removeprefix(CONTROL):
                 case "GET", "status":
                     pass
+                case "POST", "follow":
+                    return json_response(await off_thread(lambda: controls.describe(order.runner)))
                 case "POST", "load":
-                    await off_thread(lambda: controls.load(order.model, order.goal, order.remember))
+                    runner = await off_thread(lambda: controls.load(order.model, order.goal, order.remember))
+                    return json_response(await off_thread(lambda: controls.describe(runner) | {"runner": runner}))
                 case "POST", "unload":
                     await off_thread(controls.unload)
                 case "POST", "pause":

@@ -7,9 +7,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.server_output import as_alias
+from elbowroom.app.models.local import ProjectorFinder
+from elbowroom.app.models.model import Variant
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import may_call_tools
 from elbowroom.app.planning.inputs.goal import Goal
@@ -25,12 +28,17 @@ _STAYS_FRESH = 10.0  # seconds for which a hosted model's name is not looked for
 
 
 @dataclass(frozen=True)
-class _Known:
+class KnownModel:
     id: str
     numbered: str  # This was its id before files were told apart by where they are. Clients may still have it.
     names: frozenset[str]  # case folded
     files: frozenset[str]
     local: LocalModel
+    projector: Path | None  # This one lies beside it.
+
+    @property
+    def variant(self) -> Variant | None:
+        return self.local.contents.variant if self.local.contents else None
 
     @cached_property
     def folded_names(self) -> frozenset[str]:
@@ -42,7 +50,7 @@ class ModelDirectory:
 
     def __init__(self, library: Library, last_loads: LastLoads, usual_goal: Callable[[], Goal]) -> None:
         self._library, self._last_loads, self._usual_goal = library, last_loads, usual_goal
-        self._known: list[_Known] = []
+        self._known: list[KnownModel] = []
         self._scanned = -_STAYS_FRESH
         self._scanning = threading.Lock()
 
@@ -63,11 +71,11 @@ class ModelDirectory:
         found.sort(key=lambda each: start.precedence if (start := _start_of(each, starts)) else (0, 0), reverse=True)
         return self._served(found, starts)
 
-    def id_of(self, files: frozenset[str]) -> str | None:
-        """Return the id that the last scan gave to the model with these files."""
-        return next((each.id for each in self._known if not files.isdisjoint(each.files)), None)
+    def known_by(self, files: frozenset[str]) -> KnownModel | None:
+        """Return what the last scan found out about the model with these files."""
+        return next((each for each in self._known if not files.isdisjoint(each.files)), None)
 
-    def _scan(self) -> list[_Known]:
+    def _scan(self) -> list[KnownModel]:
         asked = time.monotonic()
         with self._scanning:
             if self._scanned < asked:  # Otherwise a scan that began after this call has just ended.
@@ -77,14 +85,14 @@ class ModelDirectory:
                 self._known, self._scanned = _with_ids(usable), began
             return self._known
 
-    def _served(self, known: list[_Known], starts: Mapping[str, LastLoad]) -> list[ServedModel]:
+    def _served(self, known: list[KnownModel], starts: Mapping[str, LastLoad]) -> list[ServedModel]:
         if not known:
             return []
         usual = self._usual_goal()
         return [_served(each, _start_of(each, starts), usual) for each in known]
 
 
-def _called(name: str, known: list[_Known]) -> list[_Known]:
+def _called(name: str, known: list[KnownModel]) -> list[KnownModel]:
     """Return the models that match the most exact spelling that matches any."""
     for spelling in filter(None, spellings(name)):
         found = [each for each in known if spelling in (each.id, each.numbered)]
@@ -97,17 +105,17 @@ def _called(name: str, known: list[_Known]) -> list[_Known]:
     return []
 
 
-def _start_of(known: _Known, starts: Mapping[str, LastLoad]) -> LastLoad | None:
+def _start_of(known: KnownModel, starts: Mapping[str, LastLoad]) -> LastLoad | None:
     return max((starts[file] for file in known.files & starts.keys()), key=lambda start: start.time, default=None)
 
 
-def _with_ids(local_models: list[LocalModel]) -> list[_Known]:
+def _with_ids(local_models: list[LocalModel]) -> list[KnownModel]:
     """Give each model its id, which is its name.
 
     Where several share one, the quant follows, and if need be its mark.
     """
     sharing, taken = Counter(as_alias(each.found.name).casefold() for each in local_models), Counter[str]()
-    known = []
+    known, projectors = [], ProjectorFinder()
     for each in sorted(local_models, key=lambda each: (each.found.name.casefold(), each.found.path)):
         name, path = as_alias(each.found.name), each.found.path
         wanted = f"{name}:{each.quant}" if sharing[name.casefold()] > 1 and each.quant else name
@@ -117,13 +125,13 @@ def _with_ids(local_models: list[LocalModel]) -> list[_Known]:
         names = names_of(each) | {
             text.casefold() for text in (unique, numbered, name, path.stem, *map(str, each.found.paths))
         }
-        known.append(
-            _Known(unique, numbered, frozenset(names), frozenset(map(os.path.realpath, each.found.paths)), each)
-        )
+        files, variant = frozenset(map(os.path.realpath, each.found.paths)), each.contents and each.contents.variant
+        projector = projectors.find(path.parent, each.found.name, variant) if variant else None
+        known.append(KnownModel(unique, numbered, frozenset(names), files, each, projector.path if projector else None))
     return known
 
 
-def _served(known: _Known, start: LastLoad | None, usual: Goal) -> ServedModel:
+def _served(known: KnownModel, start: LastLoad | None, usual: Goal) -> ServedModel:
     found, contents, goal = known.local.found, known.local.contents, start.goal if start else usual
     shape = contents.variant.shape if contents and contents.variant else None
     request = LoadRequest(
@@ -141,9 +149,16 @@ def _served(known: _Known, start: LastLoad | None, usual: Goal) -> ServedModel:
         known.id,
         request,
         known.files,
-        start.context if start and start.context else wanted,
+        context_for_clients(start.context if start and start.context else wanted, request, known.variant),
         shape.trained_context if shape else None,
         not shape or may_call_tools(shape, goal.pins),
         last_used=start.time if start else None,
-        variant=contents.variant if contents else None,
+        variant=known.variant,
+        projector=request.projector or known.projector,
     )
+
+
+def context_for_clients(planned: int, request: LoadRequest, variant: Variant | None) -> int:
+    """A model that only reads is given a longer context when an input needs it, unless the user has fixed one."""
+    grows = not request.role.writes and not request.unextended().goal.pins.ctx_size
+    return variant.shape.trained_context if variant and grows else planned

@@ -13,10 +13,10 @@ from dataclasses import astuple, dataclass, replace
 from itertools import count
 from typing import Any
 
-from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.http_client import EngineGone, EngineResponse, ask_engine, ask_json, parse_event
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.history.request_log import client_name
 from elbowroom.app.serving.client_request import ClientRequest
 
 _POLL_INTERVAL = 0.5
@@ -24,6 +24,7 @@ _PATIENCE = 1.0  # seconds. A busy engine answers only between batches
 _TOTALS = ("prompt_seconds_total", "tokens_predicted_total", "tokens_predicted_seconds_total")
 _NUMBERS = count(1)
 _REPORT_INTERVAL = 0.25
+_PROMPT_TOKENS = re.compile(rb'"prompt_tokens":(\d{1,12})')
 _ONLY_A_TOKEN = (b'"finish_reason":null', b'"stop":false', b"event: content_block_delta", b'.delta"')
 
 
@@ -87,13 +88,13 @@ class Meter:
         self._next_report, self._unread = 0.0, b""
         self._first_token: tuple[int, float] | None = None  # the first count that we saw, and when
         self.has_timings = asked.has_live_timings  # The reply carries the engine's own timings.
-        client = one_line(agent.partition("/")[0], 30) or "Another program"
         self._reading = Reading(
             next(_NUMBERS),
             time.monotonic(),
-            client=client,
+            client=client_name(agent),
             conversation=asked.conversation,
             dropped_tools=asked.dropped_tools,
+            writes=not asked.only_reads,
         )
         on_reading(self._reading)
 
@@ -104,7 +105,8 @@ class Meter:
     async def watch(self, reply: EngineResponse) -> AsyncIterator[bytes]:
         """Yield what the client should see, in whole events."""
         if not reply.is_stream:
-            self.take(body := await reply.read())
+            body = await reply.read()
+            self.take(body) if self._reading.writes else self._take_read_tokens(body)
             yield body
             return
         pending = b""
@@ -164,6 +166,13 @@ class Meter:
         last = replace(self._reading.after(parse_event(self._unread), time.monotonic()), phase=Phase.IDLE)
         self._on_reading(last)
         return last
+
+    def _take_read_tokens(self, reply: bytes) -> None:
+        """Find the count in a reply without parsing it, since its vectors can be megabytes."""
+        tokens = int(found[1]) if (found := _PROMPT_TOKENS.search(reply)) else 0
+        seconds = time.monotonic() - self._reading.started
+        counted = replace(self._reading, prompt_tokens=tokens, read_tokens=tokens, read_seconds=seconds)
+        self._reading = replace(counted, by_our_clock=True)
 
     def _take_usage(self, event: dict[str, Any]) -> None:
         holders = (event, event.get("message"), event.get("response"))

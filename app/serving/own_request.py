@@ -7,6 +7,7 @@ import asyncio
 import json
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.http_client import OWN_CLIENT, EngineGone, ask_engine, json_headers
@@ -52,13 +53,13 @@ class OwnRequest:
             if await until_answered(self.supervisor, self._with_text(ticket), self):
                 raise EngineLost
         except Unavailable as cause:
-            status = self.supervisor.status
+            status = self.supervisor.status.of(ticket.model.files if ticket.model else frozenset())
             is_stopped = status.state in (State.STOPPING, State.STOPPED) and not status.holds
             raise status.problem or (ModelStopped if is_stopped else cause) from None
 
     async def attempt(self, engine: Endpoint, ticket: Ticket) -> Ending:
         asked = read_client_request(self._path, json.dumps(self.content()).encode())
-        meter, self.was_refused = Meter(asked, self._client, self.supervisor.report), False
+        meter, self.was_refused = Meter(asked, self._client, partial(self.supervisor.report, ticket)), False
         try:
             async with ask_engine(engine, "POST", self._path.encode(), json_headers(self._client), asked.body) as reply:
                 async for chunk in meter.watch(reply):

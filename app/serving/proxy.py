@@ -1,7 +1,14 @@
 """Checks each request's key and size, and sends it to our own routes or on to the engine."""
 
+import asyncio
+import gzip
 import secrets
+import sys
+import zlib
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from io import BufferedIOBase, BytesIO
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -26,7 +33,13 @@ from elbowroom.app.serving.ollama.replies import as_ollama_error
 from elbowroom.app.serving.ollama.routes import OllamaRoutes, is_ollama_route, refused_at_once
 from elbowroom.app.serving.relay import Relay
 from elbowroom.app.serving.router_routes import RouterRoutes, needs_model
-from elbowroom.app.session.tickets import Dispatcher, GatewayControls, UnknownModel
+from elbowroom.app.serving.routing import Routing
+from elbowroom.app.session.tickets import Dispatcher, GatewayControls, Ticket, UnknownModel
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 LARGEST_BODY = 64 * MIB  # a million tokens of text are about 4 MiB, and a photograph about 7
 # Parsed, a small value takes twenty times its bytes. Each needs a comma or a bracket, which are quick to count.
@@ -34,11 +47,13 @@ MOST_SEPARATORS = 4_000_000
 MOST_OPEN_REQUESTS = 512
 _MOST_BYTES_HELD = 4 * LARGEST_BODY
 _HEALTH = ("/health", "/v1/health")
+_KINDS = {413: "request_too_large", 429: "rate_limit_error"}
+_UNPACKERS: dict[str, Callable[[BytesIO], BufferedIOBase]] = {"gzip": gzip.open, "x-gzip": gzip.open, "zstd": zstd.open}
 
 
-class _TooMuch(Exception):
+class _Refused(Exception):
     def __init__(self, status: int, message: str) -> None:
-        self.response = error_response(status, message, "request_too_large" if status == 413 else "rate_limit_error")
+        self.response = error_response(status, message, _KINDS.get(status, "invalid_request_error"))
         if status == 429:
             self.response.headers["Retry-After"] = "5"
 
@@ -61,6 +76,7 @@ class Proxy:
         self._key, self._dispatcher, self._controls, self._keyless = key, dispatcher, controls, keyless
         self._ollama = OllamaRoutes(dispatcher, controls, self._route)
         self._router, self._control = RouterRoutes(dispatcher, controls), ControlRoutes(controls)
+        self._routing = Routing(dispatcher, controls)
         self._open: dict[object, int] = {}  # This holds the size of each open request's body.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -75,8 +91,8 @@ class Proxy:
                 if not answer:
                     body = await self._read_body(request, token)
                     answer = await first_to_end(self._answer(request, body, send, is_keyless), receive())
-        except _TooMuch as too_much:
-            answer = too_much.response
+        except _Refused as refused:
+            answer = refused.response
         except UnknownModel as unknown:
             answer = model_not_found(unknown, request)
         except Exception as error:
@@ -111,7 +127,7 @@ class Proxy:
     async def _read_body(self, request: Request, token: object) -> bytes:
         is_control = request.scope["path"].startswith(CONTROL)  # Pause must get through a flood
         if len(self._open) >= MOST_OPEN_REQUESTS and not is_control:
-            raise _TooMuch(429, f"{MOST_OPEN_REQUESTS} requests are open already. Send fewer at a time.")
+            raise _Refused(429, f"{MOST_OPEN_REQUESTS} requests are open already. Send fewer at a time.")
         pieces, size, declared = [], 0, int(request.headers.get("content-length", 0))
         self._hold(token, declared)
         async for piece in request.stream():
@@ -119,20 +135,37 @@ class Proxy:
             if (size := size + len(piece)) > declared:
                 self._hold(token, size)
         body = b"".join(pieces)
-        if size > MOST_SEPARATORS and sum(map(body.count, b",[{")) > MOST_SEPARATORS:
-            raise _TooMuch(
+        if body and (encoding := request.headers.get("content-encoding", "").strip().lower()) not in ("", "identity"):
+            body = await self._unpacked(body, encoding, token)
+        if len(body) > MOST_SEPARATORS and sum(map(body.count, b",[{")) > MOST_SEPARATORS:
+            raise _Refused(
                 413, f"The request has more than {MOST_SEPARATORS:,} commas and brackets. Send less at once."
             )
         return body
 
+    async def _unpacked(self, body: bytes, encoding: str, token: object) -> bytes:
+        """Unpack a body in pieces, each of which counts against the limits, since a small one can hold gigabytes."""
+        if encoding not in _UNPACKERS:
+            raise _Refused(415, "The request's Content-Encoding is not supported. Use gzip, zstd or none.")
+        pieces, size = [], 0
+        try:
+            with _UNPACKERS[encoding](BytesIO(body)) as file:
+                while piece := file.read(MIB):
+                    pieces.append(piece)
+                    self._hold(token, size := size + len(piece))
+                    await asyncio.sleep(0)  # Other clients' answers go on meanwhile.
+        except (OSError, EOFError, zlib.error, zstd.ZstdError):
+            raise _Refused(400, f"The request is not valid {encoding}. Check its Content-Encoding.") from None
+        return b"".join(pieces)
+
     def _hold(self, token: object, size: int) -> None:
         if size > LARGEST_BODY:
-            raise _TooMuch(
+            raise _Refused(
                 413, f"The request is larger than {size_text(LARGEST_BODY)}. Send less text, or smaller images."
             )
         self._open[token] = size
         if size > MIB and sum(self._open.values()) > _MOST_BYTES_HELD:
-            raise _TooMuch(429, f"The open requests hold {size_text(_MOST_BYTES_HELD)} already. Send fewer at a time.")
+            raise _Refused(429, f"The open requests hold {size_text(_MOST_BYTES_HELD)} already. Send fewer at a time.")
 
     async def _route(
         self, request: Request, body: bytes, send: Send, options: RequestOptions | None = None
@@ -142,12 +175,13 @@ class Proxy:
         reply = ClientReply(send, Api.of(path))
         if path.startswith(CONTROL):
             return await self._control.answer(request, body)
-        if answer := await self._router.answer(request, body, reply):
+        looked_at = None if needs_model(request) else request.query_params.get("model")
+        named = await off_thread(lambda: self._controls.named_by(looked_at)) if looked_at else None
+        if answer := await self._router.answer(request, body, reply, named):
             return answer
-        asked, controls = read_client_request(path, body), self._controls
-        named = usual = None
-        if needs_model(request) and controls.routes_by_name():
-            named = await off_thread(lambda: controls.named_by(asked.model)) if asked.model else None
-            usual = named or await off_thread(controls.usual_model)
-        await Relay(request, asked, reply, self._dispatcher).run(usual, named is not None)
+        asked = read_client_request(path, body)
+        if needs_model(request):
+            return await self._routing.answer(request, asked, reply, options or RequestOptions())
+        look = Ticket(uses_model=False, model=named, named=named is not None)
+        await Relay(request, replace(asked, generates=False, role=None), reply, self._dispatcher).run(look)
         return None

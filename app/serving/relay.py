@@ -1,26 +1,31 @@
 """Passes one request on to the engine, and its reply back."""
 
 import asyncio
+import re
 from dataclasses import replace
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from elbowroom.app.engine.http_client import EngineResponse, ask_engine
+from elbowroom.app.common.text import one_line
+from elbowroom.app.engine.http_client import EngineResponse, ask_engine, error_message, parse_event
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.serving.client_reply import ClientReply, error_response, refusal, unexpected
-from elbowroom.app.serving.client_request import Api, ClientRequest
+from elbowroom.app.engine.reading import Reading
+from elbowroom.app.serving.client_reply import ClientReply, bad_request, error_response, refusal, unexpected
+from elbowroom.app.serving.client_request import Api, ClientRequest, encoded
+from elbowroom.app.serving.embeddings import truncated, with_dimensions
 from elbowroom.app.serving.meter import EngineTotals, Meter, follow_slot, read_totals
-from elbowroom.app.serving.router_routes import needs_model
 from elbowroom.app.serving.tool_translation import CallTranslator
 from elbowroom.app.session.retrying import Break, until_answered
-from elbowroom.app.session.tickets import INTERRUPTED, Dispatcher, Ending, ServedModel, Ticket, Unavailable
+from elbowroom.app.session.tickets import INTERRUPTED, Dispatcher, Ending, Ticket, Unavailable, WrongModel
 
 _NOT_PASSED = {"host", "authorization", "x-api-key", "content-length", "connection", "transfer-encoding", "expect"}
-_NOT_PASSED |= {"accept-encoding"}  # the meter must be able to read the reply
+_NOT_PASSED |= {"content-encoding", "accept-encoding"}  # The body is unpacked, and the meter must read the reply.
 # With this header, llama.cpp writes on after a hang-up, while we would think it idle.
 _NOT_PASSED |= {"x-conversation-id"}
 _LAST_EVENTS = (b"event: message_stop", b"event: response.completed")
+_TOO_LONG = re.compile(r"(?:input|request) \((\d+) tokens\) (is too large|is larger than|exceeds)")
+_MOST_CUTS = 8
 
 
 class Relay:
@@ -29,19 +34,20 @@ class Relay:
     def __init__(self, request: Request, asked: ClientRequest, reply: ClientReply, dispatcher: Dispatcher) -> None:
         self._request, self._asked, self._reply, self._dispatcher = request, asked, reply, dispatcher
         self._agent = request.headers.get("user-agent", "")
-        self._ticket = Ticket(
-            uses_model=needs_model(request),
-            text=b"%b\n%b" % (request.scope["path"].encode(errors="replace"), asked.body),
-        )
+        self._ticket = Ticket()  # of the attempt
         self._meter: Meter | None = None
         self._ended: EngineResponse | None = None
+        self._too_many = 0  # The engine has found an input of this many tokens too long for it.
         self._was_dropped = self._was_stopped = False
+        self.reading: Reading | None = None  # its last
+        self.failure = ""
 
-    async def run(self, model: ServedModel | None, named: bool) -> None:
-        self._ticket = replace(self._ticket, model=model, named=named)
+    async def run(self, ticket: Ticket) -> None:
+        text = b"%b\n%b" % (self._request.scope["path"].encode(errors="replace"), self._asked.body)
         pings = asyncio.ensure_future(self._reply.keep_alive()) if self._asked.streams else None
         try:
-            if failure := await self._failure_of_attempts():
+            if failure := await self._failure_of_attempts(replace(ticket, text=text)):
+                self.failure = error_message(parse_event(bytes(failure.body)))
                 if self._meter and not self._meter.failed:
                     self._meter.fail("stopped" if self._was_stopped else failure.status_code)
                 await self._reply.fail(failure)
@@ -50,13 +56,19 @@ class Relay:
                 pings.cancel()
             self._finish_meter()
 
-    async def _failure_of_attempts(self) -> JSONResponse | None:
-        if self._asked.mistake:
-            return error_response(400, self._asked.mistake, "invalid_request_error")
+    async def _failure_of_attempts(self, ticket: Ticket) -> JSONResponse | None:
         try:
-            broken = await until_answered(self._dispatcher, self._ticket, self)
+            while not (broken := await until_answered(self._dispatcher, ticket, self)) and self._too_many:
+                if not self._could_grow():
+                    return self._too_long()
+                # Each longer context costs a load, so a model that only reads gets more than this input needs.
+                longest = self._asked.longest_context
+                least = longest if self._asked.generates else min(1 << (self._too_many - 1).bit_length(), longest)
+                ticket = replace(ticket, least_context=least, named=ticket.model is not None)
         except Unavailable as cause:
             return _engine_gone(f" {cause}") if self._was_dropped else refusal(cause)
+        except WrongModel as wrong:
+            return bad_request(str(wrong), self._asked.api)
         except Exception as error:
             return unexpected(error)
         if not broken:
@@ -65,14 +77,31 @@ class Relay:
             return None
         return error_response(503, str(broken.reason), INTERRUPTED) if broken.reason else _engine_gone()
 
+    def _could_grow(self) -> bool:
+        needed = self._too_many + self._asked.generates  # An answer needs a place too.
+        return self._ticket.least_context < needed <= self._asked.longest_context
+
+    def _too_long(self) -> JSONResponse:
+        name, limit = one_line(model.id, 80) if (model := self._ticket.model) else "", self._asked.longest_context
+        why = f"{name} takes at most {limit}" if self._too_many > limit else f"the settings of {name} allow fewer"
+        what = f"An input has {self._too_many} tokens, and {why}. Split it, or shorten it."
+        return bad_request(what, self._asked.api, "exceed_context_size_error")
+
     @property
     def was_refused(self) -> bool:
         return self._meter is not None and self._meter.failed
 
     async def attempt(self, engine: Endpoint, ticket: Ticket) -> Ending:
+        self._ticket = ticket
         reply = await self._pass_on(engine)
-        ending = Ending.REFUSED if reply.status >= 400 or self.was_refused else Ending.ANSWERED
-        self._finish_meter()  # This comes first, since a client acts on the end of its reply at once.
+        limit, cuts = self._asked.longest_context, _MOST_CUTS if self._asked.truncates else 0
+        while self._too_many > limit and (cuts := cuts - 1) >= 0:
+            content = await truncated(engine, parse_event(self._asked.body), limit, self._too_many - limit)
+            self._asked = replace(self._asked, body=encoded(content))
+            reply = await self._pass_on(engine)
+        ending = Ending.REFUSED if (reply.status >= 400 and not self._too_many) or self.was_refused else Ending.ANSWERED
+        # This comes first, since a client acts on the end of its reply at once.
+        self._finish_meter("" if not self._too_many else "outgrown" if self._could_grow() else "too long")
         self._ended = reply
         return ending
 
@@ -86,29 +115,40 @@ class Relay:
         return None if self._reply.has_content else ticket
 
     async def _pass_on(self, engine: Endpoint) -> EngineResponse:
-        if not self._asked.generates or not self._ticket.uses_model:
+        asked, self._too_many = self._asked, 0
+        if not (asked.generates or asked.only_reads) or not self._ticket.uses_model:
             return await self._exchange(engine, None)
-        meter = self._meter = self._meter or Meter(self._asked, self._agent, self._dispatcher.report)
-        if meter.has_timings:
+        meter = self._meter = self._meter or Meter(asked, self._agent, self._report)
+        if meter.has_timings or asked.only_reads:
             return await self._exchange(engine, meter)
         polling = asyncio.ensure_future(
-            follow_slot(engine, lambda: self._dispatcher.is_alone() and not meter.has_timings, meter.take_slot)
+            follow_slot(engine, lambda: self._is_alone() and not meter.has_timings, meter.take_slot)
         )
         try:
-            untimed = self._asked.api in (Api.MESSAGES, Api.RESPONSES) and self._dispatcher.is_alone()
+            untimed = asked.api in (Api.MESSAGES, Api.RESPONSES) and self._is_alone()
             return await self._exchange(engine, meter, await read_totals(engine) if untimed else None)
         finally:
             polling.cancel()
 
+    def _is_alone(self) -> bool:
+        return self._dispatcher.is_alone(self._ticket)
+
+    def _report(self, reading: Reading) -> None:
+        self.reading = reading
+        self._dispatcher.report(self._ticket, reading)
+
     async def _exchange(
         self, engine: Endpoint, meter: Meter | None, totals: EngineTotals | None = None
     ) -> EngineResponse:
-        request = self._request
+        request, asked = self._request, self._asked
         headers = [(name, value) for name, value in request.headers.raw if name.decode() not in _NOT_PASSED]
         query = request.scope["query_string"]
         target = request.scope["raw_path"] + (b"?" + query if query else b"")
-        calls = CallTranslator(tools) if meter and (tools := self._asked.translated_tools) else None
-        async with ask_engine(engine, request.method, target, headers, self._asked.body) as reply:
+        calls = CallTranslator(tools) if meter and (tools := asked.translated_tools) else None
+        async with ask_engine(engine, request.method, target, headers, asked.body) as reply:
+            if reply.status >= 400 and not reply.is_stream:
+                await self._take_refusal(reply, meter)
+                return reply
             async for chunk in meter.watch(reply) if meter else reply.pieces():
                 # The totals are read before the last piece is sent, after which the client may hang up.
                 is_last = not reply.is_stream or any(name in chunk for name in _LAST_EVENTS)
@@ -116,8 +156,22 @@ class Relay:
                     meter.take_totals(now.since(totals))
                 if calls:
                     chunk = calls.events(chunk) if reply.is_stream else calls.whole_reply(chunk)
+                elif asked.dimensions:
+                    chunk = with_dimensions(chunk, asked.dimensions)
                 await self._reply.forward(reply, chunk)
         return reply
+
+    async def _take_refusal(self, reply: EngineResponse, meter: Meter | None) -> None:
+        """Pass the engine's refusal on, unless it is of an input's length and we can do better."""
+        body = await reply.read()
+        if found := _TOO_LONG.match(error_message(parse_event(body))):
+            self._too_many = int(found[1])
+            if self._asked.only_reads or self._could_grow():
+                return
+            self._too_many = 0
+        if meter:
+            meter.take(body)
+        await self._reply.forward(reply, body)
 
     def _finish_meter(self, failure: str = "") -> None:
         if meter := self._meter:

@@ -9,7 +9,9 @@ from typing import NoReturn
 from starlette.requests import Request
 from starlette.responses import Response
 
-from elbowroom.app.planning.inputs.extra_flags import saves_own_slots
+from elbowroom.app.common.units import mib
+from elbowroom.app.models.shape import ModelRole
+from elbowroom.app.planning.inputs.extra_flags import extra_flags, saves_own_slots
 from elbowroom.app.serving.client_reply import (
     CORS,
     PING,
@@ -49,13 +51,15 @@ class RouterRoutes:
         self._dispatcher, self._controls = dispatcher, controls
         self._loads: set[asyncio.Future[None]] = set()
 
-    async def answer(self, request: Request, body: bytes, reply: ClientReply) -> Response | None:
-        """Answer a request here, or return None if it is the engine's to answer."""
-        path, current, posts = request.scope["path"], self._controls.current(), request.method == "POST"
+    async def answer(
+        self, request: Request, body: bytes, reply: ClientReply, named: ServedModel | None
+    ) -> Response | None:
+        """Answer a request here, or return None if it is the engine's to answer. The query may have `named` a model."""
+        path, current, posts = request.scope["path"], named or self._controls.current(), request.method == "POST"
         if found := _MODELS.fullmatch(path):
             return await self._about_models(request.method, found[1], body, reply)
-        if path == "/props" and not posts:
-            return await self._properties(request.query_params.get("model"), current)
+        if path == "/props":
+            return await self._properties(current, posts)
         if path.startswith("/slots/") and not (current and saves_own_slots(current.request.goal.pins)):
             what = "Elbowroom saves the slots itself. To do it yourself, start the model with -- --slot-save-path DIR."
             return error_response(501, what, "not_supported_error")
@@ -89,20 +93,28 @@ class RouterRoutes:
                 return self._load(model) if rest == "load" else await self._unload(model)
         return error_response(501, "Download and delete models in Elbowroom itself.", "not_supported_error")
 
-    async def _properties(self, name: str | None, current: ServedModel | None) -> Response | None:
-        named = await off_thread(lambda: self._controls.named_by(name)) if name else None
-        model = named or current or await off_thread(self._controls.usual_model)
-        if model and model.state is ModelState.LOADED:
+    async def _properties(self, current: ServedModel | None, posts: bool) -> Response | None:
+        if posts and current and "--props" in extra_flags(current.request.goal.pins):
+            return None
+        if posts:
+            what = "The engine's properties cannot be changed here. Send the settings with each request."
+            return error_response(501, what, "not_supported_error")
+        model = current or await off_thread(self._controls.usual_model)
+        # A projector is loaded at the first image, which a client would never send to an engine that says it is blind.
+        is_loaded = model is not None and model.state is ModelState.LOADED
+        if model and is_loaded and (model.request.goal.vision or not model.projector):
             return None
         props: Json = {"default_generation_settings": {"params": {}, "n_ctx": model.context if model else 0}}
         if not model:
             return json_response(props | {"role": "router", "max_instances": 1, "models_autoload": True})
         props |= {
             "model_alias": model.id,
-            "modalities": {"vision": model.request.goal.vision, "audio": False},
+            "modalities": {"vision": model.projector is not None, "audio": False},
             "chat_template_caps": dict.fromkeys(("supports_tools", "supports_tool_calls"), model.calls_tools),
         }
-        return json_response(props | model.info.props | {"is_sleeping": True})
+        known = props | model.info.props
+        known["modalities"] = known["modalities"] | {"vision": model.projector is not None}
+        return json_response(known | {"is_sleeping": not is_loaded})
 
     def _load(self, model: ServedModel) -> Response:
         """Start a load without waiting for it, as the router does.
@@ -121,7 +133,8 @@ class RouterRoutes:
             finally:
                 self._dispatcher.release(ticket, Ending.DROPPED)
 
-        admission = self._dispatcher.admit(ticket := Ticket(model=model, named=self._controls.routes_by_name()))
+        ticket = Ticket(model=model, named=True, is_chat=model.role is ModelRole.CHAT)
+        admission = self._dispatcher.admit(ticket)
         self._loads.add(task := asyncio.ensure_future(load()))
         task.add_done_callback(self._loads.discard)
         return json_response({"success": True})
@@ -129,23 +142,23 @@ class RouterRoutes:
     async def _unload(self, model: ServedModel) -> Response:
         if model.state is ModelState.UNLOADED:
             return error_response(400, "model is not running", "invalid_request_error")
-        await off_thread(self._controls.unload)
+        await off_thread(lambda: self._controls.unload(model))
         return json_response({"success": True})
 
     async def _follow(self, reply: ClientReply) -> NoReturn:
         """Stream the models' changes of state until the client hangs up."""
-        loop, changes = asyncio.get_running_loop(), asyncio.Queue[ServedModel | None]()
-        last = self._controls.current()
-        stop = self._controls.watch(lambda model: loop.call_soon_threadsafe(changes.put_nowait, model))
+        loop, changes = asyncio.get_running_loop(), asyncio.Queue[list[ServedModel]]()
+        last = {each.id: each for each in self._controls.resident()}
+        stop = self._controls.watch(lambda models: loop.call_soon_threadsafe(changes.put_nowait, models))
         pings = asyncio.ensure_future(reply.keep_alive())
         try:
             await reply.send_event(PING)
             while True:
-                now = await changes.get()
-                if last and not (now and now.id == last.id) and last.state is not ModelState.UNLOADED:
-                    await reply.send_event(_change(replace(last, state=ModelState.UNLOADED)))
-                if now and not (last and (now.id, now.state) == (last.id, last.state)):
-                    await reply.send_event(_change(now))
+                now = {each.id: each for each in reversed(await changes.get())}
+                gone = [replace(each, state=ModelState.UNLOADED) for name, each in last.items() if name not in now]
+                for model in (*gone, *now.values()):
+                    if model.state is not (last[model.id].state if model.id in last else ModelState.UNLOADED):
+                        await reply.send_event(_change(model))
                 last = now
         finally:
             pings.cancel()
@@ -162,14 +175,18 @@ def _listing(models: list[ServedModel]) -> Json:
 
 def _entry(model: ServedModel) -> Json:
     own: Json = next(iter(model.info.models.get("data", ())), {})
-    inputs = ["text", *(["image"] if model.request.goal.vision else [])]
+    said = own.get("architecture", {}).get("input_modalities", ["text"])
+    inputs = list(dict.fromkeys([*said, *(["image"] if model.projector else [])]))
+    memory = model.plan and model.plan.memory
     return {
         "object": "model",
         "created": 0,
         "owned_by": "llamacpp",
-        "architecture": {"input_modalities": inputs, "output_modalities": ["text"]},
         **own,
+        "architecture": {"output_modalities": ["text"], **own.get("architecture", {}), "input_modalities": inputs},
         "id": model.id,
+        "role": model.role,
+        "memory": memory and {"vram_mib": mib(memory.vram), "ram_mib": mib(memory.host.taken)},
         "calls_tools": model.calls_tools,
         "status": {"value": model.state, **({"failed": True, "exit_code": 1} if model.failed else {})},
         "meta": {"n_ctx_train": model.trained_context, **own.get("meta", {}), "n_ctx": model.context},

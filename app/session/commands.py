@@ -1,6 +1,6 @@
 """Defines what the supervisor can be asked to do.
 
-Commands that need the card become tasks, of which one runs at a time.
+Commands that need the card become tasks, of which each runner has one at a time.
 """
 
 from collections.abc import Sequence
@@ -61,6 +61,17 @@ class Sleep:
     """Give the memory back until the next request."""
 
 
+@dataclass(frozen=True)
+class Displace:
+    """Tells one runner to give its memory back once its open answers have ended."""
+
+    stays: bool = True  # It sleeps, and so comes back as clients know it. Otherwise it stops.
+
+
+class Choose:
+    """Tells the scheduler to make one runner's model the current one."""
+
+
 class Open:
     """Open the address now, and from now on load the model that a request names."""
 
@@ -80,4 +91,4 @@ class Withdraw:
 
 
 Task = Load | Tune | DryRun
-Command = Task | Unload | Sleep | Open | CancelTuning | Rebind | Withdraw
+Command = Task | Unload | Sleep | Displace | Choose | Open | CancelTuning | Rebind | Withdraw

@@ -13,6 +13,10 @@ class Start:
     task: Task
 
 
+class Proceed:
+    """The task has its turn, and may plan for the memory that is free."""
+
+
 @dataclass(frozen=True)
 class Cancel:
     """End the task that runs, and take its open requests from its engine, which cannot save a busy slot."""
@@ -43,7 +47,7 @@ class Timer(Enum):
 
 @dataclass(frozen=True)
 class SetTimer:
-    """A new time replaces that timer's old one, and 0 stops it."""
+    """A new time replaces that timer's old one, and an infinite one stops it."""
 
     timer: Timer
     seconds: float
@@ -56,4 +60,4 @@ class Bind:
     serving: Serving
 
 
-Effect = Start | Cancel | Hurry | Reply | SetTimer | Bind
+Effect = Start | Proceed | Cancel | Hurry | Reply | SetTimer | Bind

@@ -5,7 +5,8 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
@@ -24,11 +25,15 @@ from elbowroom.app.engine.slots.store import SlotStore
 from elbowroom.app.hardware.host import processes_killed_for_memory
 from elbowroom.app.history.record import setup_of
 from elbowroom.app.history.recorder import EngineHistory, HistoryRecorder
+from elbowroom.app.models.model import Model, Variant
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import saves_own_slots, uncounted_flags
+from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session.commands import Load
-from elbowroom.app.session.facts import EngineReady, Fact, Planned, Stalled
+from elbowroom.app.session.facts import EngineReady, Planned, Stalled, TaskFact
 from elbowroom.app.session.loading.confirmation import FootprintRecorder
+from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.loading.preparation import prepare
 from elbowroom.app.session.loading.recovery import EngineFailure, PinnedTooHigh, Recovery, recover, unlogged_damage
@@ -39,10 +44,21 @@ from elbowroom.app.session.room.watch import wait_for_steady_memory
 from elbowroom.app.session.tickets import Ending, EngineInfo, Ticket
 
 _SAMPLE_INTERVAL = 0.5
+_READER_INTERVAL = 2.0
 _MOST_FALSE_STARTS = 2
 _HISTORY_WAIT = 1.0  # seconds, after which the last requests are written in the background
 _READING_DELAY = 1.0  # seconds by which a reading may lag behind the engine
 _QUIET_INTERVAL = 10.0  # with nothing to watch. A request, a viewer or the engine's end wakes it sooner
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """Links one task to the supervisor."""
+
+    tell: Callable[[TaskFact | Sample | Findings], None]
+    wait_for_turn: Callable[[frozenset[int]], None]  # It returns once these runners have left.
+    neighbours: Callable[[], Neighbours]
+    is_watched: Callable[[], bool]
 
 
 class EngineRun:
@@ -55,17 +71,22 @@ class EngineRun:
         history: HistoryRecorder,
         job: Job,
         debouncer: FindingDebouncer,
-        tell: Callable[[Fact | Sample | Findings], None],
+        around: Surroundings,
     ) -> None:
         self.monitor: EngineMonitor | None = None
-        self._planner, self._slots, self._job, self._debouncer, self._tell = planner, slots, job, debouncer, tell
-        self._history = history
+        self._planner, self._slots, self._job, self._debouncer = planner, slots, job, debouncer
+        self._history, self._around, self._tell = history, around, around.tell
         self._server: Server | None = None
         self._probe: HealthProbe | None = None
         self._recorder: FootprintRecorder | None = None
         self._keeper: SlotKeeper | None = None
         self._answered = self._wants_save = False
         self._deadline = math.inf  # for leaving the card
+
+    @property
+    def live_monitor(self) -> EngineMonitor | None:
+        """Return the monitor for as long as the engine holds memory."""
+        return self.monitor if self._server and self._server.running else None
 
     def leave_within(self, seconds: float) -> None:
         self._deadline = min(self._deadline, time.monotonic() + seconds)
@@ -74,7 +95,7 @@ class EngineRun:
         self._wants_save = True
         self._job.wake()
 
-    def run(self, load: Load, is_watched: Callable[[], bool]) -> EngineFailure:
+    def run(self, load: Load) -> EngineFailure:
         """Return the engine's failure. Raise Cancelled, or the Problem that kept an engine from starting."""
         try:
             plan, recovery = self._plan(load)
@@ -88,49 +109,69 @@ class EngineRun:
         false_starts = 0
         while True:
             with suppress(EngineGone):  # a saved slot has ended it, and is gone now
-                failure, was_false_start = self._run_engine(load, plan, recovery, is_watched)
+                failure, was_false_start = self._run_engine(load, plan, recovery)
                 if not was_false_start or (false_starts := false_starts + 1) > _MOST_FALSE_STARTS:
                     return failure
 
     def _plan(self, load: Load) -> tuple[Plan, Recovery | None]:
-        planner, job, goal, recovery = self._planner, self._job, goal_beside(load.request.goal, load.room), None
-        if load.room and not load.room.whole_card:
+        planner, job, recovery = self._planner.beside(self._around.neighbours), self._job, None
+        goal = goal_beside(load.request.goal, load.room, load.request.role)
+        if load.room and not load.room.whole_card and load.request.role.writes:
             wait_for_steady_memory(planner.engines.reader, job)
         if load.failure:
             failure = replace(load.failure, plan=load.failure.plan.with_goal(goal))
+            self._take_turn(goal, failure.plan.model, failure.plan.variant)
             plan, recovery = recover(failure, load.retries, load.request.any_quant, planner, job)
         else:
 
             def steer(fresh: Plan) -> Plan:
                 return continued(fresh, self._slots.saved_for(fresh), load.promised, load.room is not None)
 
-            request, goes_on = replace(load.request, goal=goal), load.promised is not None
+            request, take_turn = replace(load.request, goal=goal), partial(self._take_turn, goal)
             # Another build could not take the saved slots over.
-            plan = prepare(request, load.opened, planner, job, not load.is_unattended, steer, keeps_engine=goes_on)
-        if load.room and load.is_unattended and not plan.fits:
-            program = load.room.name
-            what = f"The model does not fit in the memory that {program} leaves."
-            raise Problem(what, f"Close {program}, or ask for a smaller model.")
+            keeps_engine = load.promised is not None
+            plan = prepare(request, load.opened, planner, job, not load.is_unattended, steer, keeps_engine, take_turn)
+        if not plan.fits and load.is_unattended:
+            self._refuse_what_cannot_run(load, plan)
         return plan.with_goal(load.request.goal), recovery
 
-    def _run_engine(
-        self, load: Load, plan: Plan, recovery: Recovery | None, is_watched: Callable[[], bool]
-    ) -> tuple[EngineFailure, bool]:
+    def _take_turn(self, goal: Goal, model: Model, variant: Variant) -> None:
+        """Return when this task may take memory, and the engines that were in its way have left."""
+        self._around.wait_for_turn(frozenset())
+        while (neighbours := self._around.neighbours()).monitors:
+            if not (leaving := neighbours.in_the_way(model, variant, self._planner.situation(goal))):
+                return
+            self._job.report(f"Waiting for {neighbours.names_of(leaving)} to give its memory back")
+            self._around.wait_for_turn(leaving)
+
+    def _refuse_what_cannot_run(self, load: Load, plan: Plan) -> None:
+        """Refuse a plan that does not fit, where a program's request has brought that about."""
+        if load.room:
+            what = f"The model does not fit in the memory that {load.room.name} leaves."
+            raise Problem(what, f"Close {load.room.name}, or ask for a smaller model.")
+        role, own_goal = plan.role, load.request.own_goal
+        if own_goal and own_goal.pins != load.request.goal.pins:
+            what = f"{plan.model.name} does not fit in memory with {plan.context_per_request:,} tokens of context."
+            raise Problem(what, "Send less text at once, or close other programs.")
+        # The other models' mapped weights can be read again, so only RAM that is really in use rules this one out.
+        if not role.writes and plan.memory.host.taken > self._planner.machine().ram.available:
+            raise Problem(f"{plan.model.name} does not fit in the RAM that is free.", "Close other programs.")
+
+    def _run_engine(self, load: Load, plan: Plan, recovery: Recovery | None) -> tuple[EngineFailure, bool]:
         """Also return whether it was a false start: its port was taken first, or its reason was lost."""
         planner, job, pins = self._planner, self._job, plan.situation.goal.pins
-        engine, before, kills = planner.engine_of(plan), planner.machine(), processes_killed_for_memory()
-        folder = None if saves_own_slots(pins) else self._slots.folder()
+        neighbours, role = self._around.neighbours(), plan.role
+        engine, kills = planner.engine_of(plan), processes_killed_for_memory()
+        before = neighbours.named(planner.machine())
+        folder = None if saves_own_slots(pins) or not role.writes else self._slots.folder()
+        log = planner.home.logs / ("engine.log" if role is ModelRole.CHAT else f"engine-{role}.log")
         job.check()
-        server, said = (
-            Server(engine, plan, planner.home.logs / "engine.log", job.wake, load.request.alias, folder),
-            None,
-        )
+        server, said = Server(engine, plan, log, job.wake, load.request.alias, folder), None
         try:
             guard_remotes(server, plan)
-            self._debouncer.clear()
             history = EngineHistory(self._history, setup_of(plan, engine.origin))
             compiled = planner.calibration.slow_before()
-            monitor = EngineMonitor(server.pid, plan, before, self._debouncer, history, compiled)
+            monitor = EngineMonitor(server.pid, plan, before, self._debouncer, history, neighbours, compiled)
             self._server, self.monitor = server, monitor
             stall = StallWatch(server.pid, lambda stalled: self._tell(Stalled(stalled)))
             ready = server.wait_until_ready(job, lambda: stall.look(True))
@@ -143,9 +184,10 @@ class EngineRun:
                 # Beside a game, speeds say nothing about the machine.
                 learns = bool(recovery or not load.request.machine) and not uncounted_flags(pins) and not load.room
                 if not load.promised:  # a wake must not undo a reset
-                    planner.last_loads.remember(plan, load.request.one_off)
+                    own_goal = load.request.own_goal or plan.situation.goal
+                    planner.last_loads.remember(plan.with_goal(own_goal), load.request.one_off)
                 self._loaded(server, self.monitor, recovery, learns)
-                said = self._serve(server, self.monitor, stall, is_watched)
+                said = self._serve(server, self.monitor, stall)
         finally:
             outcome = self._close(server, failed=said is not None)
         ending = judge_exit(outcome.status, said or outcome.output, server.log, processes_killed_for_memory() > kills)
@@ -161,7 +203,7 @@ class EngineRun:
         if (monitor := self.monitor) and self._server:
             was_idle = monitor.phase is Phase.IDLE
             monitor.note(reading)
-            if was_idle:
+            if was_idle and monitor.plan.role.writes:
                 self._job.wake()
             if reading.phase is not Phase.IDLE and reading.depth and not reading.error:
                 self._server.printed.was_alive(_READING_DELAY)
@@ -193,14 +235,14 @@ class EngineRun:
         self._probe, server.printed.is_open = HealthProbe(server, plan), True
         self._tell(EngineReady(server.endpoint, info))
 
-    def _serve(
-        self, server: Server, monitor: EngineMonitor, stall: StallWatch, is_watched: Callable[[], bool]
-    ) -> str | None:
+    def _serve(self, server: Server, monitor: EngineMonitor, stall: StallWatch) -> str | None:
         """Return when the engine has ended, or with its words when it cannot go on."""
+        # A model that only reads may answer hundreds of requests a second, which are not worth a look each.
+        writes = monitor.plan.role.writes
         while server.running:
             busy = monitor.phase is not Phase.IDLE
-            if sampling := busy or is_watched():  # an idle GPU that nobody looks at may sleep
-                self._tell(monitor.sample(self._planner.machine()))
+            if sampling := writes and (busy or self._around.is_watched()):  # an idle GPU that nobody looks at may sleep
+                self._tell(monitor.sample(self._planner.machine(), self._around.neighbours()))
                 self._tell(monitor.steady_findings())
             stall.look(busy, monitor.tokens_done)
             self._learn_from_requests()
@@ -208,7 +250,7 @@ class EngineRun:
             server.printed.forget_requests()
             if self._probe and (said := self._probe.failure(self._job)):
                 return said
-            self._job.wait(_SAMPLE_INTERVAL if sampling else _QUIET_INTERVAL)
+            self._job.wait(_SAMPLE_INTERVAL if sampling else _QUIET_INTERVAL if writes else _READER_INTERVAL)
         return None
 
     def _keep_slots(self, busy: bool) -> None:
@@ -228,7 +270,7 @@ class EngineRun:
             idle = server.printed.is_open and self.monitor is not None and self.monitor.phase is Phase.IDLE
             # A busy engine ignores a polite request.
             outcome = server.close(idle and self._deadline == math.inf, failed)
-            self._slots.seal()
+            self._slots.seal(self._keeper.files if self._keeper else ())
         unfinished = self.monitor.unfinished_records() if self.monitor else {}  # first, or one could end unseen
         self._learn_from_requests()
         # A request that got nothing from a failed engine goes on to the next one, and is recorded there.
@@ -245,11 +287,11 @@ class EngineRun:
         # A quick request can end between two samples.
         is_loaded = self._server and self._server.running and self._deadline == math.inf
         if is_loaded and not monitor.has_sampled_since(finished[-1][0].reading.started):
-            monitor.sample(self._planner.machine())
+            monitor.sample(self._planner.machine(), self._around.neighbours())
         self._history.add({each.reading.number: monitor.record(each) for each, _ in finished})
         for each, unhindered in finished:
-            self._answered |= each.reading.written_tokens > 0 and not each.reading.error
-            if self._recorder:
+            self._answered |= each.reading.is_answered
+            if self._recorder and each.reading.writes:
                 self._planner.calibration.learn_speed(monitor.plan, each.reading, unhindered)
         if self._recorder:
             self._recorder.record(self._planner.machine(), max(each.reading.read_tokens for each, _ in finished))

@@ -19,6 +19,13 @@ class Progressed:
 
 
 @dataclass(frozen=True)
+class TurnWanted:
+    """Says that a task has its files, and waits for its turn to take memory."""
+
+    without: frozenset[int] | None = frozenset()  # These runners must leave first. None stands for all the others.
+
+
+@dataclass(frozen=True)
 class Planned:
     plan: Plan
     recovery: Recovery | None = None
@@ -70,6 +77,5 @@ class Bound:
 
 
 TaskNews = Progressed | Planned | EngineReady | Stalled
-Fact = (
-    TaskNews | TaskEnded | RequestArrived | RequestEnded | TimerExpired | PausesChanged | Bound | Pressed | RoomReturned
-)
+TaskFact = TaskNews | TurnWanted | TaskEnded
+Fact = TaskFact | RequestArrived | RequestEnded | TimerExpired | PausesChanged | Bound | Pressed | RoomReturned

@@ -5,21 +5,24 @@ from collections.abc import Callable
 
 from elbowroom.app.common.errors import log_unexpected
 from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.room.watch import LOOK_INTERVAL, PressureRising, RoomReturned, RoomWatch
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.session.tasks import TaskRunner
+from elbowroom.app.session.tasks import Tasks
+
+_UNSETTLED = frozenset({State.PREPARING, State.STOPPING})
 
 
 class RoomThread:
     def __init__(
-        self, planner: Planner, tasks: TaskRunner, status: Callable[[], Status], tell: Callable[[Fact], None]
+        self, planner: Planner, tasks: Tasks, status: Callable[[], Status], tell: Callable[[Fact], None]
     ) -> None:
         """`tell` returns once its fact has been taken."""
         self._watch, self._tasks, self._status, self._tell = RoomWatch(planner), tasks, status, tell
         self._rules, self._woken, self._closed = RoomRules(), threading.Event(), False
-        self._seen: State | None = None
+        self._seen: list[State] = []
         threading.Thread(target=self._work, name="room", daemon=True).start()
 
     @property
@@ -31,8 +34,8 @@ class RoomThread:
         self._woken.set()
 
     def note(self, status: Status) -> None:
-        if self._seen is not status.state:
-            self._seen = status.state
+        if self._seen != (states := [each.state for each in status.runners]):
+            self._seen = states
             self._woken.set()
 
     def close(self) -> None:
@@ -51,19 +54,21 @@ class RoomThread:
                 self._woken.wait(LOOK_INTERVAL if has_looked else None)
 
     def _look(self, status: Status) -> bool:
-        if not self._rules.watches or not (status.wants_card or status.made_room):
+        if not self._rules.watches or not (any(each.wants_card for each in status.runners) or status.made_room):
             self._watch.rest()
             if status.made_room:  # the user has changed the rules
                 self._tell(RoomReturned(better=True))
             return False
         # An engine is still on the card while a restart lets its answers finish.
-        run = None if status.state is State.STOPPING else self._tasks.run
-        is_settled = status.state not in (State.PREPARING, State.STOPPING) and not (run and not run.monitor)
-        news = self._watch.look(
-            self._rules, status.made_room, run.monitor if run else None, status.state is State.READY, is_settled
-        )
+        engines = self._tasks.neighbours()
+        states = {each.runner: each.state for each in status.runners}
+        engines = Neighbours({n: each for n, each in engines.monitors.items() if states.get(n) is not State.STOPPING})
+        runs = {number: run for number in states if (run := self._tasks.run_of(number))}
+        is_settled = runs.keys() <= engines.monitors.keys() and _UNSETTLED.isdisjoint(states.values())
+        is_loaded = bool(engines.monitors) and all(states.get(number) is State.READY for number in engines.monitors)
+        news = self._watch.look(self._rules, status.made_room, engines, status.runner, is_loaded, is_settled)
         if isinstance(news, PressureRising):
-            if run:
+            for run in runs.values():
                 run.save_soon()
         elif news:
             self._tell(news)

@@ -1,5 +1,9 @@
-"""Defines the supervisor's state, and the small changes to it that all of its rules are made of."""
+"""Defines a runner's state, and the small changes to it that all of its rules are made of.
 
+A runner looks after one model: its engines, one after another, and the requests that wait for them.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -8,7 +12,7 @@ from typing import Any
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.planning.request import LoadOrigin
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, effects
 from elbowroom.app.session.commands import Task
 from elbowroom.app.session.effects import Effect, Timer
@@ -24,6 +28,7 @@ class Tenure(Enum):
     WANTED = auto()
     IDLE = auto()  # its time without a request is up, so it sleeps as soon as nobody looks at it
     OUTGROWN = auto()  # a better plan would fit, so it finishes its answers and takes no more
+    DISPLACED = auto()  # another model needs its memory, so it finishes its answers and takes no more
     DRAINING = auto()  # another task waits, and other programs' answers may finish first
     YIELDING = auto()  # another program needs the card, and answers get only a moment
     ENDING = auto()  # it has been told to end
@@ -31,7 +36,7 @@ class Tenure(Enum):
     @property
     def is_wanted(self) -> bool:
         """Tell whether the engine is still wanted, so that the status is about it."""
-        return self in (Tenure.WANTED, Tenure.IDLE, Tenure.OUTGROWN)
+        return self in (Tenure.WANTED, Tenure.IDLE, Tenure.OUTGROWN, Tenure.DISPLACED)
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Failures:
 
 
 @dataclass
-class SupervisorState:
+class RunnerState:
     status: Status = field(default_factory=Status)
     engine: EngineRecord | None = None
     queued: Task | None = None  # it starts when the card is free
@@ -71,6 +76,18 @@ class SupervisorState:
     waiting: tuple[Ticket, ...] = ()
     failures: Failures = field(default_factory=Failures)
     closed: bool = False
+    # These are on the scheduler's clock: its last request, and its last conversation or start by the user.
+    used: int = 0
+    chosen: int = 0
+
+    @property
+    def is_loaded(self) -> bool:
+        """Tell whether an engine has been ready, and has not ended yet."""
+        return self.engine is not None and self.engine.endpoint is not None
+
+    @property
+    def is_at_rest(self) -> bool:
+        return not self.engine and not self.queued and not self.waiting
 
     @property
     def task(self) -> Task | None:
@@ -92,7 +109,7 @@ class SupervisorState:
 
 
 @dataclass
-class NextState(SupervisorState):
+class NextState(RunnerState):
     """Holds the next state while it is being worked out, and the effects that go with it."""
 
     to_do: list[Effect] = field(default_factory=list)
@@ -100,7 +117,7 @@ class NextState(SupervisorState):
     def begin(self, task: commands.Load | commands.Tune, files: frozenset[str] = frozenset()) -> None:
         """Make this the task that is wanted. During a pause it is put off."""
         old = self.status
-        task = replace(task, request=(request := replace(task.request, goal=old.as_served(task.request.goal))))
+        task = replace(task, request=(request := self.as_served(task.request)))
         is_same = old.request is not None and old.request.is_for_same_file(request)
         self.failures, self.put_off = Failures(), task if old.holds else None
         self.change(
@@ -113,11 +130,15 @@ class NextState(SupervisorState):
             recoveries=(),
             slept=False,
             stalled=False,
+            keep_seconds=None,
         )
         if not old.holds:
             self.queue(task)
             progress = Progress("Letting other programs' answers finish") if self.may_finish_answers() else None
             self.show(State.PREPARING if isinstance(task, commands.Load) else State.TUNING, progress)
+
+    def as_served(self, request: LoadRequest) -> LoadRequest:
+        return replace(request, goal=self.status.as_served(request.goal)) if request.role.writes else request
 
     def same_again(self) -> commands.Load | None:
         """Return the load that brings the model back as clients know it."""
@@ -144,7 +165,7 @@ class NextState(SupervisorState):
         if self.engine and self.engine.tenure is Tenure.DRAINING:
             # Only the user may cut another program's answer short.
             is_users = isinstance(task, commands.Load | commands.Tune) and task.request.origin is LoadOrigin.USER
-            self.set_timer(Timer.DRAIN, _LONGEST_DRAIN if is_users else 0)
+            self.set_timer(Timer.DRAIN, _LONGEST_DRAIN if is_users else math.inf)
 
     def come_to_rest(self) -> None:
         """Show the state that is left when nothing is queued."""
@@ -177,7 +198,7 @@ class NextState(SupervisorState):
     def restart_idle_timer(self) -> None:
         if self.engine and self.engine.tenure is Tenure.IDLE:
             self.note(tenure=Tenure.WANTED)
-        self.set_timer(Timer.IDLE, self.status.serving.idle_seconds)
+        self.set_timer(Timer.IDLE, self.status.idle_seconds)
 
     def note(self, **changes: Any) -> None:
         """Change the engine's record."""

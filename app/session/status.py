@@ -1,5 +1,9 @@
-"""Defines what the supervisor publishes about itself."""
+"""Defines what the supervisor publishes about itself.
 
+Each runner has a Status. The one that is published is the current model's, with the rest as its `others`.
+"""
+
+import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -10,6 +14,7 @@ from elbowroom.app.diagnosis.speeds import Before
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.model import Model
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadRequest
@@ -22,6 +27,7 @@ from elbowroom.app.session.room.policy import MadeRoom
 from elbowroom.app.session.tickets import EngineInfo, Unavailable
 
 _RELOAD_SECONDS = 10
+_OTHERS_IDLE_SECONDS = 300  # A model that is not the current one leaves after this long without a request.
 
 
 class State(StrEnum):
@@ -49,7 +55,7 @@ class Status:
     tuning: object = None  # how the latest tuning ended: with its result, or with a Problem
     recoveries: tuple[Recovery, ...] = ()
     before: Before | None = None
-    engines: int = 0  # how many have been ready
+    engines: int = 0  # This many engines, of any model, had been ready when its own last was.
     slept: bool = False  # The model has slept since the user started it.
     stalled: bool = False  # the engine has work, and shows no sign of doing it
     by_name: bool = False  # a request loads the model that it names
@@ -57,6 +63,38 @@ class Status:
     info: EngineInfo = field(default_factory=EngineInfo)
     holds: tuple[Hold, ...] = ()  # it is paused while there is any
     made_room: MadeRoom | None = None
+    runner: int = 0  # its runner's number
+    is_current: bool = True  # It is the chat model that was used last.
+    keep_seconds: float | None = None  # The last request has asked for this idle time.
+    others: tuple["Status", ...] = ()
+
+    @property
+    def runners(self) -> tuple["Status", ...]:
+        return (self, *self.others)
+
+    @property
+    def loaded(self) -> list["Status"]:
+        """Return the status of each model that holds memory, or is taking it."""
+        return [each for each in self.runners if each.state in (State.LOADING, State.READY) and each.plan]
+
+    @property
+    def plans_in_use(self) -> list[Plan]:
+        return [plan for each in self.runners if (plan := each.running)]
+
+    def of(self, files: frozenset[str]) -> "Status":
+        """Return the status of the model with these files, or the current one's if it has no runner."""
+        return next((each for each in self.runners if not each.files.isdisjoint(files)), self)
+
+    @property
+    def role(self) -> ModelRole:
+        return self.request.role if self.request else ModelRole.CHAT
+
+    @property
+    def idle_seconds(self) -> float:
+        """Return how long the model stays without a request. The time may be infinite."""
+        if self.keep_seconds is not None:
+            return self.keep_seconds
+        return min(self.serving.idle_seconds or math.inf, math.inf if self.is_current else _OTHERS_IDLE_SECONDS)
 
     @property
     def active(self) -> bool:
@@ -66,8 +104,12 @@ class Status:
     def wakes(self) -> bool:
         """Tell whether a request loads the model. A server that has slept is meant to stay, even after a failure."""
         if self.state in (State.STOPPED, State.FAILED):
-            return (self.by_name or self.slept) and not self.holds
+            return (self.by_name or self.slept or not self.is_current) and not self.holds
         return self.state is State.ASLEEP
+
+    @property
+    def is_tuning(self) -> bool:
+        return self.state is State.TUNING
 
     @property
     def wants_card(self) -> bool:

@@ -1,4 +1,4 @@
-"""Holds the supervisor's rules for giving the GPU away: a pause, and making room for another program."""
+"""Holds a runner's rules for giving the GPU away: a pause, and making room for another program."""
 
 from dataclasses import replace
 
@@ -27,8 +27,6 @@ def follow_pauses(step: NextState, holds: tuple[Hold, ...]) -> None:
 
 def make_room(step: NextState, pressed: Pressed) -> None:
     status = step.status
-    if not status.active:
-        return
     step.change(made_room=pressed.room)
     if step.engine and step.engine.tenure is Tenure.OUTGROWN:
         step.note(tenure=Tenure.WANTED)
@@ -51,7 +49,12 @@ def cannot_tune_beside(program: str) -> Problem:
 def room_returned(step: NextState, returned: RoomReturned) -> None:
     step.change(made_room=None)
     if (engine := step.engine) and isinstance(engine.task, commands.Load) and engine.tenure.is_wanted:
-        if returned.better or (engine.task.room is not None and not engine.endpoint):
+        if engine.tenure is Tenure.DISPLACED:
+            return
+        if not step.status.is_current and engine.endpoint:
+            if engine.task.room:  # Its next request plans for the whole card.
+                step.note(tenure=Tenure.DISPLACED)
+        elif (returned.better and step.status.is_current) or (engine.task.room and not engine.endpoint):
             step.note(tenure=Tenure.OUTGROWN)
     elif not step.status.holds and not step.queued:
         _come_back(step)
@@ -71,7 +74,7 @@ def _leave(step: NextState, seconds: float) -> None:
         if step.engine.tenure not in (Tenure.YIELDING, Tenure.ENDING):
             step.note(tenure=Tenure.YIELDING)
             step.set_timer(Timer.GRACE, seconds * _SHARE_FOR_ANSWERS)
-    step.set_timer(Timer.AWAY, step.status.serving.idle_seconds)
+    step.set_timer(Timer.AWAY, step.status.idle_seconds)
     step.queue(None)
 
 
@@ -80,5 +83,4 @@ def _come_back(step: NextState) -> None:
     if isinstance(task, commands.Tune):
         step.begin(task)
     elif task:
-        request = replace(task.request, goal=step.status.as_served(task.request.goal))
-        step.reload(replace(task, request=request), "Coming back")
+        step.reload(replace(task, request=step.as_served(task.request)), "Coming back")

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 from elbowroom.app.common.errors import Problem, as_problem
 from elbowroom.app.common.jobs import Job
@@ -16,25 +17,24 @@ from elbowroom.app.common.mailbox import Mailbox
 from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import Findings
 from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.engine.reading import Reading
+from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, effects, facts
 from elbowroom.app.session.address import Serving
-from elbowroom.app.session.commands import Command
 from elbowroom.app.session.effects import Effect, Timer
 from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from elbowroom.app.session.pauses import Pauses
 from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.room_thread import RoomThread
-from elbowroom.app.session.state import SupervisorState
+from elbowroom.app.session.scheduler import ForRunner, Message, SchedulerState, after_fault, schedule
 from elbowroom.app.session.status import State, Status
-from elbowroom.app.session.tasks import TaskRunner, Tuner
+from elbowroom.app.session.tasks import News, Tasks, Tuner
 from elbowroom.app.session.tickets import Ending, Ticket, Unavailable
-from elbowroom.app.session.transitions import after_fault, transition
 
 Event = Status | Reading | Sample | Findings
 _LONGEST_CLOSE = 10.0  # seconds. A stalled download may outlast it, but no engine can
@@ -60,15 +60,17 @@ class Supervisor:
     def __init__(
         self, planner: Planner, pauses: Pauses, tuner: Tuner, open_gateway: Callable[[Serving], OpenAddress]
     ) -> None:
-        self._pauses, self._open_gateway, self._state = pauses, open_gateway, SupervisorState()
+        self._pauses, self._open_gateway, self._state = pauses, open_gateway, SchedulerState()
         self._insists_on_port = False
-        self._inbox: SimpleQueue[Command | Fact | Callable[[], None] | None] = SimpleQueue()
+        self._inbox: SimpleQueue[Message | Callable[[], None] | None] = SimpleQueue()
         self._changed = threading.Condition()
         self._subscribers: tuple[Mailbox[Event], ...] = ()
         self._replies: dict[Ticket | commands.DryRun, Future[Any]] = {}
-        self._timers: dict[Timer, float] = {}  # when each expires
+        self._timers: dict[tuple[int, Timer], float] = {}  # when each runner's timers expire
+        # This has the runner that admitted each request, and whether that was the current one.
+        self._admitted = WeakKeyDictionary[Ticket, tuple[int, bool]]()
         self._gateway: OpenAddress | None = None
-        self._tasks = TaskRunner(planner, tuner, self._hear)
+        self._tasks = Tasks(planner, tuner, lambda: self._state, self._hear)
         self._room = RoomThread(planner, self._tasks, lambda: self.status, self._send_and_wait)
         self._loop = threading.Thread(target=self._work, name="supervisor", daemon=True)
         self._loop.start()
@@ -79,7 +81,16 @@ class Supervisor:
 
     @property
     def monitor(self) -> EngineMonitor | None:
-        return run.monitor if (run := self._tasks.run) else None
+        """Return the monitor of the current model's engine."""
+        return run.monitor if (run := self._tasks.run_of(self._state.current)) else None
+
+    @property
+    def engines(self) -> Neighbours:
+        return self._tasks.neighbours()
+
+    def seconds_left(self, runner: int) -> float | None:
+        """Return how much longer a model stays without a request, or None if there is no end to that."""
+        return None if (end := self._timers.get((runner, Timer.IDLE))) is None else max(end - time.monotonic(), 0)
 
     @property
     def room_rules(self) -> RoomRules:
@@ -90,12 +101,13 @@ class Supervisor:
         return monitor.findings_now() if (monitor := self.monitor) else None
 
     def dismiss(self, finding_id: str) -> None:
-        self._tasks.debouncer.dismiss(finding_id)
+        self._tasks.dismissed.add(finding_id)
 
     # Commands
 
     def load(self, request: LoadRequest, opened: Model | None = None) -> None:
-        """Replace whatever runs. `opened` is the request's model, where its headers have been read."""
+        """Load a model, which becomes the current one. `opened` is that model, where its headers have been read."""
+        request = replace(request, role=opened.variants[0].shape.role) if opened else request
         self._begin(commands.Load(request, opened))
 
     def load_again(self) -> None:
@@ -118,6 +130,14 @@ class Supervisor:
 
     def unload(self) -> None:
         self.send(commands.Unload())
+
+    def choose(self, runner: int) -> None:
+        """Make a loaded model the current one."""
+        self.send(ForRunner(runner, commands.Choose()))
+
+    def displace(self, runner: int, stays: bool) -> None:
+        """Take one model off the card, once its open answers have ended."""
+        self.send(ForRunner(runner, commands.Displace(stays)))
 
     def sleep(self) -> None:
         self.send(commands.Sleep())
@@ -159,7 +179,7 @@ class Supervisor:
         self._insists_on_port = insists_on_port
         self.send(commands.Rebind(serving))
 
-    def send(self, message: Command | Fact) -> None:
+    def send(self, message: Message) -> None:
         self._inbox.put(message)
 
     # Events
@@ -219,7 +239,9 @@ class Supervisor:
 
     def close(self) -> None:
         self.send(commands.Unload(closing=True))
-        self.wait_until(lambda status: not self._state.task, seconds=_LONGEST_CLOSE)
+        self.wait_until(
+            lambda status: not any(each.task for each in self._state.runners.values()), seconds=_LONGEST_CLOSE
+        )
         self._inbox.put(None)
         self._loop.join()
         self._room.close()
@@ -233,18 +255,26 @@ class Supervisor:
         return self._ask(ticket, facts.RequestArrived(ticket))
 
     def release(self, ticket: Ticket, ending: Ending) -> None:
-        if (run := self._tasks.run) and ticket in self._state.answering:
+        if (admitted := self._admitted.get(ticket)) and (run := self._tasks.run_of(admitted[0])):
             run.request_ended(ticket, ending)
         self._replies.pop(ticket, None)
         self.send(facts.RequestEnded(ticket))
 
-    def report(self, reading: Reading) -> None:
-        if run := self._tasks.run:
+    def report(self, ticket: Ticket, reading: Reading) -> None:
+        """Take a request's newest reading. Only those of the current model are published."""
+        number, is_current = self._admitted[ticket]
+        if run := self._tasks.run_of(number):
             run.note(reading)
-        self._publish(reading)
+        monitors = self.engines.monitors.values() if self.status.others else ()
+        if len(busy := [each for each in monitors if each.phase is not Phase.IDLE]) > 1:
+            for monitor in busy:
+                monitor.note_shared_work()
+        if is_current:
+            self._publish(reading)
 
-    def is_alone(self) -> bool:
-        return len(self._state.answering) <= 1
+    def is_alone(self, ticket: Ticket) -> bool:
+        runners = self._state.runners.values()
+        return all(len(each.answering) <= 1 for each in runners if ticket in each.answering)
 
     def unavailable(self) -> Unavailable | None:
         status = self.status
@@ -253,7 +283,7 @@ class Supervisor:
 
     # The loop
 
-    def _ask(self, asker: Ticket | commands.DryRun, message: Command | Fact) -> Future[Any]:
+    def _ask(self, asker: Ticket | commands.DryRun, message: Message) -> Future[Any]:
         reply = self._replies[asker] = Future()
         self.send(message)
         return reply
@@ -267,16 +297,16 @@ class Supervisor:
                 self._guarded(message)
                 self._guarded(self._follow_pauses)
             else:
-                self._guarded(partial(self._take, message), isinstance(message, facts.TaskEnded))
+                self._guarded(partial(self._take, message), _whose_task_ends(message))
         if self._gateway:
             self._gateway.close()
 
-    def _next_message(self) -> Command | Fact | Callable[[], None] | None:
+    def _next_message(self) -> Message | Callable[[], None] | None:
         timer = min(self._timers, key=self._timers.__getitem__, default=None)
         left = self._timers[timer] - time.monotonic() if timer else math.inf
         if timer and left <= 0:
             del self._timers[timer]
-            return facts.TimerExpired(timer)
+            return ForRunner(timer[0], facts.TimerExpired(timer[1]))
         try:
             return self._inbox.get(timeout=min(left, _PAUSE_IS_FELT))
         except Empty:
@@ -286,58 +316,66 @@ class Supervisor:
         if (holds := self._pauses.holds()) != self.status.holds:
             self._take(facts.PausesChanged(holds))
 
-    def _guarded(self, work: Callable[[], None], task_has_ended: bool = False) -> None:
+    def _guarded(self, work: Callable[[], None], ended: int | None = None) -> None:
         """Run `work`, and turn an error of our own into a failure with a cause.
 
-        Otherwise every request would wait for ever.
+        Otherwise every request would wait for ever. `ended` is the runner whose task's end the work is about.
         """
         try:
             work()
         except Exception as error:
-            problem, answering = as_problem(error), self._state.answering
-            self._tasks.cancel()
-            self._enter(after_fault(self._state, problem, task_has_ended and not self._tasks.is_running))
-            for ticket in (each for each in answering if not each.recalled.done()):
-                ticket.recalled.set_result(None)
+            runners = self._state.runners
+            self._tasks.cancel(runners)
+            has_no_task = ended is not None and not self._tasks.is_running(ended)
+            self._enter(after_fault(self._state, as_problem(error), ended if has_no_task else None))
+            for ticket in (each for runner in runners.values() for each in runner.answering):
+                if not ticket.recalled.done():
+                    ticket.recalled.set_result(None)
             for asker in list(self._replies):
-                self._carry_out(effects.Reply(asker, self.status.unavailable()))
+                self._carry_out(self._state.current, effects.Reply(asker, self.status.unavailable()))
 
-    def _take(self, message: Command | Fact) -> None:
-        state, to_do = transition(self._state, message)
+    def _take(self, message: Message) -> None:
+        state, to_do = schedule(self._state, message)
         self._enter(state)
-        for effect in to_do:
-            self._carry_out(effect)
+        for number, effect in to_do:
+            self._carry_out(number, effect)
 
-    def _enter(self, state: SupervisorState) -> None:
+    def _enter(self, state: SchedulerState) -> None:
         with self._changed:
             before, self._state = self.status, state
             if state.status is not before:
                 self._publish(state.status)
                 self._room.note(state.status)
+            if state.current != before.runner:  # The new current model may be watched.
+                self._tasks.wake()
             self._changed.notify_all()
 
-    def _carry_out(self, effect: Effect) -> None:
+    def _carry_out(self, number: int, effect: Effect) -> None:
         match effect:
             case effects.Start(task):
                 try:
-                    self._tasks.start(task)
+                    self._tasks.start(number, task)
                 except Exception as error:  # such as a thread that cannot be made
-                    self.send(facts.TaskEnded(as_problem(error)))
+                    self._hear(number, facts.TaskEnded(as_problem(error)))
+            case effects.Proceed():
+                self._tasks.proceed(number)
             case effects.Cancel(answering, reason):
                 for ticket in answering:
                     ticket.recalled.set_result(reason)
-                self._tasks.cancel()
-            case effects.Hurry(seconds) if run := self._tasks.run:
+                self._tasks.cancel([number])
+            case effects.Hurry(seconds) if run := self._tasks.run_of(number):
                 run.leave_within(seconds)
             case effects.Reply(to, result):
                 if (reply := self._replies.pop(to, None)) and reply.set_running_or_notify_cancel():
-                    if isinstance(to, Ticket) and isinstance(result, Endpoint) and (run := self._tasks.run):
-                        run.request_began(to)
+                    if isinstance(to, Ticket) and isinstance(result, Endpoint):
+                        self._admitted[to] = number, number == self._state.current
+                        if run := self._tasks.run_of(number):
+                            run.request_began(to)
                     reply.set_exception(result) if isinstance(result, Exception) else reply.set_result(result)
-            case effects.SetTimer(timer, 0):
-                self._timers.pop(timer, None)
+            case effects.SetTimer(timer, math.inf):
+                self._timers.pop((number, timer), None)
             case effects.SetTimer(timer, seconds):
-                self._timers[timer] = time.monotonic() + seconds
+                self._timers[number, timer] = time.monotonic() + seconds
             case effects.Bind(serving):
                 try:
                     bound = self._bind(serving)
@@ -364,9 +402,16 @@ class Supervisor:
         self.send(fact)
         self.catch_up()
 
-    def _hear(self, news: Fact | Sample | Findings) -> None:
-        self._publish(news) if isinstance(news, Sample | Findings) else self.send(news)
+    def _hear(self, number: int, news: News) -> None:
+        if not isinstance(news, Sample | Findings):
+            self.send(ForRunner(number, news))
+        elif number == self._state.current:
+            self._publish(news)
 
     def _publish(self, event: Event) -> None:
         for mailbox in self._subscribers:
             mailbox.put(event)
+
+
+def _whose_task_ends(message: Message) -> int | None:
+    return message.number if isinstance(message, ForRunner) and isinstance(message.message, facts.TaskEnded) else None

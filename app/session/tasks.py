@@ -1,8 +1,9 @@
-"""Runs the supervisor's tasks, each on a thread of its own."""
+"""Runs the runners' tasks, each on a thread of its own."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from elbowroom.app.common.errors import as_problem
@@ -13,9 +14,10 @@ from elbowroom.app.engine.slots.store import SlotStore
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session import commands, facts
 from elbowroom.app.session.commands import Task
-from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.loading.preparation import prepare
+from elbowroom.app.session.scheduler import SchedulerState
 
 if TYPE_CHECKING:
     from elbowroom.app.history.recorder import HistoryRecorder
@@ -23,51 +25,98 @@ if TYPE_CHECKING:
 
 # The last two arguments are the seconds allowed and a draft model.
 Tuner = Callable[[Plan, Planner, Job, float, str | None], object]
+News = facts.TaskFact | Sample | Findings
 
 
-class TaskRunner:
-    """Runs one task at a time. Only the supervisor's loop calls `start` and `cancel`."""
+@dataclass
+class _Running:
+    job: Job
+    run: "EngineRun | None" = None
+    has_turn: threading.Event = field(default_factory=threading.Event)
 
-    def __init__(self, planner: Planner, tuner: Tuner, tell: Callable[[Fact | Sample | Findings], None]) -> None:
-        self.slots, self.debouncer = SlotStore(planner.home), FindingDebouncer()
-        self.run: EngineRun | None = None
-        self.watched, self.makes_room, self.is_running = True, False, False
+
+class Tasks:
+    """Runs one task for each runner. Only the supervisor's loop calls `start`, `proceed` and `cancel`."""
+
+    def __init__(
+        self, planner: Planner, tuner: Tuner, state: Callable[[], SchedulerState], tell: Callable[[int, News], None]
+    ) -> None:
+        self.slots, self.dismissed = SlotStore(planner.home), set[str]()
+        self.watched, self.makes_room = True, False
         self._history: HistoryRecorder | None = None
-        self._planner, self._tuner, self._tell, self._job = planner, tuner, tell, Job()
+        self._planner, self._tuner, self._state, self._tell = planner, tuner, state, tell
+        self._running: dict[int, _Running] = {}
 
-    def start(self, task: Task) -> None:
+    def run_of(self, number: int) -> "EngineRun | None":
+        return running.run if (running := self._running.get(number)) else None
+
+    def is_running(self, number: int) -> bool:
+        return number in self._running
+
+    def neighbours(self, but: int | None = None) -> Neighbours:
+        runs = ((number, self.run_of(number)) for number in self._state().by_use if number != but)
+        return Neighbours({number: monitor for number, run in runs if run and (monitor := run.live_monitor)})
+
+    def start(self, number: int, task: Task) -> None:
+        tell = partial(self._tell, number)
         is_silent = isinstance(task, commands.DryRun)  # A dry run does not show in the status.
-        job = self._job = Job() if is_silent else Job(lambda each: self._tell(facts.Progressed(each)))
+        running = _Running(Job() if is_silent else Job(lambda each: tell(facts.Progressed(each))))
         if isinstance(task, commands.Load):
             from elbowroom.app.history.recorder import HistoryRecorder
-            from elbowroom.app.session.engine_run import EngineRun
+            from elbowroom.app.session.engine_run import EngineRun, Surroundings
 
             self._history = self._history or HistoryRecorder(self._planner.home)
-            self.run = EngineRun(self._planner, self.slots, self._history, job, self.debouncer, self._tell)
-        self.is_running = True
-        threading.Thread(target=self._run_task, args=(task, job), name="task", daemon=True).start()
+            around = Surroundings(
+                tell,
+                partial(self._wait_for_turn, number, running),
+                partial(self.neighbours, number),
+                lambda: self.watched and self._state().current == number,
+            )
+            debouncer = FindingDebouncer(self.dismissed)
+            running.run = EngineRun(self._planner, self.slots, self._history, running.job, debouncer, around)
+        self._running[number] = running
+        try:
+            threading.Thread(target=self._run_task, args=(number, task, running), name="task", daemon=True).start()
+        except RuntimeError:
+            del self._running[number]
+            raise
 
-    def cancel(self) -> None:
-        self._job.cancel()
+    def proceed(self, number: int) -> None:
+        if running := self._running.get(number):
+            running.has_turn.set()
+            running.job.wake()
+
+    def cancel(self, numbers: Iterable[int]) -> None:
+        for running in filter(None, map(self._running.get, numbers)):
+            running.job.cancel()
 
     def wake(self) -> None:
-        self._job.wake()
+        for running in list(self._running.values()):
+            running.job.wake()
 
-    def _run_task(self, task: Task, job: Job) -> None:
-        ended = facts.TaskEnded()
+    def _wait_for_turn(self, number: int, running: _Running, without: frozenset[int] | None) -> None:
+        running.has_turn.clear()
+        self._tell(number, facts.TurnWanted(without))
+        while not running.has_turn.is_set():
+            running.job.wait(1)
+
+    def _run_task(self, number: int, task: Task, running: _Running) -> None:
+        result: object = None
         try:
-            ended = self._perform(task, job)
+            result = self._perform(number, task, running)
         except Exception as error:
-            ended = facts.TaskEnded(None if job.cancelled else as_problem(error))
+            result = None if running.job.cancelled else as_problem(error)
         finally:
-            self.run, self.is_running = None, False
-            self._tell(ended)
+            del self._running[number]
+            self._tell(number, facts.TaskEnded(result))
 
-    def _perform(self, task: Task, job: Job) -> facts.TaskEnded:
+    def _perform(self, number: int, task: Task, running: _Running) -> object:
+        job = running.job
         if isinstance(task, commands.DryRun):
-            return facts.TaskEnded(self._planner.confirm(task.plan, task.rivals, job))
-        if isinstance(task, commands.Tune):
-            plan = prepare(task.request, task.opened, self._planner, job)
-            return facts.TaskEnded(self._tuner(plan, self._planner, job, task.seconds, task.draft))
-        assert self.run
-        return facts.TaskEnded(self.run.run(replace(task, makes_room=self.makes_room), lambda: self.watched))
+            return self._planner.confirm(task.plan, task.rivals, job)
+        if isinstance(task, commands.Tune):  # Any other engine would disturb the measuring.
+            alone = partial(self._wait_for_turn, number, running, None)
+            plan = prepare(task.request, task.opened, self._planner, job, take_turn=lambda *_: alone())
+            return self._tuner(plan, self._planner, job, task.seconds, task.draft)
+        assert running.run
+        return running.run.run(replace(task, makes_room=self.makes_room))

@@ -11,6 +11,7 @@ from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Reading
+from elbowroom.app.history.request_log import RequestLog
 from elbowroom.app.models.model import Variant
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Purpose
@@ -62,15 +63,17 @@ class ServedModel:
 
 
 class UnknownModel(Problem):
-    def __init__(self, name: str, nearest: list[str]) -> None:
-        names = ", ".join(repr(one_line(each, 80)) for each in nearest)
-        super().__init__(
-            f"No model on this computer is called {one_line(name[:200], 80)!r}.",
-            f"The nearest: {names}. /v1/models lists them all." if nearest else "Get one in Elbowroom first.",
-        )
+    def __init__(self, name: str, next_step: str) -> None:
+        super().__init__(f"No model on this computer is called {one_line(name[:200], 80)!r}.", next_step)
+
+
+class WrongModel(Problem):
+    """The model is here, but it cannot do what the request asks."""
 
 
 class GatewayControls(Protocol):
+    requests: RequestLog
+
     # These are quick, and may be called on the gateway's own thread.
 
     def current(self) -> ServedModel | None:
@@ -78,8 +81,11 @@ class GatewayControls(Protocol):
 
     def routes_by_name(self) -> bool: ...
 
-    def watch(self, on_change: Callable[[ServedModel | None], object]) -> Callable[[], None]:
-        """Report the current model at each change, and return a function that stops the reports."""
+    def resident(self) -> list[ServedModel]:
+        """Return the models that are loaded, are loading or sleep, with the current one first."""
+
+    def watch(self, on_change: Callable[[list[ServedModel]], object]) -> Callable[[], None]:
+        """Report the runners' models at each change, and return a function that stops the reports."""
 
     def pause(self) -> None: ...
 
@@ -87,8 +93,13 @@ class GatewayControls(Protocol):
 
     # These are slow, and must be called off that thread.
 
-    def models(self) -> list[ServedModel]:
-        """Return every model, with the current one first."""
+    def models(self, anywhere: bool = False) -> list[ServedModel]:
+        """Return every model, with the current one first. Under `run`, the library counts only with `anywhere`."""
+
+    def find(self, name: str, anywhere: bool = False) -> ServedModel | None: ...
+
+    def projector_of(self, model: ServedModel) -> Path | None:
+        """Return the projector that a model runs with, or else the one that lies beside its file."""
 
     def require(self, name: str) -> ServedModel:
         """Return the model of that name, or raise UnknownModel."""
@@ -99,14 +110,15 @@ class GatewayControls(Protocol):
     def usual_model(self) -> ServedModel | None:
         """Return the model for a request that leaves the choice to us."""
 
-    def load(self, model: str, purpose: Purpose | None, remember: bool) -> None: ...
+    def load(self, model: str, purpose: Purpose | None, remember: bool) -> int:
+        """Start a load, and return the number of its runner."""
 
     def unload(self, model: ServedModel | None = None) -> None:
         """Take one model off the card, or all of them."""
 
     def wait_until_off_card(self) -> None: ...
 
-    def describe(self) -> Json: ...
+    def describe(self, runner: int | None = None) -> Json: ...
 
 
 class Ending(Enum):
@@ -135,6 +147,10 @@ class Ticket:
     uses_model: bool = True  # a program that only looks must not wake the model, or keep it awake
     model: ServedModel | None = None  # what to load if nothing is
     named: bool = False  # no other model will do
+    is_chat: bool = True  # Only a conversation makes its model the current one. Autocomplete does not.
+    projector: Path | None = None  # It has an image, for which this must be loaded.
+    least_context: int = 0  # An engine has found it too long for a context shorter than this.
+    keep_seconds: float | None = None  # The client wants the model kept for this long after the request.
     retry: bool = False  # an engine has dropped it before
     avoid: Endpoint | None = None  # This is the engine that dropped it, whose end may not be known yet.
     # This is its path and body, by which a quote in the engine's log is recognised.
@@ -151,10 +167,10 @@ class Dispatcher(Protocol):
 
     def release(self, ticket: Ticket, ending: Ending) -> None: ...
 
-    def report(self, reading: Reading) -> None: ...
+    def report(self, ticket: Ticket, reading: Reading) -> None: ...
 
-    def is_alone(self) -> bool:
-        """Tell whether the engine has at most one request."""
+    def is_alone(self, ticket: Ticket) -> bool:
+        """Tell whether the ticket's engine has no other request."""
 
     def unavailable(self) -> Unavailable | None:
         """Return why /health should fail, or None if it should not."""

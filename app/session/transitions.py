@@ -1,4 +1,4 @@
-"""Holds the supervisor's rules, as a pure function of its state and one message."""
+"""Holds one runner's rules, as a pure function of its state and one message."""
 
 from dataclasses import replace
 
@@ -13,24 +13,34 @@ from elbowroom.app.session.effects import Effect, Timer
 from elbowroom.app.session.facts import Fact
 from elbowroom.app.session.loading.recovery import EngineFailure
 from elbowroom.app.session.room.watch import SECONDS_TO_LEAVE, Pressed, RoomReturned
-from elbowroom.app.session.state import EngineRecord, Failures, NextState, SupervisorState, Tenure
+from elbowroom.app.session.state import EngineRecord, Failures, NextState, RunnerState, Tenure
 from elbowroom.app.session.status import State
+from elbowroom.app.session.tickets import Ticket
 
 
-def transition(state: SupervisorState, message: Command | Fact) -> tuple[SupervisorState, list[Effect]]:
+def transition(state: RunnerState, message: Command | Fact) -> tuple[RunnerState, list[Effect]]:
     """Return the next state and what must be done. `state` is left as it is."""
-    step = NextState(**vars(state))
-    _take(step, message)
+    _take(step := NextState(**vars(state)), message)
+    return _settled(step)
+
+
+def begin_for(state: RunnerState, ticket: Ticket) -> tuple[RunnerState, list[Effect]]:
+    """Give a new runner the model that a request names."""
+    turn_taking.load_for(step := NextState(**vars(state)), ticket)
+    return _settled(step)
+
+
+def _settled(step: NextState) -> tuple[RunnerState, list[Effect]]:
     _settle(step)
     to_do = vars(step).pop("to_do")
-    return SupervisorState(**vars(step)), to_do
+    return RunnerState(**vars(step)), to_do
 
 
-def after_fault(state: SupervisorState, problem: Problem, task_has_ended: bool) -> SupervisorState:
+def after_fault(state: RunnerState, problem: Problem, task_has_ended: bool) -> RunnerState:
     """Return the state after an error in the supervisor itself. Its caller ends the task and tells the requests."""
     engine = replace(state.engine, tenure=Tenure.ENDING) if state.engine and not task_has_ended else None
     status = replace(state.status, state=State.FAILED, progress=None, problem=problem, made_room=None)
-    return SupervisorState(status, engine, closed=state.closed)
+    return RunnerState(status, engine, closed=state.closed, used=state.used, chosen=state.chosen)
 
 
 def _take(step: NextState, message: Command | Fact) -> None:
@@ -48,6 +58,8 @@ def _take(step: NextState, message: Command | Fact) -> None:
             _unload(step, stays=False)
         case commands.Sleep():
             _unload(step, stays=step.status.active or step.status.slept)
+        case commands.Displace(stays):
+            _displace(step, stays)
         case commands.CancelTuning() if isinstance(tuning := step.put_off or step.next_task, commands.Tune):
             _after_tuning(step, tuning, None)
         case commands.Open():
@@ -120,17 +132,27 @@ def _unload(step: NextState, stays: bool) -> None:
     step.refuse(step.waiting)  # Waiting requests would load the model again at once.
 
 
+def _displace(step: NextState, stays: bool) -> None:
+    if step.endpoint:
+        step.note(tenure=Tenure.DISPLACED)
+        step.change(slept=stays)
+    elif not stays:
+        _unload(step, stays=False)
+
+
 def _rebind(step: NextState, serving: Serving) -> None:
     status, old = step.status, step.status.serving
     step.change(serving=serving)
-    has_moved = (old.port, old.key, old.network) != (serving.port, serving.key, serving.network)
+    has_moved = replace(old, idle_seconds=serving.idle_seconds, parallel=serving.parallel) != serving
     if has_moved and (status.address or status.by_name):
         step.to_do.append(effects.Bind(serving))
     if step.endpoint and old.idle_seconds != serving.idle_seconds:
         step.restart_idle_timer()
-    if status.request and (goal := step.status.as_served(status.request.goal)) != status.request.goal:
-        step.change(request=(request := replace(status.request, goal=goal)))
-        if status.state in (State.PREPARING, State.LOADING, State.READY):  # more slots need a new plan
+    if status.request and (request := step.as_served(status.request)) != status.request:
+        step.change(request=request)
+        if not status.is_current and step.endpoint:  # its next request plans for the new number of slots
+            _displace(step, stays=True)
+        elif status.state in (State.PREPARING, State.LOADING, State.READY):
             step.begin(commands.Load(replace(request, origin=LoadOrigin.USER), status.opened))
 
 
@@ -170,9 +192,10 @@ def _task_reported(step: NextState, fact: facts.TaskNews) -> None:
             # A machine file's plan has its one try. What follows a failure is planned for this computer.
             machine = None if recovery else asked.machine
             again = LoadRequest.of(plan, asked.any_quant)
+            again = replace(again, alias=asked.alias, origin=asked.origin, one_off=asked.one_off)
             step.change(
                 plan=plan,
-                request=replace(again, alias=asked.alias, origin=asked.origin, machine=machine, one_off=asked.one_off),
+                request=replace(again, machine=machine, own_goal=asked.own_goal),
                 files=status.files | {file},
                 recoveries=status.recoveries + ((recovery,) if recovery else ()),
             )
@@ -180,10 +203,10 @@ def _task_reported(step: NextState, fact: facts.TaskNews) -> None:
         case facts.EngineReady(endpoint, info):
             step.note(endpoint=endpoint)
             step.failures, step.put_off = replace(step.failures, loads=0), None
-            # All who waited for this model get it, before it can be swapped out again.
-            step.waiting = tuple(sorted(step.waiting, key=lambda ticket: turn_taking.wants_another(step, ticket)))
+            # All who waited for this engine get it, before it can be replaced.
+            step.waiting = tuple(sorted(step.waiting, key=lambda ticket: turn_taking.needs_more(step, ticket)))
             step.restart_idle_timer()
-            step.change(engines=status.engines + 1, info=info)
+            step.change(info=info)
             step.show(State.READY)
 
 
@@ -205,13 +228,21 @@ def _task_ended(step: NextState, ended: EngineRecord, result: object) -> None:
         step.failures = Failures(old.loads + (not was_ready), old.crashes + was_ready, is_first=False)
         step.show(State.PREPARING)
     else:
-        step.failures = Failures()
-        step.show(State.FAILED, problem=result if isinstance(result, Problem) else None)
-        # The waiting requests are told the cause, and only the next request tries again.
-        stay = [
-            each for each in step.waiting if turn_taking.has_another(step, each) or turn_taking.waits_on(step, each)
-        ]
-        step.refuse([ticket for ticket in step.waiting if ticket not in stay])
+        _load_failed(step, result if isinstance(result, Problem) else None)
+
+
+def _load_failed(step: NextState, problem: Problem | None) -> None:
+    """Tell the waiting requests the cause, so that only the next request tries again.
+
+    Where one request has added to the model's goal, that may be the cause, and the model comes back without it.
+    """
+    step.failures = Failures()
+    step.show(State.FAILED, problem=problem)
+    told = [each for each in step.waiting if not turn_taking.has_another(step, each)]
+    if (request := step.status.request) and request.own_goal:
+        step.change(request=request.unextended(), plan=None)
+        told = [each for each in told if turn_taking.needs_more(step, each)]
+    step.refuse([each for each in told if not turn_taking.waits_on(step, each)])
 
 
 def _after_tuning(step: NextState, tuning: commands.Tune, result: object) -> None:

@@ -1,12 +1,13 @@
-"""Holds the supervisor's rules for requests: which go to the engine, which wait, and which model is loaded next."""
+"""Holds a runner's rules for requests: which go to the engine, which wait, and what is loaded for them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from elbowroom.app.planning.request import LoadOrigin
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, effects
-from elbowroom.app.session.state import NextState, Tenure
+from elbowroom.app.session.state import NextState, RunnerState, Tenure
 from elbowroom.app.session.status import State
-from elbowroom.app.session.tickets import ServedModel, Ticket
+from elbowroom.app.session.tickets import Ticket
 
 _ON_THE_WAY = (State.PREPARING, State.LOADING, State.READY, State.STOPPING)
 
@@ -19,11 +20,10 @@ def serve_waiting(step: NextState) -> None:
     status = step.status
     if status.wakes and not step.closed:
         _wake(step)
-    leaves_for_good = (
-        status.holds or step.closed or (status.state is State.STOPPING and not (status.by_name or status.slept))
-    )
+    comes_back = status.by_name or status.slept or not status.is_current
+    leaves_for_good = status.holds or step.closed or (status.state is State.STOPPING and not comes_back)
     if leaves_for_good or step.status.state not in _ON_THE_WAY:
-        step.refuse([ticket for ticket in step.waiting if not waits_on(step, ticket)])
+        step.refuse([each for each in step.waiting if not waits_on(step, each) and not wants_another(step, each)])
 
 
 def request_ended(step: NextState, ticket: Ticket) -> None:
@@ -31,6 +31,7 @@ def request_ended(step: NextState, ticket: Ticket) -> None:
     if ticket in step.answering:
         step.note(answering=tuple(each for each in step.answering if each is not ticket))
         if step.endpoint and ticket.uses_model:
+            step.change(keep_seconds=ticket.keep_seconds)
             step.restart_idle_timer()
 
 
@@ -39,21 +40,35 @@ def waits_on(step: NextState, ticket: Ticket) -> bool:
     return ticket.patient and bool(step.status.holds or step.status.made_room) and not step.closed
 
 
-def wants_another(step: NextState, ticket: Ticket) -> bool:
-    return ticket.named and has_another(step, ticket)
+def wants_another(runner: RunnerState, ticket: Ticket) -> bool:
+    """Tell whether a request belongs to another runner, as it does once the user has replaced this one's model."""
+    status = runner.status
+    return ticket.named and status.request is not None and has_another(runner, ticket) and not status.is_tuning
 
 
-def has_another(step: NextState, ticket: Ticket) -> bool:
-    """Tell whether the ticket has another model than the current one, whether or not the client named it."""
-    return ticket.model is not None and ticket.model.files.isdisjoint(step.status.files)
+def has_another(runner: RunnerState, ticket: Ticket) -> bool:
+    """Tell whether the ticket has another model than the runner's, whether or not the client named it."""
+    return ticket.model is not None and ticket.model.files.isdisjoint(runner.status.files)
+
+
+def needs_more(step: NextState, ticket: Ticket) -> bool:
+    """Tell whether the model must be loaded again for this request, with a projector or a longer context."""
+    return (request := step.status.request) is not None and _extended(step, request, [ticket]) != request
+
+
+def _extended(step: NextState, request: LoadRequest, tickets: Sequence[Ticket]) -> LoadRequest:
+    held = plan.context_per_request if (plan := step.status.plan) else 0
+    for ticket in tickets:
+        request = request.extended(ticket.projector, ticket.least_context if ticket.least_context > held else 0)
+    return request
 
 
 def _admit(step: NextState) -> None:
-    """Admit in order. Those behind a request for another model wait too, or two busy clients would starve a third."""
+    """Admit in order. Those behind a request that needs a new engine wait too, or busy clients would starve it."""
     assert step.engine
-    admitted, blocked = [], step.engine.tenure is Tenure.OUTGROWN
-    for ticket in step.waiting:
-        blocked |= wants_another(step, ticket)
+    admitted, blocked = [], step.engine.tenure in (Tenure.OUTGROWN, Tenure.DISPLACED)
+    for ticket in (each for each in step.waiting if not wants_another(step, each)):
+        blocked |= needs_more(step, ticket)
         if ticket.avoid != step.endpoint and not (blocked and ticket.uses_model):
             admitted.append(ticket)
     step.to_do += [effects.Reply(ticket, step.endpoint) for ticket in admitted]
@@ -65,10 +80,12 @@ def _between_answers(step: NextState) -> None:
     assert step.engine
     if step.engine.is_busy:
         return
-    if other := next((ticket.model for ticket in step.waiting if wants_another(step, ticket)), None):
-        _load_named(step, other)
-    elif step.engine.tenure is Tenure.OUTGROWN and (load := step.same_again()):
-        step.reload(load, "Going back to the full plan")
+    if step.engine.tenure is Tenure.DISPLACED:
+        step.queue(None)
+    elif any(needs_more(step, ticket) for ticket in _own_tickets(step)):
+        _load_again(step, "Loading what a request needs")
+    elif step.engine.tenure is Tenure.OUTGROWN:
+        _load_again(step, "Going back to the full plan")
     elif step.engine.tenure is Tenure.IDLE and not step.waiting and not step.answering:
         step.queue(None)
         step.change(slept=True)
@@ -80,15 +97,31 @@ def _wake(step: NextState) -> None:
     A request that an engine has dropped does not wake a model that failed or was stopped.
     """
     status = step.status
-    for ticket in (each for each in step.waiting if each.uses_model and not each.retry):
+    for ticket in (each for each in _own_tickets(step) if each.uses_model and not each.retry):
         if status.state is State.FAILED and waits_on(step, ticket):
             continue  # the model does not fit beside the other program
-        if ticket.model and (wants_another(step, ticket) or not status.slept):
-            return _load_named(step, ticket.model)
-        if status.slept and (load := step.same_again()):
-            return step.reload(load, "Waking the model")
+        if ticket.model and not status.slept:
+            return load_for(step, ticket)
+        if status.slept and status.request:
+            return _load_again(step, "Waking the model")
     return None
 
 
-def _load_named(step: NextState, model: ServedModel) -> None:
-    step.begin(commands.Load(replace(model.request, origin=LoadOrigin.CLIENT)), model.files)
+def load_for(step: NextState, ticket: Ticket) -> None:
+    assert ticket.model
+    request = step.as_served(replace(ticket.model.request.unextended(), origin=LoadOrigin.CLIENT))
+    step.begin(commands.Load(request.extended(ticket.projector, ticket.least_context)), ticket.model.files)
+
+
+def _load_again(step: NextState, stage: str) -> None:
+    """Bring the model back as clients know it, with whatever the waiting requests need on top."""
+    load = step.same_again()
+    assert load
+    request = _extended(step, load.request, _own_tickets(step))
+    step.change(request=request)
+    is_longer = request.goal.pins != load.request.goal.pins
+    step.reload(replace(load, request=request, promised=None if is_longer else load.promised), stage)
+
+
+def _own_tickets(step: NextState) -> list[Ticket]:
+    return [ticket for ticket in step.waiting if not wants_another(step, ticket)]

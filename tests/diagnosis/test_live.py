@@ -173,8 +173,7 @@ def test_findings_neither_flicker_nor_nag():
     debouncer, growing = FindingDebouncer(), [Finding("desktop_growing", "", "")]
     moments = [(0, growing), (1, []), (2, growing), (4, growing), (5, []), (6, growing), (13, []), (15, [])]
     assert [len(debouncer.steady(each, now)) for now, each in moments] == [0, 0, 0, 1, 1, 1, 1, 0]
-    debouncer.dismiss("desktop_growing")
-    debouncer.clear()
+    debouncer = FindingDebouncer({"desktop_growing"})
     assert [debouncer.steady(growing, now) for now in (20, 30)] == [(), ()]
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.history.request_log import RequestLog
 from elbowroom.app.serving.gateway import Gateway
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.status import State
@@ -112,11 +113,11 @@ class OneEngine:
     """A Dispatcher that sends every request to the same place."""
 
     def __init__(self, engine, report):
-        self.engine, self.report = engine, report
-        self.release = self.unavailable = self.current = self.routes_by_name = lambda *_: None
-        self.models = list
+        self.engine, self.report, self.requests = engine, lambda _, reading: report(reading), RequestLog()
+        self.release = self.unavailable = self.current = self.routes_by_name = self.named_by = lambda *_: None
+        self.models = self.resident = list
 
-    def is_alone(self):
+    def is_alone(self, ticket):
         return True
 
     def admit(self, ticket):

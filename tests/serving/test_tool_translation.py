@@ -2,7 +2,6 @@
 
 import json
 import threading
-from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -17,6 +16,7 @@ from elbowroom.app.serving.gateway import Gateway
 from elbowroom.app.serving.tool_translation import CallTranslator
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.status import State
+from tests.serving.test_gateway import OneEngine
 from tests.support.served_app import events_in
 
 PATCH = '*** Begin Patch\n+say "héllo" \\n 😀 function_call\n\n*** End Patch'
@@ -100,11 +100,9 @@ def stand_in():
 
     with HTTPServer(("127.0.0.1", 0), Engine) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        (admitted := Future()).set_result(Endpoint(f"http://127.0.0.1:{server.server_port}", "key"))
-        dispatcher = SimpleNamespace(admit=lambda _: admitted, release=lambda *_: None, report=lambda _: None)
-        dispatcher.is_alone = lambda: False
-        controls = SimpleNamespace(routes_by_name=lambda: False, current=lambda: None)
-        gateway = Gateway(Serving(port=0), dispatcher, controls)
+        dispatcher = OneEngine(Endpoint(f"http://127.0.0.1:{server.server_port}", "key"), lambda reading: None)
+        dispatcher.is_alone = lambda ticket: False
+        gateway = Gateway(Serving(port=0), dispatcher, dispatcher)
         with client_of(gateway.endpoint) as state.client:
             yield state
         gateway.close()

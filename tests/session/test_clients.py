@@ -59,7 +59,7 @@ def test_a_clients_words_are_no_evidence_and_reach_no_log(bench, hollow, home, p
     assert (after.state, after.engines, post(status).status_code) == (State.READY, 1, 200)
 
     post(status, path, body)
-    psutil.Process(bench.supervisor._tasks.run._server.pid).kill()
+    psutil.Process(bench.supervisor._tasks.run_of(0)._server.pid).kill()
     ended = bench.supervisor.wait()
     assert (ended.recoveries, AFTER_A_KILL in ended.problem.what) == ((), True)
     assert WORDS not in repr(bench.of_kind(Reading))
@@ -70,7 +70,7 @@ def test_a_clients_words_are_no_evidence_and_reach_no_log(bench, hollow, home, p
 @pytest.mark.parametrize("death", [signal.SIGTERM if IS_WINDOWS else signal.SIGKILL, signal.SIGABRT])
 def test_words_that_the_engine_repeats_from_a_request_in_hand_are_no_evidence(bench, hollow, home, death):
     status = started(bench, hollow("tiny"))
-    server = bench.supervisor._tasks.run._server
+    server = bench.supervisor._tasks.run_of(0)._server
     endless = CHAT | {"samplers": [WORDS], "max_tokens": 400, "stream": True}
     address = status.address
     with httpx2.stream(

@@ -2,29 +2,14 @@
 
 import pytest
 
-from elbowroom.app.planning.request import LoadOrigin
 from elbowroom.app.session import commands, facts
 from elbowroom.app.session.effects import Timer
 from elbowroom.app.session.pauses import USER_PAUSE
 from elbowroom.app.session.room.policy import MadeRoom
 from elbowroom.app.session.room.watch import Pressed, RoomReturned
+from elbowroom.app.session.scheduler import ForRunner, schedule
 from elbowroom.app.session.status import State
-from elbowroom.app.session.transitions import transition
-from tests.session.world import FAULT, GAME, MODELS, REQUEST
-
-
-def test_a_swap_waits_for_open_answers_however_long_and_takes_clients_in_turn(world):
-    world.send(commands.Open())
-    first, other, second = (world.ask(model=MODELS[name], named=True) for name in ("model.gguf", "other", "model.gguf"))
-    for timer in list(world.timers):
-        world.expire(timer)
-    assert (world.admitted, world.cancelled) == ([first], False)
-    for done, following in ((first, other), (other, second)):
-        world.finish(done)
-        world.end()
-        world.ready()
-        assert world.admitted == [following]
-    assert all(task.request.origin is LoadOrigin.CLIENT for task in world.starts[1:])
+from tests.session.world import FAULT, GAME, REQUEST
 
 
 def step_aside(world):
@@ -37,8 +22,8 @@ def test_an_answer_gets_a_moment_and_is_then_recalled_with_the_reason(world):
     world.send(Pressed(MadeRoom("game"), 2))
     assert not world.cancelled
     assert 0 < world.timers[Timer.GRACE] < 2
-    _, to_do = transition(world.state, facts.TimerExpired(Timer.GRACE))
-    assert "room on the GPU for game" in str(to_do[0].reason)
+    _, [(_, cancel)] = schedule(world.state, ForRunner(0, facts.TimerExpired(Timer.GRACE)))
+    assert "room on the GPU for game" in str(cancel.reason)
 
 
 def test_the_full_plan_returns_between_requests(world):
@@ -61,7 +46,7 @@ def test_the_full_plan_returns_between_requests(world):
 def test_it_returns_without_a_request_unless_it_would_be_asleep_or_stopped_by_now(world, meanwhile, returns):
     step_aside(world)
     if meanwhile:
-        world.send(meanwhile)
+        world.tell(meanwhile)
     world.send(RoomReturned(better=False))
     assert (world.task is not None) == returns
 

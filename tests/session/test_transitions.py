@@ -1,9 +1,18 @@
 """The supervisor's rules, driven with commands and facts in any order."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
@@ -17,12 +26,25 @@ from elbowroom.app.session.room.watch import Pressed, RoomReturned
 from elbowroom.app.session.status import State
 from tests.session.world import FAULT, GAME, MODELS, PLAN, REQUEST, World
 
+_PICK = st.integers(0, 5)
+_MORE = [{}, {}, {"is_chat": False}, {"projector": Path("p")}, {"least_context": 1 << 20}, {"keep_seconds": 0}]
+_MORE += [{"own": True, "patient": True}, {"retry": True}, {"uses_model": False}]
+
 
 class AnyOrder(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.world = World(Serving(idle_seconds=5))
         self.holds = ()
+
+    @initialize(capacity=st.integers(1, 2), by_name=st.booleans())
+    def set_up(self, capacity, by_name):
+        self.world.capacity = capacity
+        if by_name:
+            self.world.send(commands.Open())
+
+    def some(self, numbers, pick):
+        return numbers[pick % len(numbers)]
 
     @rule(
         command=st.sampled_from(
@@ -64,9 +86,22 @@ class AnyOrder(RuleBasedStateMachine):
         )
 
     @precondition(lambda self: self.world.status.by_name)
-    @rule(name=st.sampled_from(list(MODELS)), named=st.booleans())
-    def request_by_name(self, name, named):
-        self.world.ask(model=MODELS[name], named=named)
+    @rule(name=st.sampled_from(list(MODELS)), more=st.sampled_from(_MORE))
+    def request_by_name(self, name, more):
+        self.world.ask_for(name, **more)
+
+    @precondition(lambda self: self.world.status.by_name)
+    @rule(name=st.sampled_from(["model.gguf", "other"]))
+    def request_for_the_usual_model(self, name):
+        self.world.ask(model=MODELS[name])
+
+    @rule(pick=_PICK, command=st.sampled_from([commands.Displace(), commands.Displace(False), commands.Choose()]))
+    def command_for_one(self, pick, command):
+        self.world.tell(command, self.some(list(self.world.state.runners), pick))
+
+    @rule()
+    def all_goes_well(self):
+        self.world.settle()
 
     @rule(
         message=st.sampled_from(
@@ -86,82 +121,90 @@ class AnyOrder(RuleBasedStateMachine):
         self.holds = holds
         self.world.hold(*holds)
 
-    @precondition(lambda self: self.world.task)
+    @precondition(lambda self: self.world.at_work)
     @rule()
     def the_loop_has_a_fault(self):
         self.world.fault()
 
     @precondition(lambda self: self.world.admitted)
-    @rule()
-    def request_ends(self):
-        self.world.finish(self.world.admitted[0])
+    @rule(pick=_PICK)
+    def request_ends(self, pick):
+        self.world.finish(self.some(self.world.admitted, pick))
 
-    @precondition(lambda self: isinstance(self.world.task, commands.Load))
-    @rule(steps=st.integers(1, 2))
-    def load_goes_on(self, steps):
-        self.world.send(facts.Progressed(Progress("Working")))
-        for _ in range(steps):
-            self.world.advance()
-
-    @precondition(lambda self: self.world.task)
-    @rule(how=st.sampled_from(["well", "problem", "crash"]))
-    def task_ends(self, how):
+    @precondition(lambda self: self.world.at_work)
+    @rule(pick=_PICK, steps=st.integers(1, 2))
+    def load_goes_on(self, pick, steps):
         world = self.world
-        if how == "crash" and world.planned:
-            world.crash()
-        elif how == "problem" or (isinstance(world.task, commands.Load) and not world.cancelled):
-            world.end(FAULT)
-        else:
-            world.end()
+        if isinstance(world.of(number := self.some(world.at_work, pick)).task, commands.Load):
+            world.tell(facts.Progressed(Progress("Working")), number)
+            for _ in range(steps):
+                world.advance(number)
 
-    @precondition(lambda self: self.world.timers)
-    @rule(timer=st.sampled_from(Timer))
-    def time_passes(self, timer):
-        if timer in self.world.timers:
-            self.world.expire(timer)
+    @precondition(lambda self: self.world.at_work)
+    @rule(pick=_PICK, how=st.sampled_from(["well", "problem", "crash"]))
+    def task_ends(self, pick, how):
+        world = self.world
+        own = world.of(number := self.some(world.at_work, pick))
+        if how == "crash" and own.plan:
+            world.crash(runner=number)
+        elif how == "problem" or (isinstance(own.task, commands.Load) and not own.cancelled):
+            world.end(FAULT, number)
+        else:
+            world.end(runner=number)
+
+    @rule(pick=_PICK, timer=st.sampled_from(Timer))
+    def time_passes(self, pick, timer):
+        if timer in self.world.of(number := self.some(list(self.world.state.runners), pick)).timers:
+            self.world.expire(timer, number)
 
     @invariant()
     def the_status_tells_the_truth(self):
-        world, status = self.world, self.world.status
-        assert status.address == world.bound
-        if status.address:
-            assert status.address == Endpoint(f"port {status.serving.port}", status.serving.key)
-        if status.state is State.READY:
-            assert world.engine
-            assert status.endpoint
-        assert status.holds == self.holds, "only its own end ends a pause"
-        assert not status.holds or status.state in (State.STOPPING, State.PAUSED, State.FAILED)
-        assert world.state.task is world.task
-        if status.state in (State.STOPPED, State.ASLEEP, State.PAUSED):
-            assert not isinstance(world.task, commands.Load | commands.Tune) or world.cancelled
-            assert not world.engine or world.port_is_taken or world.cancelled
-        assert (status.problem is not None) == (status.state is State.FAILED)
+        world = self.world
+        assert [each.runner for each in world.status.runners if each.is_current] == [world.state.current]
+        assert set(world.at_work) <= {each.runner for each in world.status.runners}
+        assert world.status.role.writes
+        for status in world.status.runners:
+            own = world.of(status.runner)
+            assert (status.address, status.made_room) == (world.bound, world.status.made_room)
+            if status.address:
+                assert status.address == Endpoint(f"port {status.serving.port}", status.serving.key)
+            if status.state is State.READY:
+                assert own.engine
+                assert status.endpoint
+            assert status.holds == self.holds, "only its own end ends a pause"
+            assert not status.holds or status.state in (State.STOPPING, State.PAUSED, State.FAILED)
+            assert world.state.runners[status.runner].task is own.task
+            if status.state in (State.STOPPED, State.ASLEEP, State.PAUSED):
+                assert not isinstance(own.task, commands.Load | commands.Tune) or own.cancelled
+                assert not own.engine or world.port_is_taken or own.cancelled
+            assert (status.problem is not None) == (status.state is State.FAILED)
 
     def teardown(self):
         """Left to itself, with every task ending as it should, all comes to rest and nobody is left waiting."""
         world = self.world
         world.hold()
         world.send(RoomReturned(better=False))
-        for _ in range(200):
+        for _ in range(100):
+            world.settle()
+            timers = [(timer, number) for number in world.state.runners for timer in world.of(number).timers]
             if world.admitted:
                 world.finish(world.admitted[0])
-            elif world.task and (world.cancelled or not isinstance(world.task, commands.Load)):
-                world.end()
-            elif world.task and not world.engine:
-                world.advance()
-            elif world.timers:
-                world.expire(next(iter(world.timers)))
+            elif timers:
+                world.expire(*timers[0])
+            else:
+                break
         assert world.status.state in (State.READY, State.ASLEEP, State.STOPPED, State.FAILED, State.PAUSED)
+        assert all(each.state is State.FAILED for each in world.status.others), "the other models leave when idle"
         assert not world.unanswered
         world.send(commands.Unload(closing=True))
         world.send(commands.Load(REQUEST))
-        if world.task:
-            assert world.cancelled
-            world.end()
-        assert (world.task, world.status.active) == (None, False)
+        for number in world.at_work:
+            assert world.of(number).cancelled
+            world.end(runner=number)
+        assert (world.at_work, world.status.active) == ([], False)
 
 
-def test_one_task_holds_the_card_every_command_ends_and_every_request_is_answered_or_refused():
+def test_one_task_takes_memory_at_a_time_every_command_ends_and_every_request_is_answered_or_refused():
     quick = settings(max_examples=500, stateful_step_count=40, deadline=None, database=None)
     run_state_machine_as_test(seed(12)(AnyOrder), settings=quick)
 

@@ -9,7 +9,8 @@ from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.session.commands import Load
 from elbowroom.app.session.facts import TaskEnded
-from elbowroom.app.session.state import EngineRecord, SupervisorState
+from elbowroom.app.session.scheduler import ForRunner, SchedulerState
+from elbowroom.app.session.state import EngineRecord, RunnerState
 from elbowroom.app.session.status import State, Status
 from tests.support.web import WebServer
 
@@ -72,8 +73,9 @@ class ScriptedEngine(WebServer):
 
     def serve(self, link):
         supervisor, engine = link.supervisor, EngineRecord(Load(self.status.request), endpoint=self.status.address)
-        supervisor._state, link.status = SupervisorState(self.status, engine), self.status
-        supervisor._tasks.cancel = lambda: supervisor.send(TaskEnded())
+        supervisor._state = SchedulerState({0: RunnerState(self.status, engine)}, status=self.status)
+        link.status = self.status
+        supervisor._tasks.cancel = lambda _: supervisor.send(ForRunner(0, TaskEnded()))
         link.status_changed.emit(replace(self.status, state=State.LOADING))
         link.status_changed.emit(self.status)
 

@@ -9,6 +9,7 @@ from elbowroom.app.common.units import MIB, bandwidth_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.live.observation import GpuSample, Observation
 from elbowroom.app.hardware.machine import Pcie
+from elbowroom.app.hardware.programs import is_our_model
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.pace import felt_gain
 from elbowroom.app.planning.plan import Plan
@@ -114,6 +115,8 @@ def gpu_taken(seen: Observation) -> Finding | None:
     before = {gpu.device: gpu for gpu in seen.before.gpus}
     for gpu in (card.gpu for card in seen.sample.cards):
         if (then := before.get(gpu.device)) and then.free - gpu.free >= _A_PROGRAM and (name := gpu.grower_since(then)):
+            if is_our_model(name):
+                continue
             return warning(
                 "gpu_taken",
                 f"{name} is using the GPU.",

@@ -1,8 +1,12 @@
 """Finds memory that has moved since the plan was made, or that is not where the plan put it."""
 
+from dataclasses import replace
+
 from elbowroom.app.common.units import MIB, bandwidth_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.live.observation import GpuSample, Observation
+from elbowroom.app.hardware.machine import Gpu
+from elbowroom.app.hardware.programs import is_our_model
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.oom_limits import free_vram
 from elbowroom.app.planning.plan import Plan
@@ -18,9 +22,9 @@ def desktop_growing(seen: Observation) -> Finding | None:
     for gpu in seen.now.machine.gpus:
         if not (use := plan.use_by_device.get(gpu.device)) or not (then := before.get(gpu.device)):
             continue
-        grown, left = then.free - gpu.free, gpu.free - use.taken
+        grown, left = _without_ours(then).free - _without_ours(gpu).free, gpu.free - use.taken
         if grown >= _LEAST_GROWTH and left < use.reserve / 2:
-            name, remedy = gpu.grower_since(then), seen.replan(seen.now)
+            name, remedy = _without_ours(gpu).grower_since(_without_ours(then)), seen.replan(seen.now)
             planned = sum(each.taken for each in plan.use_by_device.values())
             helps = remedy.fits and sum(each.taken for each in remedy.memory.gpus) < planned
             restart = f", or restart with {seen.restart_advice(remedy)}"
@@ -37,6 +41,13 @@ def desktop_growing(seen: Observation) -> Finding | None:
                 remedy=remedy if helps else None,
             )
     return None
+
+
+def _without_ours(gpu: Gpu) -> Gpu:
+    """Count as free what our other models hold, since they are no part of the desktop."""
+    ours = [each for each in gpu.programs if is_our_model(each.name)]
+    others = tuple(each for each in gpu.programs if each not in ours)
+    return replace(gpu, free=gpu.free + sum(each.memory or 0 for each in ours), programs=others)
 
 
 def vram_came_free(seen: Observation) -> Finding | None:

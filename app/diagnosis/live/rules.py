@@ -1,7 +1,7 @@
 """Runs every live rule, and keeps their findings from flickering."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -102,17 +102,11 @@ def _with_gain(finding: Finding, seen: Observation) -> Finding:
 class FindingDebouncer:
     """Shows a finding once it has held for a while, and until it has been gone for a while."""
 
-    def __init__(self) -> None:
+    def __init__(self, dismissed: Container[str] = ()) -> None:
+        """`dismissed` holds the ids that are never shown. It may grow meanwhile."""
         self._since: dict[str, float] = {}
         self._shown: dict[str, tuple[Finding, float]] = {}
-        self._dismissed: set[str] = set()
-
-    def dismiss(self, finding_id: str) -> None:
-        self._dismissed.add(finding_id)
-
-    def clear(self) -> None:
-        """Forget the findings when a new engine starts. What was dismissed stays dismissed."""
-        self._since, self._shown = {}, {}
+        self._dismissed = dismissed
 
     def steady(self, found: Sequence[Finding], now: float) -> tuple[Finding, ...]:
         self._since = {finding.id: self._since.get(finding.id, now) for finding in found}

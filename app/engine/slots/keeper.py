@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from elbowroom.app.common.errors import Problem
@@ -28,6 +29,7 @@ class SlotKeeper:
         self._store, self._plan, self._engine = store, plan, engine
         self._settled: dict[int, int] = {}  # each slot's last task whose words are saved, or must not be
         self._times_cleared = store.times_cleared
+        self.files: list[Path] = []  # The engine has been asked to write these.
 
     def restore(self, job: Job) -> None:
         """Restore the saved slots. A state that ends the engine is dropped, and EngineGone is raised."""
@@ -75,6 +77,7 @@ class SlotKeeper:
         for slot in await self._changed_slots():
             if not (file := self._store.new_file(self._size_of(slot.get("n_prompt_tokens")))):
                 continue
+            self.files.append(file)
             status, reply = await ask_json(self._engine, f"/slots/{slot['id']}?action=save", {"filename": file.name})
             if status == 200 and reply["n_saved"]:
                 self._store.keep(self._plan, slot["id"], reply["n_saved"], file, self._times_cleared)

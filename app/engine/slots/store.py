@@ -3,7 +3,7 @@
 import shutil
 import threading
 import zlib
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -84,12 +84,17 @@ class SlotStore:
             )
             self._shrink_to(MOST_BYTES)
 
-    def seal(self) -> None:
-        """Note each new file's checksum, and remove what was written only in part. Call this after the engine's end."""
-        sums = {each.file: _checksum(each.file) for each in list(self._saved) if each.checksum is None}
+    def seal(self, written: Collection[Path]) -> None:
+        """Note the checksums of one engine's files, and remove what it wrote only in part. Call this after its end.
+
+        Another engine may be writing to the same folder meanwhile.
+        """
+        new = [each.file for each in list(self._saved) if each.checksum is None and each.file in written]
+        sums = {file: _checksum(file) for file in new}
         with self._lock:
             self._saved = [replace(each, checksum=sums.get(each.file, each.checksum)) for each in self._saved]
-            for file in set(self._folder.path.glob("*") if self._folder else ()) - {each.file for each in self._saved}:
+            made = {path for file in written for path in file.parent.glob(f"{file.name}*")}
+            for file in made - {each.file for each in self._saved}:
                 _remove(file)
 
     def is_whole(self, slot: SavedSlot) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from elbowroom.app.common.units import MIB, count_text, rate_text, size_text
 from elbowroom.app.hardware.machine import Gpu
-from elbowroom.app.hardware.programs import is_display
+from elbowroom.app.hardware.programs import is_display, is_our_model
 from elbowroom.app.models.model import Model
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.models.sketch import requantized
@@ -130,7 +130,8 @@ def _with_freed(plan: Plan, freed: Sequence[int]) -> Plan:
 
 def _closed_programs(plan: Plan) -> Iterator[Alternative]:
     cards = [gpu.memory_by_program() for gpu in plan.situation.machine.gpus]
-    held = {name: [card.get(name, 0) for card in cards] for card in cards for name in card if not is_display(name)}
+    names = (name for card in cards for name in card if not is_display(name) and not is_our_model(name))
+    held = {name: [card.get(name, 0) for card in cards] for name in names}
     for name in sorted(held, key=lambda name: -sum(held[name]))[:_PROGRAMS_TRIED]:
         if sum(held[name]) >= _SMALLEST_PROGRAM and _helps(other := _with_freed(plan, held[name]), plan):
             yield Alternative("close_program", f"Close {name}: {_gain(other, plan)}", other)

@@ -12,6 +12,7 @@ from starlette.types import Message, Send
 
 from elbowroom.app import VERSION
 from elbowroom.app.common.text import one_line
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.serving.client_reply import CORS, error_response, json_response, off_thread, refusal, unexpected
 from elbowroom.app.serving.client_request import RequestOptions
 from elbowroom.app.serving.ollama.models import as_openai_model, has_raw_vectors, running, shown, tags
@@ -219,7 +220,7 @@ class OllamaRoutes:
             if model.state is not ModelState.UNLOADED:
                 await off_thread(lambda: self._controls.unload(model))
             return "unload"
-        ticket = Ticket(model=model, named=self._controls.routes_by_name())
+        ticket = Ticket(model=model, named=True, is_chat=model.role is ModelRole.CHAT, keep_seconds=asked.keep_alive)
         try:
             await asyncio.wrap_future(self._dispatcher.admit(ticket))
         finally:

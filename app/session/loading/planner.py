@@ -1,6 +1,6 @@
 """Plans for this computer as it is now, with its engines and all that has been learned about it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import replace
@@ -24,6 +24,7 @@ from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.profiles.last_loads import LastLoads
 from elbowroom.app.session.loading.calibration_store import CalibrationStore
 from elbowroom.app.session.loading.confirmation import confirm
+from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.store.home import Home
 
 _WORTH_SWITCHING = 1.03  # The earlier of two candidates is the more capable, so a tie goes to it.
@@ -37,11 +38,18 @@ class Planner:
         self.calibration, self.last_loads = CalibrationStore(home), LastLoads(home)
         self._refusals: set[tuple[str, str]] = set()  # an engine's identity, and an architecture too new for it
         self._engine_name = ""
+        self._beside: Callable[[], Neighbours] = Neighbours
 
     def on(self, engine_name: str) -> "Planner":
         """Return a planner that keeps to one engine, such as a plan's, whichever becomes the current one."""
         planner = copy(self)
         planner._engine_name = engine_name
+        return planner
+
+    def beside(self, neighbours: Callable[[], Neighbours]) -> "Planner":
+        """Return a planner that leaves our other engines all that their plans count on."""
+        planner = copy(self)
+        planner._beside = neighbours
         return planner
 
     @property
@@ -59,13 +67,14 @@ class Planner:
 
     def refresh_devices(self, job: Job, at_once: bool = False) -> None:
         """Ask for the free memory that no driver reports: that of the engine's own cards, and of other computers."""
-        self.engines.refresh_devices(job, at_once, self.engine if self._engine_name else None)
+        if not self._beside().monitors:  # Such a figure is kept as it was without them, and their plans are taken off.
+            self.engines.refresh_devices(job, at_once, self.engine if self._engine_name else None)
         self.remotes.refresh(job, at_once)
 
     def machine(self) -> Machine:
         engine = self.engine
         machine = self.remotes.joined(self.engines.reader_for(engine).read(), engine)
-        return replace(machine, notes=machine.notes + (engine.notes if engine else ()))
+        return self._beside().left_over(replace(machine, notes=machine.notes + (engine.notes if engine else ())))
 
     def situation(self, goal: Goal, machine: Machine | None = None) -> Situation:
         """`machine` is a reading of this computer that was just taken."""

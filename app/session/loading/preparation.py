@@ -8,7 +8,7 @@ from elbowroom.app.common.errors import Missing, Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.local import read_projector
-from elbowroom.app.models.model import Model
+from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.pins import check_pins
 from elbowroom.app.planning.inputs.situation import Situation
@@ -29,11 +29,17 @@ def prepare(
     may_download: bool = True,
     steer: Callable[[Plan], Plan] = lambda plan: plan,
     keeps_engine: bool = False,
+    take_turn: Callable[[Model, Variant], None] = lambda model, variant: None,
 ) -> Plan:
-    """`opened` is the request's model, where its headers have been read already. `steer` may change the first plan."""
+    """`opened` is the request's model, where its headers have been read already. `steer` may change the first plan.
+
+    `take_turn` is called once the files are there, and returns when the memory that is free may be planned for.
+    """
     goal = request.goal
     is_open = opened and not all(map(is_sketch, opened.variants))
     model = opened if opened and is_open else _open(request, planner.home, job, waits=may_download)
+    if request.projector and request.projector != (model.projector and model.projector.path):
+        model = replace(model, projector=read_projector(request.projector))
     if not may_download:
         model = _as_on_disk(model, planner, job)
     engine = planner.engines.require(job)
@@ -42,7 +48,8 @@ def prepare(
     check_pins(model, variant, described or planner.situation(goal))  # before the download
     _require_files(variant.path, model.projector.path if model.projector and goal.vision else None)
     model, variant = planner.obtain(model, variant, goal.vision, job)
-    if not described and not keeps_engine:
+    take_turn(model, variant)
+    if not described and not keeps_engine and variant.shape.role.writes:
         planner.use_fastest_engine(model, variant, goal, job)
     planner = planner.on(engine.traits.engine if described else planner.traits.engine)
     planner.refresh_devices(job)
@@ -78,8 +85,7 @@ def _only_flags(traits: EngineTraits) -> EngineTraits:
 
 def _open(request: LoadRequest, home: Home, job: Job, waits: bool) -> Model:
     model = open_model(request.model, home, job, waits=waits, needed_quant=request.quant)
-    projector = read_projector(request.projector) if request.projector else model.projector
-    return replace(model, name=request.name or model.name, projector=projector)
+    return replace(model, name=request.name or model.name)
 
 
 def _require_files(*paths: Path | None) -> None:

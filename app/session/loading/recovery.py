@@ -243,5 +243,6 @@ def _refusal(memory: str, failure: OomFailure, offer: Plan | None) -> Problem | 
     what = f"{memory} with a setting that you fixed ({let_go}), which Elbowroom does not change unasked."
     speed = rate_text(offer.speed.decode.value)
     change = describe_change(failed, offer)
-    fix = f"Leave out {let_go}. It should then fit, with {change}, and write about {speed} tokens/s."
+    writing = f", and write about {speed} tokens/s" if offer.role.writes else ""
+    fix = f"Leave out {let_go}. It should then fit, with {change}{writing}."
     return PinnedTooHigh(what, fix, offer)

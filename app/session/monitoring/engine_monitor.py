@@ -18,6 +18,7 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.replanning import worth_replanning
 from elbowroom.app.planning.search.variant_plan import plan_variant
+from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.monitoring.sampler import Sampler
 
 _BUSY_SAMPLES = 10
@@ -43,12 +44,16 @@ class EngineMonitor:
         before: Machine,
         debouncer: FindingDebouncer,
         history: EngineHistory,
+        neighbours: Neighbours,
         compiled: Collection[str] = (),
     ) -> None:
         """`compiled` names the kernels that earlier runs have left in the driver's cache."""
-        self.plan = plan
+        self.plan, self.started = plan, time.monotonic()
         self.sampler = Sampler(pid, plan, before)
         self._before, self._debouncer, self._history = before, debouncer, history
+        # This is the computer as it was when the plan was made, with none of our engines on it.
+        is_as_planned = not plan.situation.traits.described and not neighbours.monitors
+        self.desktop = plan.situation.machine if is_as_planned else neighbours.without(before)
         self._now = replace(plan.situation, machine=before)
         self._plans: list[tuple[Situation, Plan]] = []
         self._sample: Sample | None = None
@@ -59,11 +64,6 @@ class EngineMonitor:
         self._newest: tuple[EndedRequest, ...] = ()
         self._compiled = frozenset(compiled)
         self._lock = threading.Lock()
-
-    @property
-    def planned_for(self) -> Machine:
-        """Return this computer as it was when the plan was made."""
-        return self._before if self.plan.situation.traits.described else self.plan.situation.machine
 
     @property
     def phase(self) -> Phase:
@@ -88,13 +88,18 @@ class EngineMonitor:
         old = set(list(readings)[:-_READINGS_KEPT]) - at_work
         self._readings = {number: each for number, each in readings.items() if number not in old}
 
+    def note_shared_work(self) -> None:
+        """Note that another of our engines is at work too, so that these requests' speeds are not the machine's own."""
+        self._overlapped |= {number for number, each in self._readings.items() if each.phase is not Phase.IDLE}
+
     def take_finished(self) -> list[tuple[EndedRequest, bool]]:
         """Take the requests that have ended, each with whether its speed is the machine's own.
 
         It is not if the request ran beside another, or was hindered.
         """
         finished = [self._finished.popleft() for _ in range(len(self._finished))]
-        hindered = finished and any(each.id in HINDRANCES for each in self.findings_now().others)
+        has_written = any(each.reading.writes for each in finished)
+        hindered = has_written and any(each.id in HINDRANCES for each in self.findings_now().others)
         return [(each, each.alone and not hindered and not each.reading.by_our_clock) for each in finished]
 
     def record(self, ended: EndedRequest) -> RequestRecord:
@@ -108,8 +113,8 @@ class EngineMonitor:
     def has_sampled_since(self, moment: float) -> bool:
         return self._sample is not None and self._sample.time >= moment
 
-    def sample(self, machine: Machine) -> Sample:
-        sample = self.sampler.take(machine, self.phase)
+    def sample(self, machine: Machine, neighbours: Neighbours) -> Sample:
+        sample = self.sampler.take(neighbours.named(machine), self.phase, neighbours.pids)
         with self._lock:
             self._sample = sample
             if sample.phase is not Phase.IDLE:

@@ -67,14 +67,18 @@ class HealthProbe:
         suspect, self._read_until = cannot_go_on(printed.since(self._read_until)), asked
         if not suspect:
             return None
-        context = self._plan.settings.context
-        tokens = max(min(context.ubatch, context.per_slot - 8), 1)  # a full batch needs the most memory
-        probe = {"prompt": [1] * tokens, "n_predict": 1, "cache_prompt": False}
         try:
-            status, reply = job.run(ask_json(self._server.endpoint, "/completion", probe))
+            status, reply = job.run(ask_json(self._server.endpoint, *self._probe()))
         except EngineGone:
             return None  # its end is noticed like any other
         if status != 500:
             return None
         job.sleep(LOG_DELAY)
         return said if cannot_go_on(said := f"{printed.since(asked)}\n{error_message(reply)}") else None
+
+    def _probe(self) -> tuple[str, dict[str, object]]:
+        context = self._plan.settings.context
+        tokens = [1] * max(min(context.ubatch, self._plan.context_per_request - 8), 1)  # a full batch needs most memory
+        if self._plan.role.writes:
+            return "/completion", {"prompt": tokens, "n_predict": 1, "cache_prompt": False}
+        return "/embedding", {"content": tokens}

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections import Counter
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -32,6 +33,7 @@ class Sampler:
         self._counters = (time.monotonic(), _busy_seconds(), 0.0, 0)
         self._scan: tuple[float, dict[int, float]] = (0.0, {})
         self._busiest: str | None = None
+        self._worked: dict[int, float] = {}
 
     def loaded(self, machine: Machine) -> None:
         """Note what each card lost during the load.
@@ -54,16 +56,35 @@ class Sampler:
         ram = replace(machine.ram, available=min(available, machine.ram.total))
         return replace(machine, gpus=tuple(map(self._without_engine, machine.gpus)), ram=ram)
 
+    def with_plan_taken(self, machine: Machine) -> Machine:
+        """Return the machine as a neighbour's plan must see it, with all that this engine's plan counts on taken.
+
+        The system shows mapped weights and an unfilled cache as available, and a driver may have paged the engine out.
+        """
+
+        def less(gpu: Gpu) -> Gpu:
+            if not (use := self._planned.get(gpu.device)):
+                return gpu
+            seen = self._without_engine(gpu).free - gpu.free
+            # Another computer serves one engine at a time.
+            return replace(gpu, free=0 if gpu.link else max(gpu.free - max(use.taken - seen, 0), 0))
+
+        unseen = max(self._plan.memory.host.taken - self._ram_in_use(), 0)
+        ram = replace(machine.ram, available=max(machine.ram.available - unseen, 0))
+        return replace(machine, gpus=tuple(map(less, machine.gpus)), ram=ram)
+
     def _ram_held(self) -> int:
         """Return the engine's RAM that the system does not count as available."""
         buffers, mode = self._plan.memory.host.buffers, self._plan.situation.goal.pins.load_mode or ""
         is_locked = self._plan.settings.placement.pinned or "mlock" in mode
-        planned, measured = buffers.context + buffers.compute + buffers.weights * is_locked, 0
+        return max(buffers.context + buffers.compute + buffers.weights * is_locked, self._ram_in_use())
+
+    def _ram_in_use(self) -> int:
         with suppress(psutil.Error):
             memory = psutil.Process(self.pid).memory_info()
             # Only Windows counts the pages of a mapped file as in use, and it keeps those that went to the card too.
-            measured = memory.rss if psutil.WINDOWS else memory.rss - getattr(memory, "shared", memory.rss)
-        return max(planned, measured)
+            return int(memory.rss if psutil.WINDOWS else memory.rss - getattr(memory, "shared", memory.rss))
+        return 0
 
     def _without_engine(self, gpu: Gpu) -> Gpu:
         if not gpu.uuid and not gpu.unified:
@@ -74,14 +95,15 @@ class Sampler:
             free = max(min(free, before), gpu.free)
         return replace(gpu, free=free, programs=tuple(each for each in gpu.programs if each.pid != self.pid))
 
-    def take(self, machine: Machine, phase: Phase) -> Sample:
+    def take(self, machine: Machine, phase: Phase, neighbours: Collection[int] = ()) -> Sample:
+        """`neighbours` are the processes of our other engines, whose work is not blamed on another program."""
         (then, busy_then, ours_then, read_then), now, busy = self._counters, time.monotonic(), _busy_seconds()
         resident, ours, read = 0, ours_then, read_then
         with suppress(psutil.Error), (engine := psutil.Process(self.pid)).oneshot():
             resident, ours = engine.memory_info().rss, sum(engine.cpu_times()[:2]) + time.process_time()
             read = _bytes_from_disk(engine)
         self._counters, seconds = (now, busy, ours, read), max(now - then, 1e-3)
-        others = max(busy - busy_then - (ours - ours_then), 0) / seconds
+        others = max(busy - busy_then - (ours - ours_then) - self._work_of(neighbours), 0) / seconds
         at_work, bare = phase is not Phase.IDLE, self.without_engine(machine)
         return Sample(
             now,
@@ -91,10 +113,18 @@ class Sampler:
             Pool("System memory", machine.ram.total, machine.ram.total - bare.ram.available, resident),
             cpu_load=min((busy - busy_then) / seconds / (psutil.cpu_count() or 1), 1),
             other_cores=others,
-            busiest_program=self._busiest_program(now) if at_work and others >= _WORTH_NAMING else None,
+            busiest_program=self._busiest_program(now, neighbours) if at_work and others >= _WORTH_NAMING else None,
             disk_rate=(read - read_then) / seconds if read_then else 0,
             on_battery=at_work and host.on_battery(),
         )
+
+    def _work_of(self, pids: Collection[int]) -> float:
+        """Return the processor's seconds that these processes have used since the last sample."""
+        before, self._worked = self._worked, {}
+        for pid in pids:
+            with suppress(psutil.Error):
+                self._worked[pid] = sum(psutil.Process(pid).cpu_times()[:2])
+        return sum(seconds - before.get(pid, 0) for pid, seconds in self._worked.items())
 
     def _cards(self, machine: Machine, bare: Machine) -> tuple[GpuSample, ...]:
         return tuple(
@@ -121,7 +151,7 @@ class Sampler:
         taken = self._taken_by_loading.get(gpu.device, self._planned[gpu.device].taken)
         return (min(taken, gpu.used) if gpu.uuid and not gpu.unified else taken), False
 
-    def _busiest_program(self, now: float) -> str | None:
+    def _busiest_program(self, now: float, neighbours: Collection[int]) -> str | None:
         """Name the other program that uses the processor most.
 
         Processes are added up by name, since a browser or a build spreads its work over many, some of them new.
@@ -130,7 +160,7 @@ class Sampler:
         if now - then >= (_SCAN_INTERVAL if self._busiest else _SCAN_INTERVAL / 8):
             seconds, used = {}, Counter[str]()
             for process in psutil.process_iter(["cpu_times"]):
-                if process.info["cpu_times"] and process.pid not in (0, self.pid, os.getpid()):
+                if process.info["cpu_times"] and process.pid not in (0, self.pid, os.getpid(), *neighbours):
                     total = seconds[process.pid] = sum(process.info["cpu_times"][:2])
                     if before and total > before.get(process.pid, 0):
                         used[program_name(process.pid)] += round(1000 * (total - before.get(process.pid, 0)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.programs import is_browser
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal
 
 _LEAST_GROWTH = 64 * MIB
@@ -48,15 +49,16 @@ class MadeRoom:
         return f"Made room for {self.name}. Answers are slower until it closes."
 
 
-def goal_beside(goal: Goal, room: MadeRoom | None) -> Goal:
+def goal_beside(goal: Goal, room: MadeRoom | None, role: ModelRole = ModelRole.CHAT) -> Goal:
     """Adapt a goal to the room that was made.
 
-    Pins that say how much goes on the card cannot hold while another program has it.
+    Pins that say how much goes on the card cannot hold while another program has it. Nor is any of it spare for
+    a model that only reads.
     """
     if not room:
         return goal
     pins = replace(goal.pins, n_gpu_layers=None, n_cpu_moe=None, tensor_split=None, moe_cache_mib=None)
-    return replace(goal, pins=pins, vram_cap=0 if room.whole_card else goal.vram_cap)
+    return replace(goal, pins=pins, vram_cap=0 if room.whole_card or not role.writes else goal.vram_cap)
 
 
 @dataclass(frozen=True)

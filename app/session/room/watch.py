@@ -1,4 +1,4 @@
-"""Watches the cards while the engine is on them or waits to return, and says when to leave and to come back.
+"""Watches the cards while our engines are on them or wait to return, and says when to leave and to come back.
 
 It looks often, so a look reads only the list of processes, each card's free memory and the engine's share of it. The
 whole machine is read when one of those figures moves, and now and then while a program is being learned.
@@ -16,6 +16,7 @@ from elbowroom.app.hardware.programs import is_browser
 from elbowroom.app.hardware.reader import MachineReader
 from elbowroom.app.hardware.readers.base import Glance
 from elbowroom.app.planning.search.variant_plan import plan_variant
+from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from elbowroom.app.session.room.claims import Claims
@@ -50,26 +51,37 @@ class RoomReturned:
 
 
 class _EngineShare:
-    """Follows one engine's memory on each card, which a driver may move to RAM."""
+    """Follows our engines' memory on each card, which a driver may move to RAM. They count as one."""
 
-    def __init__(self, monitor: EngineMonitor) -> None:
-        self.monitor = monitor
-        self.is_loaded = False
+    def __init__(self, engines: Neighbours) -> None:
+        self.engines, self.is_loaded = engines, False
+        self.monitors = sorted(engines.monitors.values(), key=lambda each: each.started)
         self._now: dict[str, int] = {}
         self._most: dict[str, int] = {}
         self._least_spilled: dict[str, int] = {}
         self._moved_out: dict[str, int] = {}
+        # Each card is compared with what the last plan for it found, since that plan has left the reserve.
+        self._planned: dict[str, tuple[Gpu, int, int]] = {}
+        for monitor in self.monitors:
+            uses = monitor.plan.use_by_device
+            for gpu in monitor.desktop.gpus:
+                if gpu.uuid and (use := uses.get(gpu.device)):
+                    earlier = self._planned[gpu.uuid][1] if gpu.uuid in self._planned else 0
+                    self._planned[gpu.uuid] = gpu, earlier + use.taken, use.reserve
+
+    @property
+    def largest_pid(self) -> int:
+        return max(self.monitors, key=lambda each: each.plan.gpu_weights).sampler.pid
 
     def note(self, machine: Machine, loaded: bool) -> list[CardShare]:
         """Take a whole reading, and return the cards with the program that has grown on each."""
-        bare, pid = self.monitor.sampler.without_engine(machine), self.monitor.sampler.pid
+        bare, pids = self.engines.without(machine), self.engines.pids
         free, self.is_loaded = free_by_card(bare), loaded
         self._now = {key: free[key] - size for key, size in free_by_card(machine).items()}
         for gpu in machine.gpus if loaded else ():  # a load frees buffers of its own accord
             if gpu.uuid and gpu.uuid in self._now:
-                self._note_moves(gpu.uuid, sum(each.spilled or 0 for each in gpu.programs if each.pid == pid))
-        then: dict[str | None, Gpu] = {gpu.uuid: gpu for gpu in self.monitor.planned_for.gpus}
-        now = {gpu.uuid: gpu for gpu in bare.gpus}
+                self._note_moves(gpu.uuid, sum(each.spilled or 0 for each in gpu.programs if each.pid in pids))
+        now, then = {gpu.uuid: gpu for gpu in bare.gpus}, {key: each[0] for key, each in self._planned.items()}
         return [replace(card, grower=now[card.key].grower_since(then[card.key])) for card in self.cards(free)]
 
     def _note_moves(self, key: str, spilled: int) -> None:
@@ -81,12 +93,12 @@ class _EngineShare:
         return {key: size + self._now.get(key, 0) for key, size in free.items()}
 
     def cards(self, free: Mapping[str, int]) -> list[CardShare]:
-        """Describe the cards that the engine is on. `free` counts the engine's own share as free."""
-        uses, cards = self.monitor.plan.use_by_device, []
-        for gpu in self.monitor.planned_for.gpus:
-            if (key := gpu.uuid) and key in free and (use := uses.get(gpu.device)):
-                taken = max(use.taken, self._now.get(key, 0), self._most.get(key, 0))
-                cards.append(CardShare(key, gpu.free, free[key], taken, use.reserve, None, self._moved_out.get(key, 0)))
+        """Describe the cards that the engines are on. `free` counts their own share as free."""
+        cards = []
+        for key, (gpu, planned, reserve) in self._planned.items():
+            if key in free:
+                taken = max(planned, self._now.get(key, 0), self._most.get(key, 0))
+                cards.append(CardShare(key, gpu.free, free[key], taken, reserve, None, self._moved_out.get(key, 0)))
         return cards
 
 
@@ -112,13 +124,14 @@ class RoomWatch:
         self._planner.engines.reader.nvidia.rest()
 
     def look(
-        self, rules: RoomRules, made: MadeRoom | None, monitor: EngineMonitor | None, loaded: bool, settled: bool
+        self, rules: RoomRules, made: MadeRoom | None, engines: Neighbours, current: int, loaded: bool, settled: bool
     ) -> PressureRising | Pressed | RoomReturned | None:
         """Look once, and return what the supervisor should know, if anything.
 
-        `monitor` is the engine's, if one is loading or `loaded`. Between two engines, nothing is `settled`.
+        `engines` are still loading or all `loaded`, and only the `current` runner's goes back to a better plan. Between
+        two engines, nothing is `settled`.
         """
-        now, policy, claims = time.monotonic(), self._policy, self._claims
+        now, policy, claims, monitor = time.monotonic(), self._policy, self._claims, engines.monitors.get(current)
         self._calm_at = min(self._calm_at, now)
         # Without a GPU there is nothing to give to a game, and the first scan would only slow the start.
         processes = self._processes.scan(now, claims.pids) if made or self._planner.engines.has_gpu else {}
@@ -129,7 +142,7 @@ class RoomWatch:
             return Pressed(MadeRoom(claimants[0], whole_card=True), _SECONDS_BEFORE_A_GAME)
         if not self._alarmed:
             claims.save()
-        free, cards = self._read(now, monitor, loaded, made)
+        free, cards = self._read(now, engines, loaded, made)
         cards = cards if rules.automatic else []
         if room := policy.press(now, cards, made):
             if room.program and self._machine:
@@ -145,24 +158,24 @@ class RoomWatch:
             and rules.automatic
             and sum(free.get(key, 0) - then for key, then in self._judged.items()) >= _WORTH_RETURNING_FOR
         )
-        if not settled or (monitor and not loaded):
+        if not settled or (engines.monitors and not loaded):
             return None
         if not policy.may_return(now, not claimants and (policy.is_back(free) if made else has_grown)):
             return None
         self._judged = free
-        better = monitor is not None and self._could_do_better(monitor, made)
+        better = monitor is not None and self._could_do_better(monitor, engines, made)
         return RoomReturned(better) if made or better else None
 
     def _read(
-        self, now: float, monitor: EngineMonitor | None, loaded: bool, made: MadeRoom | None
+        self, now: float, engines: Neighbours, loaded: bool, made: MadeRoom | None
     ) -> tuple[dict[str, int], list[CardShare]]:
-        """Return each card's free memory without the engine, and the cards that the engine is on."""
-        if not monitor and not made:
+        """Return each card's free memory without the engines, and the cards that they are on."""
+        if not engines.monitors and not made:
             return {}, []
-        if not monitor or not self._share or self._share.monitor is not monitor:
-            self._share = _EngineShare(monitor) if monitor else None
+        if not self._share or self._share.engines != engines:
+            self._share = _EngineShare(engines) if engines.monitors else None
         reader, share = self._planner.engines.reader, self._share
-        glances = reader.glance(monitor.sampler.pid if monitor else None)
+        glances = reader.glance(share.largest_pid if share else None)
         free = {key: each.free or 0 for key, each in glances.items()}
         free, cards = (share.free_without(free), share.cards(share.free_without(free))) if share else (free, [])
         is_learning = self._claims.is_learning and now - self._read_at >= _LEARNING_INTERVAL
@@ -174,16 +187,19 @@ class RoomWatch:
         if not share:
             return free_by_card(machine), []
         if loaded and not share.is_loaded:
-            self._judged = free_by_card(share.monitor.planned_for)
+            self._judged = free_by_card(share.monitors[0].desktop)
         cards = share.note(machine, loaded)
         return share.free_without(free_by_card(machine)), cards
 
-    def _could_do_better(self, monitor: EngineMonitor, made: MadeRoom | None) -> bool:
+    def _could_do_better(self, monitor: EngineMonitor, engines: Neighbours, made: MadeRoom | None) -> bool:
         old, planner = monitor.plan, self._planner.on(monitor.plan.engine)
-        machine = monitor.sampler.without_engine(planner.machine())
-        if not made and _outside_browsers(machine) - _outside_browsers(monitor.planned_for) < _WORTH_RETURNING_FOR:
+        bare = engines.without(machine := planner.machine())
+        if not made and _outside_browsers(bare) - _outside_browsers(monitor.desktop) < _WORTH_RETURNING_FOR:
             return False  # The browser's next tab would take the memory back.
-        new = plan_variant(old.model, old.variant, planner.situation(old.situation.goal, machine))
+        # A model that only reads would leave for a better plan.
+        leaving = [number for number, each in engines.monitors.items() if each is monitor] + engines.readers
+        situation = planner.situation(old.situation.goal, engines.left_over(machine, leaving))
+        new = plan_variant(old.model, old.variant, situation)
         # More on the card needs less RAM than what runs, however little RAM seems free.
         if new.gpu_weights > old.gpu_weights:
             return not new.memory.gpu_shortfall

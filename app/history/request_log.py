@@ -1,0 +1,47 @@
+"""Keeps the last requests of other programs, to be shown. Their words are never kept."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from elbowroom.app.common.text import one_line
+from elbowroom.app.engine.reading import Reading
+
+_KEPT = 50
+
+
+@dataclass(frozen=True)
+class ServedRequest:
+    client: str
+    model: str  # It has the name that the client gave, where no model was found.
+    route: str
+    reading: Reading | None = None  # None if it never reached an engine
+    failure: str = ""  # This is in our words, since the engine's may quote the request.
+    is_current: bool = False  # The current model has answered, so the monitor has shown it.
+    time: float = field(default_factory=time.time)  # when it ended, in seconds since 1970
+
+
+class RequestLog:
+    """Only the gateway's thread adds to it. Any thread may read it."""
+
+    def __init__(self) -> None:
+        self._requests: deque[ServedRequest] = deque(maxlen=_KEPT)
+        self._listeners: tuple[Callable[[ServedRequest], object], ...] = ()
+
+    def recent(self) -> list[ServedRequest]:
+        """Return the requests, the newest first."""
+        return list(reversed(self._requests.copy()))
+
+    def listen(self, listener: Callable[[ServedRequest], object]) -> None:
+        """Call `listener` with each new request. It runs on the gateway's thread, so it must not block."""
+        self._listeners += (listener,)
+
+    def add(self, request: ServedRequest) -> None:
+        self._requests.append(request)
+        for listener in self._listeners:
+            listener(request)
+
+
+def client_name(user_agent: str) -> str:
+    return one_line(user_agent.partition("/")[0], 30) or "Another program"

@@ -1,0 +1,76 @@
+"""Fits a request for embeddings or a ranking to what the engine can do: it cuts long inputs, and shortens vectors."""
+
+import base64
+import json
+import math
+import struct
+from typing import Any
+
+from elbowroom.app.engine.http_client import EngineGone, ask_json
+from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.session.tickets import Json, WrongModel
+
+_MOST_SPECIAL_TOKENS = 8  # A tokenizer puts at most this many around a text.
+
+
+async def truncated(engine: Endpoint, content: Json, limit: int, excess: int) -> Json:
+    """Cut the inputs to `limit` tokens. The engine has found one of them `excess` tokens too long."""
+    for key in ("documents", "texts"):
+        if isinstance(documents := content.get(key), list):
+            return content | {key: await _cut_documents(engine, documents, excess)}
+    key = "input" if "input" in content else "content"
+    given = content.get(key)
+    inputs = given if isinstance(given, list) and not _is_tokens(given) else [given]
+    return content | {key: [await _cut_input(engine, each, limit) for each in inputs]}
+
+
+async def _cut_input(engine: Endpoint, given: Any, limit: int) -> Any:
+    """Return a long text as tokens, with those that end it kept, since many models pool by the last one."""
+    if _is_tokens(given):
+        return given[:limit]
+    if not isinstance(given, str) or len(given.encode(errors="replace")) + _MOST_SPECIAL_TOKENS <= limit:
+        return given
+    if len(whole := await _tokens(engine, given, special=True)) <= limit:
+        return given
+    plain = await _tokens(engine, given, special=False)
+    ending = whole[len(plain) + (whole[: len(plain)] != plain) :]
+    return whole[: limit - len(ending)] + ending
+
+
+async def _cut_documents(engine: Endpoint, documents: list[Any], excess: int) -> list[Any]:
+    """Shorten the longest documents, which the engine takes only as text. It says if one is still too long."""
+    tokens = [await _tokens(engine, each, special=False) if isinstance(each, str) else [] for each in documents]
+    most = max(max(map(len, tokens), default=0) - excess, 1)
+    return [
+        (await _asked(engine, "/detokenize", {"tokens": own[:most]}))["content"] if len(own) > most else document
+        for document, own in zip(documents, tokens, strict=True)
+    ]
+
+
+async def _tokens(engine: Endpoint, text: str, special: bool) -> list[int]:
+    return list((await _asked(engine, "/tokenize", {"content": text, "add_special": special}))["tokens"])
+
+
+async def _asked(engine: Endpoint, path: str, content: Json) -> Any:
+    status, reply = await ask_json(engine, path, content)
+    if status != 200:
+        raise EngineGone
+    return reply
+
+
+def _is_tokens(given: Any) -> bool:
+    return isinstance(given, list) and bool(given) and isinstance(given[0], int)
+
+
+def with_dimensions(reply: bytes, dimensions: int) -> bytes:
+    """Keep each vector's first numbers and scale it to length 1, as OpenAI does. llama.cpp ignores the wish."""
+    content = json.loads(reply)
+    for entry in content["data"] if isinstance(content, dict) else ():
+        if is_packed := isinstance(vector := entry["embedding"], str):
+            vector = [number for (number,) in struct.iter_unpack("<f", base64.b64decode(vector))]
+        if len(vector) < dimensions:
+            raise WrongModel(f"This model makes vectors of {len(vector)} numbers.", "Ask for no more dimensions.")
+        length = math.hypot(*(vector := vector[:dimensions])) or 1
+        vector = [each / length for each in vector]
+        entry["embedding"] = base64.b64encode(struct.pack(f"<{dimensions}f", *vector)).decode() if is_packed else vector
+    return json.dumps(content, separators=(",", ":")).encode()

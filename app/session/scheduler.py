@@ -1,0 +1,302 @@
+"""Shares the computer among the runners, as a pure function of their states and one message.
+
+It sends each message to the runners that it concerns, lets one task at a time take memory, and says which model is the
+current one. Whether a model fits beside the others is worked out by its task, in `loading/neighbours.py`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.models.shape import ModelRole
+from elbowroom.app.planning.request import LoadOrigin
+from elbowroom.app.session import commands, effects, facts, transitions
+from elbowroom.app.session.commands import Command
+from elbowroom.app.session.effects import Effect, Timer
+from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.room.watch import Pressed
+from elbowroom.app.session.state import RunnerState, Tenure
+from elbowroom.app.session.status import State, Status
+from elbowroom.app.session.tickets import Ticket
+from elbowroom.app.session.turn_taking import wants_another
+
+
+@dataclass(frozen=True)
+class ForRunner:
+    """Addresses a message to one runner, such as a fact from its task or its timer."""
+
+    number: int
+    message: Command | Fact
+
+
+Message = Command | Fact | ForRunner
+
+
+@dataclass
+class SchedulerState:
+    runners: Mapping[int, RunnerState] = field(default_factory=lambda: {0: RunnerState()})
+    current: int = 0
+    turn: int | None = None  # This runner's task may take memory, until its engine is ready or the task ends.
+    line: Mapping[int, facts.TurnWanted] = field(default_factory=dict)  # These wait for the turn, in order.
+    clock: int = 0  # It counts messages, and so orders the runners' uses and numbers new runners.
+    engines: int = 0  # how many have been ready
+    status: Status = field(default_factory=Status)  # what is published
+
+    @property
+    def by_use(self) -> list[int]:
+        """Return the runners' numbers, from the one that is answering or was used last."""
+
+        def recency(number: int) -> tuple[bool, int]:
+            runner = self.runners[number]
+            return runner.engine is not None and runner.engine.is_busy, runner.used
+
+        return sorted(self.runners, key=recency, reverse=True)
+
+    def runner_of(self, ticket: Ticket) -> int | None:
+        return next((n for n, each in self.runners.items() if ticket in each.answering or ticket in each.waiting), None)
+
+
+def schedule(state: SchedulerState, message: Message) -> tuple[SchedulerState, list[tuple[int, Effect]]]:
+    """Return the next state, and what must be done for which runner. `state` is left as it is."""
+    step = _Step(state)
+    step.take(message)
+    return step.settled(), step.to_do
+
+
+def after_fault(state: SchedulerState, problem: Problem, ended: int | None) -> SchedulerState:
+    """Return the state after an error in the supervisor itself, in which the task of the runner `ended` has ended."""
+    runners = {n: transitions.after_fault(each, problem, n == ended) for n, each in state.runners.items()}
+    return _published(replace(state, runners=runners, turn=None if state.turn == ended else state.turn, line={}))
+
+
+class _Step:
+    """Holds the next state while it is being worked out, and the effects that go with it."""
+
+    def __init__(self, state: SchedulerState) -> None:
+        self.runners, self.line = dict(state.runners), dict(state.line)
+        self.state = replace(state, runners=self.runners, line=self.line, clock=state.clock + 1)
+        self.to_do: list[tuple[int, Effect]] = []
+
+    @property
+    def current(self) -> RunnerState:
+        return self.runners[self.state.current]
+
+    def take(self, message: Message) -> None:
+        match message:
+            case ForRunner(number, addressed):
+                if number in self.runners:
+                    self._take_for(number, addressed)
+            case commands.Load():
+                self._start(self._runner_for_load(message), message)
+            case commands.Tune():
+                self._start(self.state.current, message)
+            case commands.DryRun() if any(each.engine for each in self._others(self.state.current)):
+                self.to_do.append((self.state.current, effects.Reply(message, None)))
+            case commands.DryRun():
+                self._send(self.state.current, message)
+            case facts.RequestArrived(ticket):
+                self._route(ticket)
+            case facts.RequestEnded(ticket):
+                if (holder := self.state.runner_of(ticket)) is not None:
+                    self._mark_used(holder, ticket.uses_model)
+                    self._send(holder, message)
+            case Pressed() if not any(each.status.active for each in self.runners.values()):
+                pass
+            case _:
+                for number in list(self.runners):
+                    self._send(number, message)
+
+    def _take_for(self, number: int, message: Command | Fact) -> None:
+        is_ready = isinstance(message, facts.EngineReady) and self._is_wanted(number)
+        if is_ready or isinstance(message, facts.TaskEnded):
+            self.line.pop(number, None)
+            self.state.turn = None if self.state.turn == number else self.state.turn
+        if is_ready:
+            self.state.engines += 1
+            self._change(number, engines=self.state.engines)
+        match message:
+            case commands.Choose():
+                self._mark_used(number, is_chosen=self.runners[number].status.role.writes)
+            case facts.TurnWanted():
+                self.line[number] = message
+            case _:
+                self._send(number, message)
+
+    # Which runner
+
+    def _runner_for_load(self, load: commands.Load) -> int:
+        """The user's start in the window replaces the current model. Any other load may go beside it."""
+        request, current = load.request, self.current
+        opened = load.opened.variants if load.opened else ()
+        files = frozenset({request.model, *(str(each.path) for each in opened if len(opened) == 1)})
+        if current.status.is_tuning:
+            return self.state.current
+        if (number := self._with_files(files)) is not None:
+            return number
+        is_worth_keeping = current.endpoint and request.origin is not LoadOrigin.USER
+        goes_beside = current.status.by_name and (is_worth_keeping or not request.role.writes)
+        return self._add() if goes_beside else self.state.current
+
+    def _start(self, number: int, task: commands.Load | commands.Tune) -> None:
+        self._mark_used(number, is_chosen=task.request.role.writes)
+        if task.request.role.writes:
+            self._make_current(number)
+        self._send(number, task)
+
+    def _route(self, ticket: Ticket) -> None:
+        status, model = self.current.status, ticket.model
+        has_model = status.role.writes and (status.active or status.slept)
+        if not model or status.is_tuning or (has_model and not ticket.named):
+            number = self.state.current
+        elif (found := self._with_files(model.files)) is not None:
+            number = found
+        else:
+            # An engine may have dropped this request because the user has stopped it. Then nothing is loaded again.
+            loads = ticket.uses_model and not status.holds and (not ticket.retry or status.wants_card)
+            number = self._add(model.files)
+            if loads and not self.current.closed:
+                self.runners[number], to_do = transitions.begin_for(self.runners[number], ticket)
+                self._carry(number, to_do)
+        self._mark_used(number, ticket.uses_model, ticket.is_chat and self.runners[number].status.role.writes)
+        self._send(number, facts.RequestArrived(ticket))
+
+    def _with_files(self, files: frozenset[str]) -> int | None:
+        found = [number for number, each in self.runners.items() if not each.status.files.isdisjoint(files)]
+        return max(found, key=lambda number: (self.runners[number].status.wants_card, number), default=None)
+
+    def _add(self, files: frozenset[str] = frozenset()) -> int:
+        shared, number = self.current.status, self.state.clock
+        self.state.clock += 1
+        status = Status(
+            State.PAUSED if shared.holds else State.STOPPED,
+            serving=shared.serving,
+            address=shared.address,
+            address_note=shared.address_note,
+            by_name=shared.by_name,
+            files=files,
+            holds=shared.holds,
+            made_room=shared.made_room,
+            engines=self.state.engines,
+            runner=number,
+            is_current=False,
+        )
+        self.runners[number] = RunnerState(status, closed=self.current.closed)
+        return number
+
+    # What is due after any message
+
+    def settled(self) -> SchedulerState:
+        for number, runner in list(self.runners.items()):
+            if strays := [ticket for ticket in runner.waiting if wants_another(runner, ticket)]:
+                left = tuple(ticket for ticket in self.runners[number].waiting if ticket not in strays)
+                self.runners[number] = replace(self.runners[number], waiting=left)
+                for ticket in strays:
+                    self._route(ticket)
+        self._agree_on_room()
+        self._pass_turn()
+        self._choose_current()
+        for number, runner in list(self.runners.items()):
+            # A failure is kept to be shown. Any other model is planned afresh at its next request.
+            if number != self.state.current and runner.is_at_rest:
+                if runner.status.state is State.FAILED:
+                    self.runners[number] = replace(runner, put_off=None)
+                else:
+                    del self.runners[number]
+        return _published(self.state)
+
+    def _agree_on_room(self) -> None:
+        """A model that stops forgets the program that it made room for, which the others must still leave it to."""
+        rooms = {each.status.made_room for each in self.runners.values()}
+        if len(rooms) > 1:
+            is_needed = any(each.status.active for each in self.runners.values())
+            for number in self.runners:
+                self._change(number, made_room=next(filter(None, rooms)) if is_needed else None)
+
+    def _pass_turn(self) -> None:
+        """Let the first task in line go on, once the engines in its way have left.
+
+        It keeps the turn while they do, so that one of them cannot come straight back.
+        """
+        for number in [each for each in self.line if not self._is_wanted(each)]:
+            del self.line[number]
+        turn = self.state.turn = next(iter(self.line), None) if self.state.turn is None else self.state.turn
+        if turn is None or not (wanted := self.line.get(turn)):
+            return
+        others = [number for number in self.runners if number != turn]
+        in_the_way = [number for number in others if wanted.without is None or number in wanted.without]
+        for number in in_the_way:
+            if self.runners[number].endpoint:
+                self._send(number, commands.Displace())
+        if not any(self.runners[each].is_loaded for each in in_the_way) and not any(map(self._is_passing, others)):
+            del self.line[turn]
+            self.to_do.append((turn, effects.Proceed()))
+
+    def _is_wanted(self, number: int) -> bool:
+        return (engine := self.runners[number].engine) is not None and engine.tenure.is_wanted
+
+    def _is_passing(self, number: int) -> bool:
+        """Tell whether a runner holds memory that it is about to give back."""
+        runner = self.runners[number]
+        is_leaving = runner.engine is not None and runner.engine.tenure in (Tenure.YIELDING, Tenure.ENDING)
+        return (is_leaving and runner.is_loaded) or isinstance(runner.task, commands.DryRun)
+
+    def _choose_current(self) -> None:
+        """Make the chat model that was used last the current one, unless the user is waiting for the present one."""
+        current, task = self.current, self.current.next_task or self.current.put_off
+        is_starting = isinstance(task, commands.Load) and not task.is_unattended and not current.endpoint
+        if is_starting or isinstance(task, commands.Tune) or any(ticket.own for ticket in current.answering):
+            return
+        is_empty = not current.status.active and not current.status.slept
+
+        def may_follow(runner: RunnerState) -> bool:
+            # A load that may yet fail does not take the place of a model that serves.
+            is_due = runner.endpoint or (runner.status.wants_card and not current.status.wants_card)
+            is_first = is_empty and runner.used > current.chosen and runner.status.role is ModelRole.CHAT
+            return bool(is_due) and (runner.chosen > current.chosen or is_first)
+
+        followers = [number for number, each in self.runners.items() if each is not current and may_follow(each)]
+        if followers:
+            self._make_current(max(followers, key=lambda number: self.runners[number].chosen))
+
+    def _make_current(self, number: int) -> None:
+        old, self.state.current = self.state.current, number
+        for each in {old, number} if old != number else ():
+            self._change(each, is_current=each == number)
+            if self.runners[each].endpoint:
+                self.to_do.append((each, effects.SetTimer(Timer.IDLE, self.runners[each].status.idle_seconds)))
+
+    # Small changes
+
+    def _send(self, number: int, message: Command | Fact) -> None:
+        self.runners[number], to_do = transitions.transition(self.runners[number], message)
+        self._carry(number, to_do)
+
+    def _carry(self, number: int, to_do: list[Effect]) -> None:
+        """Take a runner's effects over. All runners share one address, which is opened once."""
+        binds = any(isinstance(effect, effects.Bind) for _, effect in self.to_do)
+        for effect in to_do:
+            if not (binds and isinstance(effect, effects.Bind)):
+                self.to_do.append((number, effect))
+                binds |= isinstance(effect, effects.Bind)
+
+    def _mark_used(self, number: int, is_used: bool = True, is_chosen: bool = False) -> None:
+        if is_used:
+            runner, now = self.runners[number], self.state.clock
+            self.runners[number] = replace(runner, used=now, chosen=now if is_chosen else runner.chosen)
+
+    def _change(self, number: int, **changes: Any) -> None:
+        self.runners[number] = replace(runner := self.runners[number], status=replace(runner.status, **changes))
+
+    def _others(self, number: int) -> list[RunnerState]:
+        return [runner for each, runner in self.runners.items() if each != number]
+
+
+def _published(state: SchedulerState) -> SchedulerState:
+    """Bring the published status up to date. It stays the same object if no runner's status has changed."""
+    own, old = state.runners[state.current].status, state.status
+    others = tuple(runner.status for number, runner in state.runners.items() if number != state.current)
+    is_same = len(others) == len(old.others) and all(new is then for new, then in zip(others, old.others, strict=True))
+    if is_same and all(value is getattr(old, name) for name, value in vars(own).items() if name != "others"):
+        return state
+    return replace(state, status=replace(own, others=others))
