@@ -1,13 +1,17 @@
 """Ollama's own Python client, against the real engine."""
 
 import json
+import shutil
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
+import gguf
 import httpx2
+import numpy as np
 import ollama
 import openai
 import pytest
+from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 
 from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.serving.ollama.port import ollama_url
@@ -235,7 +239,7 @@ def test_the_port_is_switched_on_and_off_without_losing_the_model(bench, hollow)
     bench.start(hollow("tiny"))
     bench.supervisor.wait(State.READY)
     with client_at(ollama_url()) as client:
-        bench.supervisor.rebind(Serving(key="key", ollama=True))
+        bench.supervisor.rebind(Serving(ollama=True))
         assert bench.supervisor.catch_up().address_note == ""
         assert client.generate("local", "Hi", options=FEW).eval_count == 2
         bench.supervisor.rebind(Serving())
@@ -243,3 +247,87 @@ def test_the_port_is_switched_on_and_off_without_losing_the_model(bench, hollow)
         with pytest.raises(ConnectionError):
             client.list()
     assert (status.state, status.engines) == (State.READY, 1)
+
+
+def test_embeddings_are_made_beside_the_chat_model(library, embedding_model):
+    shutil.copy(embedding_model, library("alpha").with_name("mini-F16.gguf"))
+    texts = ["A cat sat on the mat.", "A kitten lay on the rug.", "Interest rates rose."]
+    with serving("serve", "--ollama") as app, client_at(ollama_url()) as client:
+        assert client.show("mini").capabilities == ["embedding"]
+        client.chat("alpha", [user("Hi")], options=FEW)
+        reply = client.embed("mini:latest", texts)
+        cat, kitten, rates = map(np.array, reply.embeddings)
+        assert (len(cat), cat @ cat) == (384, pytest.approx(1))
+        assert cat @ kitten > cat @ rates + 0.3
+        assert reply.prompt_eval_count > len(" ".join(texts).split())
+        assert {each.model for each in client.ps().models} == {"alpha:latest", "mini:latest"}
+
+        own = app.http.post("/v1/embeddings", json={"model": "mini", "input": texts[0]}).json()["data"][0]["embedding"]
+        assert client.embed("mini", texts[0]).embeddings[0] == pytest.approx(own, abs=1e-4)
+        assert client.embeddings("mini", texts[0]).embedding == pytest.approx(own, abs=1e-4)
+        (short,) = client.embed("mini", texts[0], dimensions=8).embeddings
+        assert short == pytest.approx(list(own[:8] / np.linalg.norm(own[:8])), abs=1e-3)
+
+        assert client.embed("mini", "word " * 2000).prompt_eval_count == 512
+        with pytest.raises(ollama.ResponseError, match="512") as refused:
+            client.embed("mini", "word " * 2000, truncate=False)
+        assert refused.value.status_code == 400
+        for ask in (lambda: client.embed("alpha", "Hi"), lambda: client.chat("mini", [user("Hi")])):
+            with pytest.raises(ollama.ResponseError, match="embedding") as refused:
+                ask()
+            assert refused.value.status_code == 400
+
+        assert client.embed("mini", keep_alive=0).embeddings == []
+        assert [each.model for each in client.ps().models] == ["alpha:latest"]
+
+
+def test_the_older_route_leaves_the_vectors_unscaled_where_ollama_does(library, embedding_model):
+    reader = gguf.GGUFReader(embedding_model)
+    writer = gguf.GGUFWriter(library("alpha").with_name("raw-F16.gguf"), "bert")
+    copy_with_new_metadata(
+        reader, writer, {"bert.normalize_embeddings": MetadataDetails(gguf.GGUFValueType.BOOL, False)}, []
+    )
+    with serving("serve", "--ollama"), client_at(ollama_url()) as client:
+        raw, (scaled,) = (
+            np.array(client.embeddings("raw", "A cat.").embedding),
+            client.embed("raw", "A cat.").embeddings,
+        )
+    assert np.linalg.norm(raw) > 2
+    assert list(raw / np.linalg.norm(raw)) == pytest.approx(scaled, abs=1e-4)
+
+
+def test_keep_alive_says_how_long_the_model_stays(library):
+    library("alpha")
+    with serving("serve", "--ollama", "--idle", 600) as app, client_at(ollama_url()) as client:
+
+        def minutes_left():
+            return round((client.ps().models[0].expires_at - datetime.now(UTC)).total_seconds() / 600) * 10
+
+        client.generate("alpha", keep_alive="2h")
+        eventually(lambda: minutes_left() == 120)
+        client.generate("alpha", "Hi", options=FEW, keep_alive=-1)
+        eventually(lambda: minutes_left() > 10**7)
+        client.chat("alpha", [user("Hi")], options=FEW, keep_alive=1800)
+        eventually(lambda: minutes_left() == 30)
+        for stay in (0, "200ms"):
+            assert client.generate("alpha", "Hi", options=FEW, keep_alive=stay).eval_count == 2
+            eventually(lambda: not client.ps().models and not app.engine)
+
+
+def test_num_ctx_grows_the_context_only_for_a_prompt_that_needs_it(library):
+    library("alpha", keys={"llama.context_length": 65536})
+    with serving("serve", "--ollama") as app, client_at(ollama_url()) as client:
+        options = FEW | {"num_ctx": 65536}
+        client.generate("alpha", "Hi", options=options)
+        usual = app.status()["context"]
+        assert usual < 65536
+        reply = client.generate("alpha", "\x01" * usual, options=options)
+        assert usual < reply.prompt_eval_count < client.ps().models[0].context_length
+
+
+def test_an_image_for_a_model_without_a_projector_is_refused_in_words(library):
+    library("alpha")
+    with serving("serve", "--ollama"), client_at(ollama_url()) as client:
+        with pytest.raises(ollama.ResponseError, match="projector") as refused:
+            client.chat("alpha", [user("What is this?") | {"images": [b"\x89PNG"]}])
+        assert (refused.value.status_code, "--mmproj" in refused.value.error) == (400, False)
