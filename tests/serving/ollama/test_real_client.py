@@ -19,6 +19,7 @@ from elbowroom.app.session.address import Serving
 from elbowroom.app.session.status import State
 from tests.serving.test_tool_translation import TEMPLATE
 from tests.support.commands import eventually
+from tests.support.hollow import write_projector
 from tests.support.served_app import serving
 
 pytestmark = pytest.mark.each_engine
@@ -321,13 +322,18 @@ def test_num_ctx_grows_the_context_only_for_a_prompt_that_needs_it(library):
         client.generate("alpha", "Hi", options=options)
         usual = app.status()["context"]
         assert usual < 65536
-        reply = client.generate("alpha", "\x01" * usual, options=options)
-        assert usual < reply.prompt_eval_count < client.ps().models[0].context_length
+        turn = [user("\x01" * (usual // 4)), {"role": "assistant", "content": "w1"}]
+        reply = client.chat("alpha", [*turn * 12, user("Hi")], options=FEW | {"num_ctx": 2 * usual})
+        assert usual < reply.prompt_eval_count < client.ps().models[0].context_length == 2 * usual
 
 
-def test_an_image_for_a_model_without_a_projector_is_refused_in_words(library):
-    library("alpha")
+def test_an_image_loads_the_projector_or_is_refused_in_words(library):
+    folder = library("alpha").parent
+    asked = {"model": "alpha", "messages": [user("What is this?") | {"images": [b"P6 1 1 255 abc"]}], "options": FEW}
     with serving("serve", "--ollama"), client_at(ollama_url()) as client:
         with pytest.raises(ollama.ResponseError, match="projector") as refused:
-            client.chat("alpha", [user("What is this?") | {"images": [b"\x89PNG"]}])
+            client.chat(**asked)
         assert (refused.value.status_code, "--mmproj" in refused.value.error) == (400, False)
+        write_projector(folder / "mmproj-F16.gguf", 256, 1)
+        assert client.chat(**asked).prompt_eval_count > 256  # The projector makes so many tokens of any image.
+        assert "vision" in client.show("alpha").capabilities
