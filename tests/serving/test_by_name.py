@@ -67,6 +67,7 @@ def test_a_model_whose_file_has_moved_is_followed_or_missed_but_never_replaced(l
         beta = beta.rename(beta.parent / "deeper" / beta.name)
         assert app.ask(model="beta")["model"] == "beta"
         app.ask(model="alpha")
+        eventually(lambda: not app.status()["models"])
         beta.rename(tmp_path / beta.name)
         assert app.post(model="beta").status_code == 404
 
@@ -147,7 +148,7 @@ def test_looking_never_wakes_a_model(library):
                 "/metrics",
             ):
                 assert app.http.get(path).is_success, (round_, path)
-            assert {app.http.request(method, "/api/tags").status_code for method in ("GET", "POST")} == {404}
+            assert {app.http.request(method, "/no/such").status_code for method in ("GET", "POST")} == {404}
             assert app.engine is None
             app.ask(model="alpha")
             awake = app.http.get("/props").json()
@@ -166,7 +167,9 @@ def test_the_routers_routes_load_unload_and_tell_of_it(app):
         assert next_changes(2) == [("alpha", "loading"), ("alpha", "loaded")]
         assert app.http.post("/models/load", json={"model": "alpha"}).status_code == 400
         app.http.post("/models/load", json={"model": "beta"})
-        assert next_changes(3) == [("alpha", "unloaded"), ("beta", "loading"), ("beta", "loaded")]
+        assert next_changes(2) == [("beta", "loading"), ("beta", "loaded")]
+        assert app.http.post("/models/unload", json={"model": "alpha"}).is_success
+        assert next_changes(1) == [("alpha", "unloaded")]
         assert app.http.post("/models/unload", json={"model": "alpha"}).status_code == 400
         assert app.http.post("/models/unload", json={"model": "beta"}).is_success
         assert (next_changes(1), app.engine) == ([("beta", "unloaded")], None)
@@ -242,5 +245,5 @@ def test_neither_a_mistyped_path_nor_an_unknown_route_costs_the_model_that_runs(
     app.ask(model="alpha")
     engine = app.engine
     assert "typo.gguf" in elbowroom("load", tmp_path / "typo.gguf").stderr
-    assert app.http.post("/api/show", json={"model": "beta"}).status_code == 404
+    assert app.http.post("/no/such", json={"model": "beta"}).status_code == 404
     assert app.engine == engine

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -60,15 +60,16 @@ def eventually(condition, seconds=60):
     return result
 
 
-def engine_of(pid):
-    """The llama-server that a process has started for a model, if any."""
+def engines_of(pid):
+    """Each llama-server that a process has started for a model."""
     for child in psutil.Process(pid).children(recursive=True):
-        try:
+        with suppress(psutil.Error):
             if "--api-key-file" in child.cmdline():
-                return child
-        except psutil.Error:
-            continue
-    return None
+                yield child
+
+
+def engine_of(pid):
+    return next(engines_of(pid), None)
 
 
 def has_ended(process):

@@ -251,10 +251,10 @@ def write_assistant(shape, path):
     return write_hollow(model, "Q8_0", path)
 
 
-def write_projector(path, text_width, layers=27):
+def write_projector(path, text_width, layers=27, side=896):
     """Gemma 3's vision tower, for a text model of any width."""
     width, hidden = 1152, 4304
-    vision = {"image_size": 896, "patch_size": 14, "embedding_length": width, "feed_forward_length": hidden}
+    vision = {"image_size": side, "patch_size": 14, "embedding_length": width, "feed_forward_length": hidden}
     vision |= {"projection_dim": text_width, "block_count": layers, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     vision |= {"attention.head_count": 16, "attention.layer_norm_epsilon": 1e-6}
     keys = {"general.architecture": "clip", "clip.projector_type": "gemma3", "clip.has_vision_encoder": True}
@@ -264,7 +264,10 @@ def write_projector(path, text_width, layers=27):
     biased |= {"v.patch_embd": [14, 14, 3, width], "v.post_ln": [width]}
     infos = [(f"{name}.weight", shape, "F16" if len(shape) == 2 else "F32") for name, shape in biased.items()]
     infos += [(f"{name}.bias", shape[-1:], "F32") for name, shape in biased.items()]
-    infos += [("v.position_embd.weight", [width, 4096], "F32"), ("mm.soft_emb_norm.weight", [width], "F32")]
+    infos += [
+        ("v.position_embd.weight", [width, (side // 14) ** 2], "F32"),
+        ("mm.soft_emb_norm.weight", [width], "F32"),
+    ]
     infos += [("mm.input_projection.weight", [text_width, width], "F16")]
     return write_gguf(path, keys | {f"clip.vision.{key}": value for key, value in vision.items()}, infos)
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import httpx2
 
-from tests.support.commands import elbowroom_json, engine_of, read_json, started
+from tests.support.commands import elbowroom_json, engine_of, engines_of, read_json, started
 
 ENDLESS = {"grammar": 'root ::= "a" root'}
 
@@ -33,6 +33,17 @@ class ServedApp:
     @property
     def engine(self):
         return engine_of(self.process.pid)
+
+    @property
+    def engines(self):
+        """Each running engine, by its model's name."""
+        return {each.cmdline()[each.cmdline().index("--alias") + 1]: each for each in engines_of(self.process.pid)}
+
+    def loaded(self):
+        return {each["model"]: each for each in self.status()["models"] if each["state"] == "ready"}
+
+    def embed(self, model, text="Hello", **more):
+        return self.http.post("/v1/embeddings", json={"model": model, "input": text, **more})
 
     def status(self):
         return self.http.get("/control/status").json()

@@ -1,0 +1,129 @@
+"""Several models on a simulated card, with the real engine."""
+
+import pytest
+
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB
+from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
+from elbowroom.app.session.status import State
+from tests.support.commands import eventually, has_ended
+from tests.support.hollow import cut_down
+from tests.support.served_app import serving
+
+LONG = "word " * 150
+SMALL = cut_down("llama-3.2-1b", 4)  # about 750 MiB on the card, with its context and the process's own share
+
+
+@pytest.fixture
+def models(library):
+    for name in ("alpha", "beta", "gamma"):
+        library(name, "Q4_K_M", SMALL)
+    library("embed", "Q8_0", "nomic-embed-text")
+
+
+def start_three(app):
+    assert app.embed("embed").is_success
+    app.ask(model="beta")
+    app.ask(LONG, model="alpha")
+    assert all(each["vram_mib"] for each in app.loaded().values())
+    assert len(engines := app.engines) == 3
+    return engines
+
+
+@pytest.mark.usefixtures("models")
+def test_a_second_model_goes_beside_the_first_and_for_a_third_the_one_used_longest_ago_leaves(desktop):
+    card = desktop("2560:Xorg=300")
+    with serving("serve", env=card.env) as app:
+        app.ask(model="alpha")
+        alone, first = app.status()["plan"]["llama_args"], app.ask(LONG, model="beta")["timings"]
+        app.ask(model="alpha")
+        alpha = app.engines["alpha"]
+        app.ask(model="gamma")
+        assert (set(app.loaded()), app.engines["alpha"]) == ({"alpha", "gamma"}, alpha)
+        assert app.status()["plan"]["llama_args"] == alone
+        assert app.ask(LONG, model="beta")["timings"]["cache_n"] >= 0.95 * first["prompt_n"]
+        assert set(app.loaded()) == {"beta", "gamma"}
+        assert (app.status()["note"], 2560 - sum(card.held_mib().values()) >= 256) == (None, True)
+    assert not any("llama-server" in line or "ade room" in line for line in app.said)
+
+
+@pytest.mark.usefixtures("models")
+def test_an_embedding_model_takes_only_what_the_chat_model_leaves(desktop):
+    card = desktop("1536:Xorg=300")
+    with serving("serve", env=card.env) as app:
+        app.ask(model="alpha")
+        alone, chat_engine = app.status()["plan"]["llama_args"], app.engine
+        assert app.embed("embed").is_success
+        assert (app.loaded()["embed"]["vram_mib"], app.engines["alpha"]) == (0, chat_engine)
+        assert not card.held_mib().get(app.engines["embed"].pid)
+        app.http.post("/control/unload")
+        assert app.embed("embed").is_success
+        assert app.loaded()["embed"]["vram_mib"] > 0
+        app.ask(model="alpha")
+        assert (set(app.loaded()), app.status()["plan"]["llama_args"]) == ({"alpha"}, alone)
+
+
+@pytest.mark.usefixtures("models", "quick_return")
+@pytest.mark.parametrize("reason", ["pause", "pressure", "kill"])
+def test_all_of_them_leave_the_card(desktop, reason):
+    card = desktop("4096:Xorg=300")
+    with serving("serve", env=card.env) as app:
+        engines = start_three(app)
+        if reason == "pause":
+            assert app.command("pause")["models"] == []
+            assert len(card.held_mib()) == 1
+            app.command("resume")
+        elif reason == "kill":
+            app.process.kill()
+        else:
+            program = card.start("blender", 4096 - sum(card.held_mib().values()) - 20)
+        eventually(lambda: all(map(has_ended, engines.values())))
+        if reason == "pressure":
+            assert app.status()["made_room_for"] == "blender"
+            card.end(program)
+        if reason != "kill":
+            eventually(lambda: app.status()["state"] == "ready" and not app.status()["note"])
+            assert (timings := app.ask(LONG)["timings"])["cache_n"] > 10 * timings["prompt_n"]
+
+
+@pytest.mark.usefixtures("models")
+def test_an_engine_that_dies_costs_only_its_own_model(desktop):
+    with serving("serve", env=desktop("4096").env) as app:
+        engines = start_three(app)
+        engines["beta"].kill()
+        eventually(lambda: "beta" not in app.loaded())
+        assert (app.ask()["model"], app.embed("embed").is_success) == ("alpha", True)
+        assert app.engines == {name: engines[name] for name in ("alpha", "embed")}
+        assert app.ask(model="beta")["model"] == "beta"
+
+
+@pytest.mark.usefixtures("models")
+def test_load_adds_a_model_of_any_role_and_status_lists_each(desktop):
+    with serving("serve", env=desktop("4096").env) as app:
+        assert [app.command("load", name)["model"] for name in ("alpha", "beta", "embed")] == ["alpha", "beta", "embed"]
+        status = app.command("status")
+        assert (status["model"], [each["model"] for each in status["models"]]) == ("beta", ["beta", "alpha", "embed"])
+        engines = app.engines
+        app.command("load", "alpha")
+        assert (app.status()["model"], app.engines) == ("alpha", engines)
+
+
+def test_mapped_weights_count_as_taken_although_the_system_calls_them_available(bench, library, monkeypatch):
+    paths = [library(name, "Q4_K_M", cut_down("llama-3.2-1b", 16)) for name in ("alpha", "beta")]
+    reader = bench.client.engines.reader_for(bench.client.engines.require(Job()))
+    read = type(reader).read
+
+    def with_little_ram(self):
+        machine = read(self)
+        return type(machine)(machine.cpu, type(machine.ram)(8 * GIB, available, machine.ram.bandwidth))
+
+    monkeypatch.setattr(type(reader), "read", with_little_ram)
+    bench.supervisor.open()
+    for available, count in ((8 * GIB, 2), (int(2.3 * GIB), 1)):  # noqa: B007
+        bench.supervisor.unload()
+        bench.supervisor.wait_until(lambda now: not now.others and now.state is State.STOPPED)
+        for path in paths:
+            bench.supervisor.load(LoadRequest(str(path), Goal(), origin=LoadOrigin.COMMAND))
+            status = bench.supervisor.wait(State.READY)
+        assert (status.plan.fits, len(status.loaded)) == (True, count)
