@@ -31,3 +31,13 @@ def is_free(port: int) -> bool:
     except OSError:
         return False
     return True
+
+
+def listener_on(host: str, port: int) -> socket.socket:
+    """Listen for clients, whose replies are sent at once.
+
+    asyncio leaves Nagle's algorithm on for such a socket, and a small reply then waits 40 ms behind its own headers.
+    """
+    listener = socket.create_server((host, port), backlog=socket.SOMAXCONN)  # Windows cannot raise the backlog later.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

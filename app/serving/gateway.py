@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.engine.loopback import Endpoint, new_key
+from elbowroom.app.engine.loopback import Endpoint, listener_on, new_key
 from elbowroom.app.serving.ollama.port import listen_as_ollama
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.tickets import Dispatcher, GatewayControls
@@ -50,7 +50,7 @@ class Gateway:
 
 def _listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), backlog=socket.SOMAXCONN)  # Windows cannot raise the backlog later.
+        return listener_on(host, port)
     except OSError as error:
         taken = error.errno == errno.EADDRINUSE
         what = (

@@ -52,7 +52,7 @@ _QUIET_INTERVAL = 10.0  # with nothing to watch. A request, a viewer or the engi
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class TaskLink:
     """Links one task to the supervisor."""
 
     tell: Callable[[TaskFact | Sample | Findings], None]
@@ -71,11 +71,11 @@ class EngineRun:
         history: HistoryRecorder,
         job: Job,
         debouncer: FindingDebouncer,
-        around: Surroundings,
+        link: TaskLink,
     ) -> None:
         self.monitor: EngineMonitor | None = None
         self._planner, self._slots, self._job, self._debouncer = planner, slots, job, debouncer
-        self._history, self._around, self._tell = history, around, around.tell
+        self._history, self._link, self._tell = history, link, link.tell
         self._server: Server | None = None
         self._probe: HealthProbe | None = None
         self._recorder: FootprintRecorder | None = None
@@ -114,7 +114,7 @@ class EngineRun:
                     return failure
 
     def _plan(self, load: Load) -> tuple[Plan, Recovery | None]:
-        planner, job, recovery = self._planner.beside(self._around.neighbours), self._job, None
+        planner, job, recovery = self._planner.beside(self._link.neighbours), self._job, None
         goal = goal_beside(load.request.goal, load.room, load.request.role)
         if load.room and not load.room.whole_card and load.request.role.writes:
             wait_for_steady_memory(planner.engines.reader, job)
@@ -137,12 +137,12 @@ class EngineRun:
 
     def _take_turn(self, goal: Goal, model: Model, variant: Variant) -> None:
         """Return when this task may take memory, and the engines that were in its way have left."""
-        self._around.wait_for_turn(frozenset())
-        while (neighbours := self._around.neighbours()).monitors:
+        self._link.wait_for_turn(frozenset())
+        while (neighbours := self._link.neighbours()).monitors:
             if not (leaving := neighbours.in_the_way(model, variant, self._planner.situation(goal))):
                 return
             self._job.report(f"Waiting for {neighbours.names_of(leaving)} to give its memory back")
-            self._around.wait_for_turn(leaving)
+            self._link.wait_for_turn(leaving)
 
     def _refuse_what_cannot_run(self, load: Load, plan: Plan) -> None:
         """Refuse a plan that does not fit, where a program's request has brought that about."""
@@ -160,7 +160,7 @@ class EngineRun:
     def _run_engine(self, load: Load, plan: Plan, recovery: Recovery | None) -> tuple[EngineFailure, bool]:
         """Also return whether it was a false start: its port was taken first, or its reason was lost."""
         planner, job, pins = self._planner, self._job, plan.situation.goal.pins
-        neighbours, role = self._around.neighbours(), plan.role
+        neighbours, role = self._link.neighbours(), plan.role
         engine, kills = planner.engine_of(plan), processes_killed_for_memory()
         before = neighbours.named(planner.machine())
         folder = None if saves_own_slots(pins) or not role.writes else self._slots.folder()
@@ -171,7 +171,8 @@ class EngineRun:
             guard_remotes(server, plan)
             history = EngineHistory(self._history, setup_of(plan, engine.origin))
             compiled = planner.calibration.slow_before()
-            monitor = EngineMonitor(server.pid, plan, before, self._debouncer, history, neighbours, compiled)
+            desktop = neighbours.without(before) if neighbours.monitors else None
+            monitor = EngineMonitor(server.pid, plan, before, self._debouncer, history, compiled, desktop)
             self._server, self.monitor = server, monitor
             stall = StallWatch(server.pid, lambda stalled: self._tell(Stalled(stalled)))
             ready = server.wait_until_ready(job, lambda: stall.look(True))
@@ -241,8 +242,8 @@ class EngineRun:
         writes = monitor.plan.role.writes
         while server.running:
             busy = monitor.phase is not Phase.IDLE
-            if sampling := writes and (busy or self._around.is_watched()):  # an idle GPU that nobody looks at may sleep
-                self._tell(monitor.sample(self._planner.machine(), self._around.neighbours()))
+            if sampling := writes and (busy or self._link.is_watched()):  # an idle GPU that nobody looks at may sleep
+                self._tell(self._sample(monitor))
                 self._tell(monitor.steady_findings())
             stall.look(busy, monitor.tokens_done)
             self._learn_from_requests()
@@ -252,6 +253,10 @@ class EngineRun:
                 return said
             self._job.wait(_SAMPLE_INTERVAL if sampling else _QUIET_INTERVAL if writes else _READER_INTERVAL)
         return None
+
+    def _sample(self, monitor: EngineMonitor) -> Sample:
+        neighbours = self._link.neighbours()
+        return monitor.sample(neighbours.named(self._planner.machine()), neighbours.pids)
 
     def _keep_slots(self, busy: bool) -> None:
         wanted, self._wants_save = self._wants_save, False
@@ -287,7 +292,7 @@ class EngineRun:
         # A quick request can end between two samples.
         is_loaded = self._server and self._server.running and self._deadline == math.inf
         if is_loaded and not monitor.has_sampled_since(finished[-1][0].reading.started):
-            monitor.sample(self._planner.machine(), self._around.neighbours())
+            self._sample(monitor)
         self._history.add({each.reading.number: monitor.record(each) for each, _ in finished})
         for each, unhindered in finished:
             self._answered |= each.reading.is_answered

@@ -63,17 +63,17 @@ class Tasks:
         running = _Running(Job() if is_silent else Job(lambda each: tell(facts.Progressed(each))))
         if isinstance(task, commands.Load):
             from elbowroom.app.history.recorder import HistoryRecorder
-            from elbowroom.app.session.engine_run import EngineRun, Surroundings
+            from elbowroom.app.session.engine_run import EngineRun, TaskLink
 
             self._history = self._history or HistoryRecorder(self._planner.home)
-            around = Surroundings(
+            link = TaskLink(
                 tell,
                 partial(self._wait_for_turn, number, running),
                 partial(self.neighbours, number),
                 lambda: self.watched and self._state().current == number,
             )
             debouncer = FindingDebouncer(self.dismissed)
-            running.run = EngineRun(self._planner, self.slots, self._history, running.job, debouncer, around)
+            running.run = EngineRun(self._planner, self.slots, self._history, running.job, debouncer, link)
         self._running[number] = running
         try:
             threading.Thread(target=self._run_task, args=(number, task, running), name="task", daemon=True).start()

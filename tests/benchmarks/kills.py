@@ -32,7 +32,16 @@ from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
 from tests.benchmarks.report import print_table
 from tests.support import real
-from tests.support.commands import ROOT, elbowroom, elbowroom_json, engine_of, eventually, has_ended, started
+from tests.support.commands import (
+    ROOT,
+    elbowroom,
+    elbowroom_json,
+    engine_of,
+    engines_of,
+    eventually,
+    has_ended,
+    started,
+)
 from tests.support.fine_tunes import MODELS, write_fine_tune
 from tests.support.hollow import write_hollow
 from tests.support.served_app import chat
@@ -40,7 +49,9 @@ from tests.support.simulated_gpu import REFERENCE_CARD, SimulatedDesktop
 from tests.support.web import Hub, sha256
 
 KINDS = ("loading", "answering", "downloading", "importing", "saving", "swapping", "pausing", "in_the_window")
+KINDS += ("with_three_models",)
 ASK = "/v1/chat/completions"
+UNLOAD = ("/control/unload", "")
 PAUSES = [("/control/pause", ""), ("/control/resume", ""), (ASK, "alpha")]
 COLUMNS = ("Kills", "Of the engine", "Too late", "Orphans", "Stranded VRAM", "Lost or unreadable", "Temporary files")
 TEMPORARY = ("*.elbowroom-draft", "*.partial", "*.incomplete", "*-journal", "elbowroom-scratch-*")
@@ -71,6 +82,7 @@ class Rounds:
         self.model = write_hollow("tiny", "Q4_K_M", folder / "tiny-Q4_K_M.gguf")
         for name in ("alpha", "beta"):
             write_hollow("tiny", "Q8_0", folder / "library" / f"{name}.gguf")
+        shutil.copy(real.embedding_model(), folder / "library" / "minilm.gguf")
         SettingsStore(self.home).keep_model_folder(str(folder / "library"), True)
         ServingStore(self.home).save(Serving(free_port()))
         self.env |= {"QT_QPA_PLATFORM": "offscreen", "HOME": str(folder / "user")}
@@ -121,7 +133,7 @@ class Rounds:
             self.kill(process, 0.3, engine_of(process.pid))
         return len(Answers(output).records) >= answered
 
-    def while_serving(self, command, orders):
+    def while_serving(self, command, orders, first=((ASK, "alpha"),)):
         """Kills the app while `orders` go round, after its engine in half of the rounds."""
         with subprocess.Popen(
             [sys.executable, "-m", *command], env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -133,21 +145,26 @@ class Rounds:
             def go_round():
                 with closing(http), suppress(httpx2.TransportError):
                     for path, name in cycle(orders):
-                        http.post(path, json=chat("word " * 100, model=name))
+                        http.post(path, json=chat("word " * 100, model=name, input="word"))
 
-            assert http.post(ASK, json=chat(model="alpha")).is_success
+            assert all(http.post(path, json=chat(model=name, input="word")).is_success for path, name in first)
+            assert len(list(engines_of(process.pid))) == len(first)
             (client := threading.Thread(target=go_round)).start()
             time.sleep(self.chance.uniform(0, 1.5))
             if self.chance.random() < 0.5:
                 self.tally["Of the engine"] += 1
                 with suppress(psutil.NoSuchProcess):
-                    eventually(lambda: engine_of(process.pid)).kill()
+                    self.chance.choice(eventually(lambda: list(engines_of(process.pid)))).kill()
             self.kill(process, 1)
             client.join()
         return bool(elbowroom_json("history", env=self.env)["requests"])
 
     def swapping(self):
-        return self.while_serving(("elbowroom.app.cli", "serve"), [(ASK, "beta"), (ASK, "alpha")])
+        return self.while_serving(("elbowroom.app.cli", "serve"), [(ASK, "beta"), UNLOAD, (ASK, "alpha"), UNLOAD])
+
+    def with_three_models(self):
+        three = [(ASK, "alpha"), (ASK, "beta"), ("/v1/embeddings", "minilm")]
+        return self.while_serving(("elbowroom.app.cli", "serve"), three, three)
 
     def pausing(self):
         return self.while_serving(("elbowroom.app.cli", "serve"), PAUSES)
@@ -203,7 +220,7 @@ def main():
     tallies = {kind: Counter() for kind in KINDS}
     with tempfile.TemporaryDirectory() as folder, SimulatedDesktop(REFERENCE_CARD) as desktop, Hub() as hub:
         rounds = Rounds(Path(folder), desktop, hub)
-        for number in range(int(sys.argv[1]) if sys.argv[1:] else 120):
+        for number in range(int(sys.argv[1]) if sys.argv[1:] else 15 * len(KINDS)):
             kind, before = KINDS[number % len(KINDS)], set(rounds.leftovers())
             rounds.tally = tallies[kind]
             rounds.tally["Lost or unreadable"] += not getattr(rounds, kind)() or rounds.unreadable()

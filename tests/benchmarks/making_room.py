@@ -1,9 +1,10 @@
 """A program arrives on a simulated card and leaves again at seeded moments, while two clients ask.
 
-    ELBOWROOM_TEST_ENGINE=... python -m tests.benchmarks.making_room [MOMENTS] [--evicts | --games]
+    ELBOWROOM_TEST_ENGINE=... python -m tests.benchmarks.making_room [MOMENTS] [--evicts | --games] [--three]
 
 With --evicts the card moves the engine's memory to RAM and keeps some free, instead of filling up. With --games the
 program is a game from Steam, on both kinds of card. It takes the whole card two seconds after its start, or gives up.
+With --three an autocomplete model and an embedding model are loaded beside the chat model at each moment.
 
 Times are taken from outside: from the card's own ledger, and from /control/status.
 """
@@ -25,13 +26,15 @@ import httpx2
 import psutil
 
 from elbowroom.app.session.room import policy
+from elbowroom.app.store.home import Home
+from elbowroom.app.store.settings import SettingsStore
 from tests.support import commands, real
 from tests.support.commands import elbowroom_json, eventually, has_ended
 from tests.support.hollow import cut_down, write_hollow
 from tests.support.served_app import ENDLESS, events_in, serving
 from tests.support.simulated_gpu import SimulatedDesktop
 
-CARD, DESKTOP, KEPT_FREE = 2048, 300, 400
+CARD, DESKTOP, KEPT_FREE = {False: 2048, True: 3072}, 300, 400  # MiB. The larger card is for three models.
 PHASES = ("loading", "idle", "reading", "writing")
 SHAPES = (("llama-3.2-1b", 8), ("gemma-3-12b", 6), ("qwen3.5-0.8b", 24))  # plain, sliding window and hybrid
 
@@ -73,14 +76,18 @@ def is_settled(app):
     return (status := app.status())["state"] == "ready" and not status["note"]
 
 
-def moment(app, card, talkers, phase, chance, pool, arrive):
+def moment(app, card, talkers, phase, chance, pool, arrive, three):
     """Return the seconds to leave and to come back, and the shares of the conversations that were kept."""
     asking, other = chance.sample(talkers, 2)
     open_requests = []
     if phase == "loading":
-        app.http.post("/control/unload")
+        app.http.post("/models/unload", json={"model": "model"})
+    if three:
+        assert app.embed("embed").is_success
+        assert app.http.post("/v1/completions", json={"model": "coder", "prompt": "a", "max_tokens": 1}).is_success
+    if phase == "loading":
         open_requests = [pool.submit(each.ask) for each in talkers]
-        eventually(lambda: app.engine)
+        eventually(lambda: "model" in app.engines)
     elif phase == "reading":
         asking.text += "more " * 700
         open_requests = [pool.submit(asking.ask), pool.submit(other.ask)]
@@ -89,13 +96,15 @@ def moment(app, card, talkers, phase, chance, pool, arrive):
         open_requests = [pool.submit(asking.ask, 4000), pool.submit(other.ask)]
         asking.writing.wait(60)
     time.sleep(chance.uniform(0, 0.3))
-    engine = app.engine
+    engines, held = app.engines, card.held_mib()
+    assert sum(held.get(each.pid, 0) > 0 or name == "model" for name, each in engines.items()) == 1 + 2 * three
     # A loading engine has not taken its share yet, so the program takes what the engine would leave.
     planned = app.status()["plan"]["memory"]["gpus"][0]
     share = sum(planned[f"{part}_mib"] for part in ("weights", "context", "compute"))
+    ours = sum(max(held.get(each.pid, 0), share * (name == "model")) for name, each in engines.items())
     arrived = time.monotonic()
-    game = arrive(CARD - DESKTOP - max(share, card.held_mib().get(engine.pid, 0)) - 40)
-    eventually(lambda: has_ended(engine))
+    game = arrive(CARD[three] - DESKTOP - ours - 40)
+    eventually(lambda: all(map(has_ended, engines.values())))
     left = time.monotonic() - arrived
     if had_room := getattr(game, "had_room", None):
         had_room.result()
@@ -124,24 +133,29 @@ def watching_cost(app, seconds=30):
     return (sum(process.cpu_times()[:2]) - before) / seconds
 
 
-def series(shape, phases, folder, evicts, games):
+def series(shape, phases, folder, evicts, games, three):
     if games:  # Only leaving is timed, so the wait before a return is cut short.
         waits = f"import {policy.__name__} as policy; policy.RETURN_AFTER = policy._RETURN_WARILY_AFTER = 1"
         commands.PROGRAM = ("-c", f"{waits}; import elbowroom.app.cli.__main__")
     chance, found, started = random.Random(shape[0]), defaultdict(list), []
     os.environ["ELBOWROOM_HOME"] = str(home := folder / f"{shape[0]}-{evicts}")
     path = write_hollow(cut_down(*shape), "Q4_K_M", home / "model-Q4_K_M.gguf")
+    if three:
+        write_hollow(cut_down("qwen2.5-coder-1.5b", 2), "Q4_K_M", home / "helpers" / "coder-Q4_K_M.gguf")
+        write_hollow("nomic-embed-text", "Q8_0", home / "helpers" / "embed-Q8_0.gguf")
+        SettingsStore(Home(home)).keep_model_folder(str(home / "helpers"), True)
+    size = CARD[three]
 
     def arrive(free):
         """Each has a new name, since Elbowroom would make room for a known one before it had pressed."""
         number = len(started)
         if games:
-            started.append(card.start_game(card.install_on_steam(f"Game {number}", 1000 + number), CARD - DESKTOP))
+            started.append(card.start_game(card.install_on_steam(f"Game {number}", 1000 + number), size - DESKTOP))
         else:
             started.append(card.start(f"program{shape[1]}-{number}", free))
         return started[-1]
 
-    with SimulatedDesktop(f"{CARD}:Xorg={DESKTOP}", evicts=evicts, games=games) as card, ThreadPoolExecutor(2) as pool:
+    with SimulatedDesktop(f"{size}:Xorg={DESKTOP}", evicts=evicts, games=games) as card, ThreadPoolExecutor(2) as pool:
         # The layers are typed, because the planner would otherwise learn that the simulated card is slow and leave it.
         elbowroom_json("run", path, "-ngl", 99, "-np", 2, "--remember", "--prompt", "Hi", "-n", 1, env=card.env)
         with serving("serve", env=card.env) as app:
@@ -150,7 +164,7 @@ def series(shape, phases, folder, evicts, games):
             first = app.status()["plan"]["llama_args"]
             found["watching"].append(watching_cost(app))
             for phase in phases:
-                left, back, kept = moment(app, card, talkers, phase, chance, pool, arrive)
+                left, back, kept = moment(app, card, talkers, phase, chance, pool, arrive, three)
                 print(
                     shape[0],
                     phase,
@@ -171,7 +185,7 @@ def series(shape, phases, folder, evicts, games):
     return found
 
 
-def main(moments, evicts, games):
+def main(moments, evicts, games, three):
     os.environ["ELBOWROOM_ENGINE"] = str(real.engine().server)
     chance, found = random.Random(14), defaultdict(list)
     phases = [PHASES[each % len(PHASES)] for each in range(moments)]
@@ -180,7 +194,7 @@ def main(moments, evicts, games):
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(len(SHAPES)) as pool:
         shares = [phases[number :: len(SHAPES)] for number in range(len(SHAPES))]
         kinds = (None, KEPT_FREE, None) if games else [KEPT_FREE if evicts else None] * len(SHAPES)
-        for result in pool.map(series, SHAPES, shares, repeat(Path(folder)), kinds, repeat(games)):
+        for result in pool.map(series, SHAPES, shares, repeat(Path(folder)), kinds, repeat(games), repeat(three)):
             for name, values in result.items():
                 found[name] += values
     for name in ("left",) if games else ("left", "back"):
@@ -200,4 +214,5 @@ if __name__ == "__main__":
     parser.add_argument("moments", type=int, nargs="?", default=50)
     parser.add_argument("--evicts", action="store_true")
     parser.add_argument("--games", action="store_true")
+    parser.add_argument("--three", action="store_true")
     main(**vars(parser.parse_args()))

@@ -14,7 +14,6 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.session.loading.calibration_store import CalibrationStore
-from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from tests.support.machines import card, machine, model
 
@@ -72,7 +71,7 @@ def test_a_factor_that_holds_compiling_recovers(store, true, factor, requests):
 
 def test_only_a_second_slow_request_is_held_back_or_kept_as_a_speed(home, true):
     history = EngineHistory(recorder := HistoryRecorder(home), setup_of(true, "official"))
-    monitor = EngineMonitor(os.getpid(), true, RTX_2060, FindingDebouncer(), history, Neighbours())
+    monitor = EngineMonitor(os.getpid(), true, RTX_2060, FindingDebouncer(), history)
     for number, is_believed in ((1, False), (2, True)):
         slow = request(true, number, compiling=8.2)
         for reading in (replace(slow, phase=Phase.DECODE), slow):

@@ -10,7 +10,7 @@ from contextlib import closing
 import httpx2
 import pytest
 
-from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.engine.loopback import Endpoint, listener_on
 from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.history.request_log import RequestLog
 from elbowroom.app.serving.gateway import Gateway
@@ -172,3 +172,10 @@ def test_a_web_page_may_read_what_is_answered_while_the_model_sleeps():
         for path in ("/health", "/v1/models"):
             reply = httpx2.get(gateway.endpoint.url + path, headers=gateway.endpoint.headers, trust_env=False)
             assert (reply.status_code, reply.headers["Access-Control-Allow-Origin"]) == (200, "*")
+
+
+def test_a_reply_never_waits_behind_its_own_headers():
+    with listener_on("127.0.0.1", 0) as listener, socket.create_connection(listener.getsockname()):
+        accepted = listener.accept()[0]
+    with accepted:
+        assert accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)

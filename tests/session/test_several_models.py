@@ -1,18 +1,19 @@
 """Several models on a simulated card, with the real engine."""
 
+from dataclasses import replace
+
 import pytest
 
-from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import GIB
-from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.hardware.reader import MachineReader
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session.status import State
 from tests.support.commands import eventually, has_ended
 from tests.support.hollow import cut_down
 from tests.support.served_app import serving
 
-LONG = "word " * 150
-SMALL = cut_down("llama-3.2-1b", 4)  # about 750 MiB on the card, with its context and the process's own share
+LONG, RESERVE = "word " * 150, 256
+SMALL = cut_down("llama-3.2-1b", 4)
 
 
 @pytest.fixture
@@ -22,20 +23,26 @@ def models(library):
     library("embed", "Q8_0", "nomic-embed-text")
 
 
+def leave_free(card, mib):
+    """Let the desktop take all but so much, and the reserve, of a 4 GiB card."""
+    card.start("Xwayland", 4096 - sum(card.held_mib().values()) - RESERVE - mib)
+
+
 def start_three(app):
     assert app.embed("embed").is_success
     app.ask(model="beta")
     app.ask(LONG, model="alpha")
     assert all(each["vram_mib"] for each in app.loaded().values())
-    assert len(engines := app.engines) == 3
-    return engines
+    assert len(app.engines) == 3
+    return app.engines
 
 
 @pytest.mark.usefixtures("models")
 def test_a_second_model_goes_beside_the_first_and_for_a_third_the_one_used_longest_ago_leaves(desktop):
-    card = desktop("2560:Xorg=300")
+    card = desktop("4096:Xorg=300")
     with serving("serve", env=card.env) as app:
         app.ask(model="alpha")
+        leave_free(card, app.loaded()["alpha"]["vram_mib"] + 100)
         alone, first = app.status()["plan"]["llama_args"], app.ask(LONG, model="beta")["timings"]
         app.ask(model="alpha")
         alpha = app.engines["alpha"]
@@ -44,15 +51,16 @@ def test_a_second_model_goes_beside_the_first_and_for_a_third_the_one_used_longe
         assert app.status()["plan"]["llama_args"] == alone
         assert app.ask(LONG, model="beta")["timings"]["cache_n"] >= 0.95 * first["prompt_n"]
         assert set(app.loaded()) == {"beta", "gamma"}
-        assert (app.status()["note"], 2560 - sum(card.held_mib().values()) >= 256) == (None, True)
+        assert (app.status()["note"], 4096 - sum(card.held_mib().values()) >= RESERVE) == (None, True)
     assert not any("llama-server" in line or "ade room" in line for line in app.said)
 
 
 @pytest.mark.usefixtures("models")
 def test_an_embedding_model_takes_only_what_the_chat_model_leaves(desktop):
-    card = desktop("1536:Xorg=300")
+    card = desktop("4096:Xorg=300")
     with serving("serve", env=card.env) as app:
         app.ask(model="alpha")
+        leave_free(card, 100)
         alone, chat_engine = app.status()["plan"]["llama_args"], app.engine
         assert app.embed("embed").is_success
         assert (app.loaded()["embed"]["vram_mib"], app.engines["alpha"]) == (0, chat_engine)
@@ -109,21 +117,19 @@ def test_load_adds_a_model_of_any_role_and_status_lists_each(desktop):
         assert (app.status()["model"], app.engines) == ("alpha", engines)
 
 
-def test_mapped_weights_count_as_taken_although_the_system_calls_them_available(bench, library, monkeypatch):
-    paths = [library(name, "Q4_K_M", cut_down("llama-3.2-1b", 16)) for name in ("alpha", "beta")]
-    reader = bench.client.engines.reader_for(bench.client.engines.require(Job()))
-    read = type(reader).read
+@pytest.mark.parametrize(("available", "count"), [(8 * GIB, 2), (int(2.3 * GIB), 1)])
+def test_mapped_weights_count_as_taken_although_the_system_calls_them_available(
+    bench, library, monkeypatch, available, count
+):
+    read = MachineReader.read
 
-    def with_little_ram(self):
-        machine = read(self)
-        return type(machine)(machine.cpu, type(machine.ram)(8 * GIB, available, machine.ram.bandwidth))
+    def with_that_ram(reader):
+        machine = read(reader)
+        return replace(machine, gpus=(), ram=replace(machine.ram, total=8 * GIB, available=available))
 
-    monkeypatch.setattr(type(reader), "read", with_little_ram)
+    monkeypatch.setattr(MachineReader, "read", with_that_ram)
     bench.supervisor.open()
-    for available, count in ((8 * GIB, 2), (int(2.3 * GIB), 1)):  # noqa: B007
-        bench.supervisor.unload()
-        bench.supervisor.wait_until(lambda now: not now.others and now.state is State.STOPPED)
-        for path in paths:
-            bench.supervisor.load(LoadRequest(str(path), Goal(), origin=LoadOrigin.COMMAND))
-            status = bench.supervisor.wait(State.READY)
-        assert (status.plan.fits, len(status.loaded)) == (True, count)
+    for name in ("alpha", "beta"):
+        bench.supervisor.load(LoadRequest(str(library(name, "Q4_K_M", "llama-3.2-1b")), origin=LoadOrigin.COMMAND))
+        status = bench.supervisor.wait(State.READY)
+    assert (status.plan.fits, len(status.loaded)) == (True, count)

@@ -39,7 +39,7 @@ def shape_from_text(text: str) -> Shape:
     kinds, order, others = json.loads(text)
     blocks = _unpacked(kinds)
     values = {name: _unpacked(value) for name, value in others.items()}
-    values["role"] = ModelRole(values["role"])
+    values["role"] = ModelRole(values.get("role", ModelRole.CHAT))
     return Shape(blocks=tuple(blocks[number] for number in order), **values)
 
 

@@ -11,6 +11,7 @@ import psutil
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line
+from elbowroom.app.engine.loopback import listener_on
 
 _LOOPBACK, _USUAL_PORT = "127.0.0.1", 11434
 THIS_COMPUTER = ("localhost", _LOOPBACK, "::1", "0.0.0.0", "::")
@@ -35,7 +36,7 @@ def listen_as_ollama() -> socket.socket:
     port = ollama_port()
     try:
         if not _is_answered(port):
-            return socket.create_server((_LOOPBACK, port), backlog=socket.SOMAXCONN)
+            return listener_on(_LOOPBACK, port)
     except OSError as error:
         if error.errno != errno.EADDRINUSE:
             what = f"Ollama's port, {port}, cannot be used: {error.strerror}."

@@ -18,7 +18,6 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.replanning import worth_replanning
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.monitoring.sampler import Sampler
 
 _BUSY_SAMPLES = 10
@@ -44,16 +43,18 @@ class EngineMonitor:
         before: Machine,
         debouncer: FindingDebouncer,
         history: EngineHistory,
-        neighbours: Neighbours,
         compiled: Collection[str] = (),
+        desktop: Machine | None = None,
     ) -> None:
-        """`compiled` names the kernels that earlier runs have left in the driver's cache."""
+        """`compiled` names the kernels that earlier runs have left in the driver's cache.
+
+        `desktop` is `before` without our other engines, where there are any.
+        """
         self.plan, self.started = plan, time.monotonic()
         self.sampler = Sampler(pid, plan, before)
         self._before, self._debouncer, self._history = before, debouncer, history
         # This is the computer as it was when the plan was made, with none of our engines on it.
-        is_as_planned = not plan.situation.traits.described and not neighbours.monitors
-        self.desktop = plan.situation.machine if is_as_planned else neighbours.without(before)
+        self.desktop = desktop or (before if plan.situation.traits.described else plan.situation.machine)
         self._now = replace(plan.situation, machine=before)
         self._plans: list[tuple[Situation, Plan]] = []
         self._sample: Sample | None = None
@@ -113,8 +114,8 @@ class EngineMonitor:
     def has_sampled_since(self, moment: float) -> bool:
         return self._sample is not None and self._sample.time >= moment
 
-    def sample(self, machine: Machine, neighbours: Neighbours) -> Sample:
-        sample = self.sampler.take(neighbours.named(machine), self.phase, neighbours.pids)
+    def sample(self, machine: Machine, neighbours: Collection[int] = ()) -> Sample:
+        sample = self.sampler.take(machine, self.phase, neighbours)
         with self._lock:
             self._sample = sample
             if sample.phase is not Phase.IDLE:
