@@ -36,7 +36,7 @@ if sys.platform == "win32":
                 accepting = None
                 try:
                     # Each listener waits on a socket of its own. The base class takes this one before it yields.
-                    accepting = self._accepting = _Accepted(listener.family)
+                    accepting = self._accepting = _Accepted(listener.family, proto=socket.IPPROTO_TCP)
                     accepting.setblocking(False)
                     return await super().accept(listener)
                 except OSError:
