@@ -43,17 +43,19 @@ class Sidebar(QFrame):
             self.pages.addButton(link, index)
             links.addWidget(link)
         self.state, self._model = Badge(), Line(role="small")
+        self.more = Line(role="small")
         self.note, self.pause = Label(role="small", wrap=True), button("Pause")
         self.pause.setToolTip("Gives the GPU back, and keeps the conversation.")
         self._speed, self.warnings = (
             Line(role="small"),
             button("Warnings", lambda: self.choose(PageId.MONITOR), "alert"),
         )
+        names = column(self._model, self.more, spacing=0)
         status = column(
-            self._model, self.state, self._speed, self.warnings, self.note, self.pause, spacing=8, margins=(8, 0, 8, 0)
+            names, self.state, self._speed, self.warnings, self.note, self.pause, spacing=8, margins=(8, 0, 8, 0)
         )
         self.setLayout(column(brand, links, None, status, spacing=0, margins=(10, 16, 10, 16)))
-        for each in (self.state, self._speed, self.warnings, self.note, self.pause):
+        for each in (self.more, self.state, self._speed, self.warnings, self.note, self.pause):
             each.hide()
         self.pages.idToggled.connect(self._on_toggle)
         self.pages.idPressed.connect(lambda index: self._on_toggle(index, index == self.pages.checkedId()))
@@ -77,10 +79,12 @@ class Sidebar(QFrame):
         self.warnings.setText(count_text(warnings, "warning"))
         self.warnings.setVisible(warnings > 0)
 
-    def show_state(self, model: str, state: str, tone: str) -> None:
+    def show_state(self, model: str, more: str, state: str, tone: str) -> None:
         self.state.set(state, tone)
         self.state.show()
         self._model.setText(model)
+        self.more.setText(more)
+        self.more.setVisible(bool(more))
 
     def show_sharing(self, note: str, paused: bool, can_pause: bool) -> None:
         self.note.setText(note)

@@ -21,6 +21,7 @@ from elbowroom.app.diagnosis.logs.source import is_log
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.downloads.queue import QueuedDownload
 from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.serving.overview import foremost, more_text
 from elbowroom.app.session.status import State, Status
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.worker import Worker
@@ -58,6 +59,7 @@ class Workspace(QObject):
         self.tray = Tray(self.link, window, window.bring_up)
         self._speed, self._warnings = "", 0
         self.wizard_state.download_wanted.connect(self._download)
+        self.link.model_changed.connect(self._forget_health)
         self.link.status_changed.connect(self._on_status)
         self.link.reading_arrived.connect(self._on_reading)
         self.link.findings_arrived.connect(self._on_findings)
@@ -175,12 +177,15 @@ class Workspace(QObject):
         else:
             answers: dict[str, Callable[[], None]] = {"Cancel": lambda: None}
             answers["Stop and quit"] = partial(self._remember_and_close, "quit")
+            count = sum(each.active for each in self.link.status.runners)
+            title = f"{count} models are running" if count > 1 else "A model is running"
+            they, them = ("They", "them") if count > 1 else ("It", "it")
             if has_tray:
-                answers["Keep it running"] = partial(self._remember_and_close, "tray")
-            text = "It can go on in the tray, for other programs to use." if has_tray else "Quitting stops it."
-            self.question = Dialog(
-                self.window, "A model is running", f"{text} Your answer is kept; Settings can change it.", answers
+                answers[f"Keep {them} running"] = partial(self._remember_and_close, "tray")
+            text = (
+                f"{they} can go on in the tray, for other programs to use." if has_tray else f"Quitting stops {them}."
             )
+            self.question = Dialog(self.window, title, f"{text} Your answer is kept; Settings can change it.", answers)
 
     def _at(self, place: PageId, page: Page) -> Page:
         self._places[page] = place
@@ -213,7 +218,7 @@ class Workspace(QObject):
         in_wizard = self.window.pages.currentWidget() is vars(self).get("wizard")
         save_window_state(self._client.home, self.window.state("" if in_wizard else self.window.sidebar.current.name))
         stays = self._client.settings.load().on_close == "tray" and self.tray.isSystemTrayAvailable()
-        if event.spontaneous() and (self.link.status.active or stays):
+        if event.spontaneous() and (self.link.status.any_active or stays):
             event.ignore()
             QTimer.singleShot(0, self, self.close_with_model_running)
             return
@@ -247,17 +252,21 @@ class Workspace(QObject):
         # The monitor is built at this point, since it must hear all that follows.
         if status.request and "monitor" not in vars(self):
             self.monitor.show_status(status)
-        name = status.model_name if status.state is not State.STOPPED else ""
-        self.window.sidebar.show_state(name, *state_label(status))
-        self.window.sidebar.show_sharing(status.room_line, bool(status.holds), status.request is not None)
+        name = first.model_name if (first := foremost(status)).state is not State.STOPPED else ""
+        self.window.sidebar.show_state(name, more_text(status), *state_label(status))
+        can_pause = status.request is not None or status.any_active
+        self.window.sidebar.show_sharing(status.room_line, bool(status.holds), can_pause)
         if status.state is not State.READY:
-            self._speed, self._warnings = "", 0
-            self.window.sidebar.show_health("", 0)
+            self._forget_health()
         # Only the user's own start leads away from the page that they are on.
         is_starting = "wizard" in vars(self) and self.wizard.isVisible() and self.wizard.is_starting
         if status.state is State.READY and is_starting:
             self.show_page(self.monitor)
             self.monitor.focus_chat()
+
+    def _forget_health(self) -> None:
+        self._speed, self._warnings = "", 0
+        self.window.sidebar.show_health("", 0)
 
     def _on_reading(self, reading: Reading) -> None:
         if reading.decode_tps:

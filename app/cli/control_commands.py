@@ -11,6 +11,7 @@ from elbowroom.app.cli.terminal import ProgressLine, print_json, say
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line, printable
+from elbowroom.app.common.units import MIB, memory_text
 from elbowroom.app.serving.connection import LONGEST_WAIT_TO_YIELD, NotServing, ServerConnection, connections, order_all
 from elbowroom.app.serving.foreground import run_in_foreground
 from elbowroom.app.session.pauses import Pauses
@@ -66,8 +67,18 @@ def as_seen_from_anywhere(model: str) -> str:
 
 def _in_words(status: dict[str, Any]) -> str:
     named = status | {"model": one_line(status["model"] or "the model")}
-    lines = (status["note"], _STATES.get(status["state"], "").format_map(named), f"The address is {status['url']}/v1")
-    return "\n".join(filter(None, lines))
+    models = status.get("models", [])  # An older Elbowroom may be the one that serves.
+    state = _STATES.get(status["state"], "").format_map(named)
+    if models and status["state"] == "stopped":
+        state = "No chat model is loaded. A request loads the one that it names."
+    loaded = ["Loaded, with the memory that was planned:", *map(_loaded_line, models)] if models else []
+    return "\n".join(filter(None, (status["note"], state, *loaded, f"The address is {status['url']}/v1")))
+
+
+def _loaded_line(model: dict[str, Any]) -> str:
+    memory = memory_text(model["vram_mib"] * MIB, model["ram_mib"] * MIB)
+    about = f"{model['role']}, still loading" if model["state"] == "loading" else model["role"]
+    return f"  {one_line(model['model'])} ({about}): {memory} · {model['summary']}"
 
 
 def yield_command(options: argparse.Namespace) -> int:

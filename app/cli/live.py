@@ -18,6 +18,7 @@ from rich.text import Text
 from elbowroom.app.chat.asking import RESTART, Piece
 from elbowroom.app.cli.plan_text import plan_headline, verdict_text
 from elbowroom.app.cli.terminal import ProgressLine, console, say
+from elbowroom.app.common.mailbox import Mailbox
 from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import duration_text, size_text
 from elbowroom.app.diagnosis.finding import Finding, Severity
@@ -25,8 +26,10 @@ from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import Findings
 from elbowroom.app.diagnosis.verdicts import beside_a_program, live_verdict
 from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.history.request_log import RequestLog, ServedRequest
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording.verdict import Verdict, verdict_on
+from elbowroom.app.serving.overview import CurrentModel, LoadedModel, loaded_models, served_result, served_title
 from elbowroom.app.session.monitoring import figures
 from elbowroom.app.session.monitoring.breakdown import Breakdown, context_breakdown, owner_breakdowns, token_breakdown
 from elbowroom.app.session.monitoring.figures import Timeline
@@ -66,7 +69,10 @@ class LiveView:
         self._timeline = Timeline()
         self._said: set[str] = set()
         self._recoveries_said = 0
-        self._status = Status()
+        self._status, self._current = Status(), CurrentModel()
+        self._requests: Mailbox[ServedRequest] | None = None
+        self._held_lines: list[str] = []
+        self._shown: dict[int, Plan | None] = {}  # the plan that was printed last for each runner
         self._console = console(stderr=True)
         self._board: Live | None = None
         self._wants_board = False
@@ -76,8 +82,15 @@ class LiveView:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self._requests:
+            self._requests.close()
         self._wants_board = False
         self._close_board()
+
+    def follow(self, log: RequestLog) -> None:
+        """Print each request, on a thread of our own, since the gateway's must not wait for a terminal."""
+        self._requests = Mailbox(self._show_request, lambda request: bool(request.failure))
+        log.listen(self._requests.put)
 
     def open_board(self) -> None:
         self._wants_board = sys.stderr.isatty()
@@ -129,6 +142,11 @@ class LiveView:
         if status.state is not State.READY:
             self._close_board()
         before, self._status = self._status, status
+        if self._current.changes_with(status):
+            self._timeline, self._plan, self._verdict = Timeline(), None, None
+        if status.runner != before.runner:
+            self._said, self._recoveries_said = set(), 0
+        self._show_others(before, status)
         if status.room_line != before.room_line:
             self._line.clear()
             say(status.room_line or ("Resumed." if before.holds else "The GPU is no longer being shared."))
@@ -147,7 +165,10 @@ class LiveView:
             self._line.clear()
             self._close_board()
             say(f"{STALLED} Ctrl-C stops it.")
-        if status.state is State.LOADING and status.plan and status.plan is not self._plan:
+        is_due = status.state is State.LOADING or (status.state is State.READY and not self._plan)
+        if is_due and status.plan and status.plan is not self._plan and self._was_shown(status.plan):
+            self._plan, self._verdict = status.plan, verdict_on(status.plan)
+        elif is_due and status.plan and status.plan is not self._plan:
             self._plan = status.plan
             self._line.clear()
             self._verdict = beside_a_program(verdict_on(status.plan), status.room_line)
@@ -160,12 +181,45 @@ class LiveView:
         else:
             self._line.clear()
 
+    def _was_shown(self, plan: Plan) -> bool:
+        """Note that a plan is shown, and tell whether it was before. Two loaded models may take turns all day."""
+        was_shown = self._shown.get(self._status.runner) is plan
+        kept = {each.runner: self._shown.get(each.runner) for each in self._status.others}
+        self._shown = kept | {self._status.runner: plan}
+        return was_shown
+
+    def _show_others(self, before: Status, status: Status) -> None:
+        """Say when a model other than the current one has been loaded."""
+        known = {each.runner for each in loaded_models(before) if not each.is_loading}
+        for model in loaded_models(status):
+            if model.runner not in known and model.runner != status.runner and not model.is_loading:
+                self._say(f"Loaded {_loaded_line(model)}")
+
+    def _show_request(self, request: ServedRequest) -> None:
+        with self._lock:
+            reading, result = request.reading, served_result(request)
+            if request.is_current and reading and reading.writes and not request.failure and self._plan:
+                if self._board:  # It is in the dashboard's table.
+                    return
+                result = "; ".join((*figures.speed_lines(self._plan, reading), figures.activity(reading)))
+            self._say(f"{served_title(request)}: {result}")
+
+    def _say(self, line: str) -> None:
+        """Print a line. Above the dashboard it waits for the next drawing, since each print draws all of that again."""
+        if self._board:
+            self._held_lines.append(line)
+        else:
+            say(line)
+
+    def _print_held_lines(self) -> None:
+        lines, self._held_lines = self._held_lines, []
+        if lines:
+            self._console.print(Text(printable("\n".join(lines))), soft_wrap=True)
+
     def _show_reading(self, reading: Reading) -> None:
-        self._timeline.add_reading(reading, time.monotonic())
-        if reading.phase is Phase.IDLE and self._serving and not self._board and self._plan:
-            speeds = "; ".join((*figures.speed_lines(self._plan, reading), figures.activity(reading)))
-            say(f"Request {reading.number}: {f'failed: {reading.error}' if reading.error else speeds}")
-        self._show_prefill()
+        if self._current.owns(reading):
+            self._timeline.add_reading(reading, time.monotonic())
+            self._show_prefill()
 
     def _show_prefill(self) -> None:
         reading = self._timeline.latest
@@ -177,6 +231,7 @@ class LiveView:
 
     def _show_findings(self, findings: Findings) -> None:
         """Print each finding once, above the dashboard, and redraw the dashboard."""
+        self._print_held_lines()
         for finding in findings.others:
             if finding.id not in self._said:
                 self._said.add(finding.id)
@@ -186,13 +241,23 @@ class LiveView:
                 self._board = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
                 self._board.start()
             verdict = verdict_text(replace(live_verdict(self._verdict, self._plan, findings), why=""))
-            self._board.update(Group("", verdict, dashboard(self._plan, self._timeline, findings)), refresh=True)
+            models = loaded_models(self._status)
+            lines = [f"Loaded {_loaded_line(each)}" for each in models]
+            title = Text(printable(f"\n{self._plan.model.name}"), "bold")
+            head = [Text(printable("\n".join(lines))), title] if models[1:] else []
+            board = dashboard(self._plan, self._timeline, findings)
+            self._board.update(Group("", *head, verdict, board), refresh=True)
 
     def _close_board(self) -> None:
         with self._lock:
             if self._board:
                 self._board.stop()
             self._board = None
+            self._print_held_lines()
+
+
+def _loaded_line(model: LoadedModel) -> str:
+    return f"{model.name} ({model.role}): {model.memory} · {model.summary}"
 
 
 def dashboard(plan: Plan, timeline: Timeline, findings: Findings | None) -> Group:

@@ -42,6 +42,7 @@ def run_command(options: argparse.Namespace) -> None:
         events = client.supervisor.subscribe(view.show)
         rules, insists = room_rules_of(options, client), bool(options.port)
         if serving:
+            view.follow(client.controls.requests)
             client.serve(serving_of(options, client), rules, by_name=False, insists_on_port=insists)
         else:
             client.supervisor.share_by(rules)

@@ -26,6 +26,7 @@ def serve_command(options: argparse.Namespace) -> None:
         client.engines.require(Job(line.show))  # Fetch the engine up front, since a request never starts a download.
         line.clear()
         with suppress(KeyboardInterrupt):  # Ctrl-C is the normal way to end serving.
+            view.follow(client.controls.requests)
             client.serve(serving_of(options, client), room_rules_of(options, client), True, bool(options.port))
             if not (status := client.supervisor.catch_up()).address:
                 raise status.problem or Cancelled

@@ -21,6 +21,10 @@ def size_text(size: float) -> str:
     return f"{size / MIB:.1f} MiB" if MIB / 20 < size < MIB else f"{size / MIB:.0f} MiB"
 
 
+def memory_text(vram: float, ram: float) -> str:
+    return " + ".join(f"{size_text(size)} {kind}" for size, kind in ((vram, "VRAM"), (ram, "RAM")) if size)
+
+
 def rate_text(rate: float) -> str:
     """Format a speed without its unit, with decimals only where it is small."""
     if rate >= 10:

@@ -3,13 +3,14 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from copy import copy
 from dataclasses import replace
+from pathlib import Path
 
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
-from elbowroom.app.engine.build import WHEEL_ORIGIN, Engine, list_devices
+from elbowroom.app.engine.build import WHEEL_ORIGIN, Engine, identity_of, list_devices
 from elbowroom.app.engine.discovery import (
     BUILT_IN,
     EngineLocation,
@@ -182,13 +183,15 @@ class Engines:
         self.choose("", Job())  # too late to cancel: the next start would switch anyway
         return before != (known_engines(self._home), "")
 
-    def remove(self, choice: str, job: Job, running: bool = False) -> None:
+    def remove(self, choice: str, job: Job, running: bool = False, in_use: Collection[str] = ()) -> None:
+        """`running` protects the chosen engine, and `in_use` those with these identities, on which models run."""
         named = (
             each for each in known_engines(self._home) if each.folder and choice in (each.choice, each.folder.name)
         )
         if not (known := next(named, None)) or not known.folder:
             raise Problem(f"{choice} is not an engine that Elbowroom installed.", "`elbowroom engines` lists them.")
-        if running and self.current and str(self.current.server) == known.choice:
+        is_chosen, program = self.current and str(self.current.server) == known.choice, Path(known.choice)
+        if (running and is_chosen) or (program.exists() and identity_of(program) in in_use):
             raise Problem("A model is running on this engine.", "Stop it first.")
         with locked(self._home.engines / ".lock", job), using_file(known.folder):
             delete_file(known.folder / "engine.json")  # first, so that half an engine is never used

@@ -77,6 +77,7 @@ class HistoryDay:
     prefill_tps: float | None
     free_vram: int | None  # This is the least of the day.
     changes: tuple[ConditionChange, ...]
+    setup: EngineSetup  # This is the day's last.
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,8 @@ class _Speeds:
 
 
 class _Day:
-    def __init__(self) -> None:
-        self.requests = 0
+    def __init__(self, setup: EngineSetup) -> None:
+        self.setup, self.requests = setup, 0
         self.writing, self.reading = _Speeds(), _Speeds()
         self.free_vram: int | None = None
         self.changes: dict[tuple[str, str], ConditionChange] = {}
@@ -130,8 +131,8 @@ class _Day:
                 self.changes.setdefault((change.kind, change.subject or change.text), change)
 
     def summary(self, day: date) -> HistoryDay:
-        changes = tuple(self.changes.values())
-        return HistoryDay(day, self.requests, self.writing.median(), self.reading.median(), self.free_vram, changes)
+        speeds, changes = (self.writing.median(), self.reading.median()), tuple(self.changes.values())
+        return HistoryDay(day, self.requests, *speeds, self.free_vram, changes, self.setup)
 
 
 class _Model:
@@ -143,8 +144,9 @@ class _Model:
 
     def add(self, record: RequestRecord) -> None:
         if not (day := self.days.get(when := date.fromtimestamp(record.time))):
-            day = self.days[when] = _Day()
-        day.requests += 1
+            day = self.days[when] = _Day(record.setup)
+        day.setup = record.setup
+        day.requests += record.requests
         day.writing.add(record.writing, record.decode_tps)
         day.reading.add(record.reading, record.prefill_tps)
         if (free := record.free_vram) is not None and (day.free_vram is None or free < day.free_vram):

@@ -14,7 +14,7 @@ from elbowroom.app.common.units import mib
 from elbowroom.app.history.days import DayTotals, ModelHistory
 from elbowroom.app.history.record import EngineSetup, RequestRecord
 from elbowroom.app.history.store import HistoryStore
-from elbowroom.app.history.wording import DAY_HEADINGS, NO_HISTORY, ModelHistoryView
+from elbowroom.app.history.wording import NO_HISTORY, ModelHistoryView
 from elbowroom.app.store.home import Home
 
 # A spreadsheet may be set to split at semicolons, and then a cell also begins after one.
@@ -43,7 +43,7 @@ def history_text(models: Sequence[ModelHistoryView]) -> str:
 
 
 def _model_text(model: ModelHistoryView) -> str:
-    rows = [(DAY_HEADINGS, "What changed"), *((day.cells, day.changes) for day in model.days)]
+    rows = [(model.headings, "What changed"), *((day.cells, day.changes) for day in model.days)]
     widths = [max(map(len, column)) for column in zip(*(cells for cells, _ in rows), strict=True)]
     lines = (
         "  ".join([cells[0].ljust(widths[0]), *map(str.rjust, cells[1:], widths[1:]), changes]).rstrip()
@@ -85,7 +85,14 @@ def _request_json(record: RequestRecord) -> dict[str, Any]:
         "free_vram_mib": None if record.free_vram is None else mib(record.free_vram),
         "programs_mib": None if record.programs is None else {name: mib(size) for name, size in record.programs},
         "busy_program": record.busy_program,
+        **_load_json(setup),
+        "requests": record.requests,
     }
+
+
+def _load_json(setup: EngineSetup) -> dict[str, Any]:
+    sizes = {"vram_mib": setup.vram, "ram_mib": setup.ram}
+    return {"role": setup.role.value, **{name: None if size is None else mib(size) for name, size in sizes.items()}}
 
 
 def _days_json(model: ModelHistory) -> Iterator[dict[str, Any]]:
@@ -100,6 +107,7 @@ def _days_json(model: ModelHistory) -> Iterator[dict[str, Any]]:
             "decode_tps": _rounded(day.decode_tps),
             "free_vram_mib": None if day.free_vram is None else mib(day.free_vram),
             "changes": [{"kind": each.kind, "text": each.text} for each in day.changes],
+            **_load_json(day.setup),
         }
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from elbowroom.app.common.text import one_line
 from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.engine.settings import SETTINGS
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.plan import Plan
 
 # Shorter work is mostly the engine's fixed costs, so its speed says little.
@@ -36,6 +37,10 @@ class EngineSetup:
     engine: str  # where it came from, in words
     engine_id: str  # changes when the program does
     settings: tuple[tuple[str, SettingValue], ...]
+    role: ModelRole = ModelRole.CHAT
+    # The planned memory follows what was free at the load, so it does not make a setup another one.
+    vram: int | None = field(default=None, compare=False)
+    ram: int | None = field(default=None, compare=False)
 
     @property
     def model_key(self) -> str:
@@ -61,6 +66,18 @@ class RequestRecord(NamedTuple):
     free_vram: int | None = None  # This was free while the model was loaded.
     busy_program: str | None = None  # another program that kept the processor busy
     programs: Programs | None = None  # None where the card was not read
+    requests: int = 1  # The record of a model that writes nothing sums up several.
+
+    def with_next(self, later: "RequestRecord") -> "RequestRecord":
+        """Sum up this record and a later one of a model that writes nothing."""
+        timed = [(each.read_tokens, each.read_tokens / each.prefill_tps) for each in (self, later) if each.prefill_tps]
+        seconds = sum(seconds for _, seconds in timed)
+        return later._replace(
+            alone=self.alone and later.alone,
+            prompt_tokens=self.prompt_tokens + later.prompt_tokens,
+            prefill_tps=sum(tokens for tokens, _ in timed) / seconds if seconds else None,
+            requests=self.requests + later.requests,
+        )
 
     @property
     def read_tokens(self) -> int:
@@ -102,11 +119,16 @@ def setup_of(plan: Plan, engine: str) -> EngineSetup:
         one_line(engine),
         one_line(plan.situation.traits.identity, 1000),
         tuple(sorted(settings.items())),
+        plan.role,
+        plan.memory.vram,
+        plan.memory.host.taken,
     )
 
 
 def record_of(setup: EngineSetup, reading: Reading, alone: bool, ended: float, sample: Sample | None) -> RequestRecord:
     has_failed = reading.error and not reading.was_stopped
+    if setup.role.writes and not reading.writes:  # The user's own flags have made a chat model embed.
+        setup = replace(setup, role=ModelRole.EMBEDDING)
     return RequestRecord(
         setup,
         ended,

@@ -18,6 +18,8 @@ from elbowroom.app.store.home import Home
 _MOST_WAITING = 5000  # At most this many records wait while the history cannot be written.
 _NUMBERS_KEPT = 256
 _MODELS_KEPT = 4
+# Embeddings can come by the hundred a second, so they are summed up for this long and then written as one record.
+_SUMMING_SECONDS = 5.0
 
 
 class HistoryRecorder:
@@ -32,6 +34,8 @@ class HistoryRecorder:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._has_news = False
+        self._sums: dict[tuple[EngineSetup, str, str], RequestRecord] = {}  # by setup, client and outcome
+        self._summing: threading.Timer | None = None
 
     def follow(self, setup: EngineSetup) -> None:
         """Begin to read what `recent` will return for this model."""
@@ -49,14 +53,37 @@ class HistoryRecorder:
         A request that was recorded when its engine stopped may still be reported as ended.
         """
         with self._lock:
-            self._waiting.extend(record for number, record in records.items() if number not in self._numbers)
+            new = [record for number, record in records.items() if number not in self._numbers]
             self._numbers.extend(records)
-        if self._waiting:
+            for record in new:
+                self._waiting.append(record) if record.setup.role.writes else self._add_to_sum(record)
+        if any(record.setup.role.writes for record in new):
             self._start()
 
     def wait(self, seconds: float) -> None:
+        """Write all that is held, and wait for that at most this long."""
+        self._end_sums()
         if thread := self._thread:
             thread.join(seconds)
+
+    def _add_to_sum(self, record: RequestRecord) -> None:
+        earlier = self._sums.get(key := (record.setup, record.client, record.outcome))
+        self._sums[key] = earlier.with_next(record) if earlier else record
+        if not self._summing:
+            with suppress(RuntimeError):  # no thread can be started
+                timer = threading.Timer(_SUMMING_SECONDS, self._end_sums)
+                timer.daemon = True
+                timer.start()
+                self._summing = timer
+
+    def _end_sums(self) -> None:
+        with self._lock:
+            if self._summing:
+                self._summing.cancel()
+            self._waiting.extend(self._sums.values())
+            self._sums, self._summing = {}, None
+        if self._waiting:
+            self._start()
 
     def _start(self) -> None:
         with self._lock, suppress(RuntimeError):  # no thread can be started

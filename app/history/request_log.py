@@ -22,11 +22,20 @@ class ServedRequest:
     time: float = field(default_factory=time.time)  # when it ended, in seconds since 1970
 
 
+@dataclass(frozen=True)
+class RequestRun:
+    """Stands for requests that were alike and came in a row, so that a flood of them hides no other."""
+
+    last: ServedRequest
+    count: int = 1
+
+
 class RequestLog:
     """Only the gateway's thread adds to it. Any thread may read it."""
 
     def __init__(self) -> None:
         self._requests: deque[ServedRequest] = deque(maxlen=_KEPT)
+        self.runs: tuple[RequestRun, ...] = ()  # the newest first
         self._listeners: tuple[Callable[[ServedRequest], object], ...] = ()
 
     def recent(self) -> list[ServedRequest]:
@@ -39,8 +48,28 @@ class RequestLog:
 
     def add(self, request: ServedRequest) -> None:
         self._requests.append(request)
+        self.runs = _with_request(self.runs, request)
         for listener in self._listeners:
             listener(request)
+
+
+def _with_request(runs: tuple[RequestRun, ...], request: ServedRequest) -> tuple[RequestRun, ...]:
+    """Add a request to its run. Two floods may mingle, and only a request that stands alone ends a run."""
+    if kind := _flood_kind(request):
+        for index, run in enumerate(runs):
+            if (other := _flood_kind(run.last)) == kind:
+                return (RequestRun(request, run.count + 1), *runs[:index], *runs[index + 1 :])
+            if not other:
+                break
+    return (RequestRun(request), *runs[: _KEPT - 1])
+
+
+def _flood_kind(request: ServedRequest) -> tuple[object, ...]:
+    """Return what alike requests share, or nothing for a conversation's turn, which stands alone."""
+    reading = request.reading
+    if reading and reading.writes and not request.failure and not request.route.endswith("/infill"):
+        return ()
+    return request.client, request.model, request.route, request.failure, bool(reading and reading.is_answered)
 
 
 def client_name(user_agent: str) -> str:

@@ -13,18 +13,20 @@ from typing import Any, TypeVar
 
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.history.record import EngineSetup, Programs, RequestRecord
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.store.files import delete_file, locked, replace_file
 from elbowroom.app.store.home import Home
 
-FORMAT = 1
-KEPT = 100_000  # requests
+FORMAT = 2
+KEPT = 100_000  # records of chat models
+KEPT_OF_HELPERS = 20_000  # The other roles have a bound of their own, so that they never push a chat's record out.
 _SLACK = 1000  # This many more may gather before the oldest go, so that most writes delete nothing.
 _PAGE = 2000  # rows that are read under one lock
 _LOCK_WAIT = 3.0  # seconds
 _RECENT_DAYS, _RECENT_PER_DAY = 8, 120
 # A missing table or column is a plain SQLITE_ERROR.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
-_SCHEMA = f"""
+_FIRST_FORMAT = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS setups (id INTEGER PRIMARY KEY, model TEXT NOT NULL, details TEXT UNIQUE NOT NULL);
 CREATE TABLE IF NOT EXISTS requests (
@@ -34,9 +36,14 @@ CREATE TABLE IF NOT EXISTS requests (
     prefill_tps REAL, decode_tps REAL, first_token_seconds REAL, free_vram INTEGER, busy_program TEXT, programs TEXT
 );
 CREATE INDEX IF NOT EXISTS requests_by_setup ON requests (setup, time);
-PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_TO_SECOND_FORMAT = (
+    "ALTER TABLE setups ADD COLUMN is_chat INTEGER NOT NULL DEFAULT 1",
+    "ALTER TABLE requests ADD COLUMN requests INTEGER NOT NULL DEFAULT 1",
+    f"PRAGMA user_version = {FORMAT}",
+)
+_OF_KIND = "FROM requests WHERE setup IN (SELECT id FROM setups WHERE is_chat = ?)"
 _INSERT = f"INSERT INTO requests VALUES (NULL{', ?' * len(RequestRecord._fields)})"
 _OF_MODEL = """SELECT * FROM requests WHERE id IN (SELECT id FROM requests
 WHERE setup IN (SELECT id FROM setups WHERE model = ?) AND time < ? ORDER BY time DESC LIMIT ?) ORDER BY time DESC"""
@@ -100,9 +107,13 @@ class HistoryStore:
 
         def in_transaction(file: sqlite3.Connection, is_new: bool) -> Result:
             if is_new:
-                file.executescript(_SCHEMA)
+                file.executescript(_FIRST_FORMAT)
             file.execute("BEGIN IMMEDIATE")
             with file:
+                # The format is read again under the lock, since another instance may have just upgraded it.
+                if file.execute("PRAGMA user_version").fetchone()[0] < FORMAT:
+                    for statement in _TO_SECOND_FORMAT:
+                        file.execute(statement)
                 return work(file)
 
         return self._use(in_transaction)
@@ -158,20 +169,28 @@ class HistoryStore:
 
 def _add(file: sqlite3.Connection, records: Sequence[RequestRecord]) -> None:
     ids = {}
-    for setup in {record.setup for record in records}:
+    # Equal setups may differ in their memory, so they are told apart by identity.
+    for setup in {id(record.setup): record.setup for record in records}.values():
         details = json.dumps(asdict(setup) | {"settings": dict(setup.settings)})
-        file.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?)", (setup.model_key, details))
-        ids[setup] = file.execute("SELECT id FROM setups WHERE details = ?", (details,)).fetchone()[0]
+        values = (setup.model_key, details, setup.role is ModelRole.CHAT)
+        file.execute("INSERT OR IGNORE INTO setups VALUES (NULL, ?, ?, ?)", values)
+        ids[id(setup)] = file.execute("SELECT id FROM setups WHERE details = ?", (details,)).fetchone()[0]
     file.executemany(
         _INSERT,
-        (
-            (ids[each.setup], *each[1:-1], None if each.programs is None else json.dumps(dict(each.programs)))
-            for each in records
-        ),
+        ((ids[id(each.setup)], *each[1:-2], _as_json(each.programs), each.requests) for each in records),
     )
-    first, last = file.execute("SELECT (SELECT min(id) FROM requests), (SELECT max(id) FROM requests)").fetchone()
-    if records and last - first >= KEPT + _SLACK:
-        file.execute("DELETE FROM requests WHERE id <= ?", (last - KEPT,))
+    for is_chat in {record.setup.role is ModelRole.CHAT for record in records}:
+        _trim(file, is_chat)
+
+
+def _as_json(programs: Programs | None) -> str | None:
+    return None if programs is None else json.dumps(dict(programs))
+
+
+def _trim(file: sqlite3.Connection, is_chat: bool) -> None:
+    count = file.execute(f"SELECT count(*) {_OF_KIND}", (is_chat,)).fetchone()[0]
+    if (spare := count - (KEPT if is_chat else KEPT_OF_HELPERS)) > _SLACK:
+        file.execute(f"DELETE FROM requests WHERE id IN (SELECT id {_OF_KIND} ORDER BY id LIMIT ?)", (is_chat, spare))
         file.execute("DELETE FROM setups WHERE NOT EXISTS (SELECT 1 FROM requests WHERE setup = setups.id)")
 
 
@@ -207,15 +226,18 @@ def _select(file: sqlite3.Connection, query: str, *values: object) -> list[tuple
 
 def _record(setup: EngineSetup, row: tuple[Any, ...]) -> RequestRecord:
     # Adding the figures up is the quickest way to find one that is not a number.
-    if not 0 <= row[2] < 1e10 or not 0 <= sum(filter(None, row[5:15])) < 1e18:
+    requests = row[17] if row[17:] else 1  # A file of the first format is upgraded only when it is written to.
+    if not 0 <= row[2] < 1e10 or not 0 <= sum(filter(None, row[5:15]), requests) < 1e18:
         raise ValueError(row[0])
-    return RequestRecord._make((setup, *row[2:-1], row[-1] and _programs(row[-1])))
+    return RequestRecord._make((setup, *row[2:16], row[16] and _programs(row[16]), requests))
 
 
 @lru_cache(maxsize=64)
 def _setup(details: str) -> EngineSetup:
     fields = json.loads(details)
     fields["settings"] = tuple(dict(fields["settings"]).items())
+    fields["role"] = ModelRole(fields.get("role", ModelRole.CHAT))
+    fields |= {name: int(size) for name in ("vram", "ram") if (size := fields.get(name)) is not None}
     return EngineSetup(**fields)
 
 

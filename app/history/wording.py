@@ -8,14 +8,16 @@ from datetime import date
 
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
-from elbowroom.app.common.units import count_text, rate_text, size_text
+from elbowroom.app.common.units import count_text, memory_text, rate_text, size_text
 from elbowroom.app.history.days import DayTotals, HistoryDay, ModelHistory
 from elbowroom.app.history.record import RequestRecord, setup_of
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.store.home import Home
 
 NO_HISTORY = "No requests yet. Once a model has answered, its speeds are kept here, and never the words."
 DAY_HEADINGS = ("Day", "Requests", "Writes/s", "Reads/s", "Least free VRAM")
+_WRITES = DAY_HEADINGS.index("Writes/s")
 _DAYS_SHOWN, _CHANGES_LISTED = 30, 5
 
 
@@ -24,7 +26,7 @@ class DayView:
     label: str
     writing: float | None
     reading: float | None
-    cells: tuple[str, ...]  # These follow the order of DAY_HEADINGS.
+    cells: tuple[str, ...]  # These follow the order of the model's headings.
     changes: str  # a sentence, or nothing
     mark: int | None  # its number among the days with changes
     summary: str
@@ -36,6 +38,11 @@ class ModelHistoryView:
     name: str
     headline: str
     days: tuple[DayView, ...]  # These are the last days on which it was used, oldest first.
+    writes: bool
+
+    @property
+    def headings(self) -> tuple[str, ...]:
+        return _for_role(DAY_HEADINGS, self.writes)
 
     @property
     def changes(self) -> str:
@@ -89,8 +96,9 @@ def history_views(models: Sequence[ModelHistory], today: date) -> list[ModelHist
         ModelHistoryView(
             model.setup.model_key,
             name if uses[name] == 1 else f"{name} ({one_line(model.setup.file)}, {size_text(model.setup.file_size)})",
-            _headline(model.days, today),
-            _day_views(model.days[-_DAYS_SHOWN:], today),
+            _headline(model, today) + _memory_sentence(model),
+            _day_views(model.days[-_DAYS_SHOWN:], today, model.setup.role.writes),
+            model.setup.role.writes,
         )
         for model, name in zip(models, names, strict=True)
     ]
@@ -98,38 +106,50 @@ def history_views(models: Sequence[ModelHistory], today: date) -> list[ModelHist
 
 def _name(model: ModelHistory) -> str:
     setup = model.setup
-    return one_line(setup.model if setup.quant in setup.model else f"{setup.model} {setup.quant}")
+    name = one_line(setup.model if setup.quant in setup.model else f"{setup.model} {setup.quant}")
+    return name if setup.role is ModelRole.CHAT else f"{name} ({setup.role})"
 
 
-def _headline(days: Sequence[HistoryDay], today: date) -> str:
+def _for_role(cells: tuple[str, ...], writes: bool) -> tuple[str, ...]:
+    return cells if writes else cells[:_WRITES] + cells[_WRITES + 1 :]
+
+
+def _memory_sentence(model: ModelHistory) -> str:
+    memory = memory_text(model.setup.vram or 0, model.setup.ram or 0)
+    return f" It was last loaded with {memory}, as planned." if memory else ""
+
+
+def _headline(model: ModelHistory, today: date) -> str:
     """State the last two speeds without comparing them.
 
     Days differ in the length of their requests, so only the slowdown finding may say "slower".
     """
-    speeds = [(rate_text(day.decode_tps), _when(day.day, today)) for day in days if day.decode_tps]
-    if not speeds:
-        return "No answer has been long enough to measure."
+    writes = model.setup.role.writes
+    measured = ((day.decode_tps if writes else day.prefill_tps, day.day) for day in model.days)
+    if not (speeds := [(rate_text(speed), _when(day, today)) for speed, day in measured if speed]):
+        return "No answer has been long enough to measure." if writes else "No request has been measured."
     before = f", and {speeds[-2][0]} {speeds[-2][1]}" if len(speeds) > 1 else ""
-    return f"It wrote {speeds[-1][0]} tokens/s {speeds[-1][1]}{before}."
+    return f"It {'wrote' if writes else 'read'} {speeds[-1][0]} tokens/s {speeds[-1][1]}{before}."
 
 
-def _day_views(days: Sequence[HistoryDay], today: date) -> tuple[DayView, ...]:
+def _day_views(days: Sequence[HistoryDay], today: date, writes: bool) -> tuple[DayView, ...]:
     marks = {day.day: number for number, day in enumerate((day for day in reversed(days) if day.changes), 1)}
-    return tuple(_day_view(day, marks.get(day.day), today) for day in days)
+    return tuple(_day_view(day, marks.get(day.day), today, writes) for day in days)
 
 
-def _day_view(day: HistoryDay, mark: int | None, today: date) -> DayView:
+def _day_view(day: HistoryDay, mark: int | None, today: date, writes: bool) -> DayView:
     label, changes = _label(day.day, today), one_line("; ".join(each.text for each in day.changes), 600)
     writing, reading = (rate_text(speed) if speed else "—" for speed in (day.decode_tps, day.prefill_tps))
     free = "—" if day.free_vram is None else size_text(day.free_vram)
+    speeds = f"{writing} written, {reading} read" if writes else f"{reading} read"
     return DayView(
         label,
         day.decode_tps,
         day.prefill_tps,
-        (day.day.isoformat(), f"{day.requests:,}", writing, reading, free),
+        _for_role((day.day.isoformat(), f"{day.requests:,}", writing, reading, free), writes),
         f"{changes}." if changes else "",
         mark,
-        f"{label}: {count_text(day.requests, 'request')}. Tokens/s: {writing} written, {reading} read.",
+        f"{label}: {count_text(day.requests, 'request')}. Tokens/s: {speeds}.",
     )
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -138,15 +138,16 @@ class Library:
             Entry(_about(each), each.plan) for each in survey.local_models if each.plan and each.role is ModelRole.CHAT
         ]
 
-    def prepare_deletion(self, local_model: LocalModel, running: Plan | None = None) -> deleting.Deletion:
+    def prepare_deletion(self, local_model: LocalModel, in_use: Sequence[Plan] = ()) -> deleting.Deletion:
         """Work out what would be deleted, so that the user can be asked. Nothing is deleted yet."""
         deletion = deleting.plan_deletion(local_model.found, self._home)
-        deleting.refuse_if_running(local_model.found, running.variant.path if running else None)
+        for plan in in_use:
+            deleting.refuse_if_running(local_model.found, plan.variant.path)
         return deletion
 
-    def delete(self, local_model: LocalModel, running: Plan | None = None) -> deleting.Deletion:
+    def delete(self, local_model: LocalModel, in_use: Sequence[Plan] = ()) -> deleting.Deletion:
         """Delete a model. Everything is checked again, since the user may have taken a while to confirm."""
-        deletion, key = self.prepare_deletion(local_model, running), start_key(local_model.found.path)
+        deletion, key = self.prepare_deletion(local_model, in_use), start_key(local_model.found.path)
         deleting.carry_out(deletion, self._home)
         if not os.path.lexists(key):
             self._last_loads.forget(key)

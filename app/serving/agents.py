@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
 from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
 from elbowroom.app.session.tickets import ServedModel
 
@@ -23,6 +24,8 @@ class ClientSetup:
     context: int
     vision: bool = False
     calls_tools: bool = True
+    helpers: Mapping[ModelRole, str] = field(default_factory=dict)  # a model's name for each other role that has one
+    ollama_url: str = ""  # This is set while Ollama's port is switched on.
 
     @classmethod
     def of(cls, endpoint: Endpoint, model: ServedModel) -> Self:
@@ -49,6 +52,12 @@ class ClientSetup:
                 f"{turn.long_prompt:,}."
             )
         return ""
+
+
+def helper_names(models: Sequence[ServedModel]) -> dict[ModelRole, str]:
+    """Name the first model of each role other than chat. The list begins with those that were used last."""
+    firsts = {each.role: each.id for each in reversed(models)}
+    return {role: firsts[role] for role in ModelRole if role in firsts and role is not ModelRole.CHAT}
 
 
 @dataclass(frozen=True)

@@ -101,6 +101,10 @@ class Status:
         return self.state in (State.PREPARING, State.LOADING, State.READY, State.ASLEEP, State.TUNING)
 
     @property
+    def any_active(self) -> bool:
+        return any(each.active for each in self.runners)
+
+    @property
     def wakes(self) -> bool:
         """Tell whether a request loads the model. A server that has slept is meant to stay, even after a failure."""
         if self.state in (State.STOPPED, State.FAILED):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from elbowroom.app.history.store import HistoryStore
-from tests.history.records import GAME, NEW_ENGINE, SETUP, requests
+from tests.history.records import GAME, NEW_ENGINE, SETUP, embeddings, requests
 from tests.support.commands import elbowroom, elbowroom_json, eventually
 from tests.support.served_app import chat, serving
 from tests.support.systems import needs_signals
@@ -25,6 +25,15 @@ def test_days_show_their_speeds_and_what_changed_until_they_are_cleared(home):
     assert elbowroom("history", "--csv", "--clear").returncode == 2
     assert "Cleared 4 requests" in elbowroom("history", "--clear").stdout
     assert elbowroom_json("history") == {"requests": [], "days": []}
+
+
+def test_an_embedding_model_has_its_memory_and_no_writing_speed(home):
+    HistoryStore(home).add(embeddings(2, requests=600))
+    text = elbowroom("history").stdout
+    assert "Vectors Q4_K_M (embedding): It read 900 tokens/s today. It was last loaded with 300 MiB RAM" in text
+    assert ("1,200" in text, "Writes" in text) == (True, False)
+    (day,) = elbowroom_json("history")["days"]
+    assert [day[key] for key in ("role", "requests", "decode_tps", "ram_mib")] == ["embedding", 1200, None, 300]
 
 
 def test_outside_text_stays_text(home):

@@ -15,8 +15,9 @@ import pytest
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Cancelled, Problem
 from elbowroom.app.common.jobs import Job
+from elbowroom.app.engine.build import identity_of
 from elbowroom.app.engine.child import Outcome
-from elbowroom.app.engine.discovery import SERVER, find_engine
+from elbowroom.app.engine.discovery import SERVER, find_engine, known_engines
 from elbowroom.app.engine.install import conda_forge
 from elbowroom.app.engine.install.assets import Asset, Target, suitable_builds
 from elbowroom.app.engine.install.installer import install_engine, install_official, unpack
@@ -202,6 +203,9 @@ def test_an_update_keeps_the_earlier_build_to_go_back_to_and_it_can_be_removed(
     assert state() == [("b2", False), ("b1", True)]
     with pytest.raises(Problem, match="A model is running"):
         client.engines.remove(f"b1-{KIND.lower()}", Job(), running=True)
+    in_use = [identity_of(Path(next(each.choice for each in known_engines(home) if "b2-" in each.choice)))]
+    with pytest.raises(Problem, match="A model is running"):  # It was loaded before the other engine was chosen.
+        client.engines.remove(f"b2-{KIND.lower()}", Job(), in_use=in_use)
     client.engines.remove(f"b1-{KIND.lower()}", Job())
     assert (state(), client.engines.choice) == ([("b2", True)], "")
 

@@ -1,4 +1,4 @@
-"""The sample is of format 1. Never change it: a new format gets a new one."""
+"""The samples are of formats 1 and 2. Never change one: a new format gets a new one."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,9 +16,10 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.history import store as store_module
 from elbowroom.app.history.record import RequestRecord, setup_of
 from elbowroom.app.history.recorder import HistoryRecorder
+from elbowroom.app.history.slowdown import slower_than_before
 from elbowroom.app.history.store import HistoryStore
 from elbowroom.app.history.wording import HistoryReader
-from tests.history.records import GAME, OTHER_MODEL, SETUP, requests
+from tests.history.records import EMBEDDER, GAME, OTHER_MODEL, SETUP, embeddings, requests
 from tests.support.commands import ROOT, eventually
 from tests.support.machines import machine, plan
 
@@ -49,6 +51,47 @@ def test_the_sample_opens_whole(store):
     run_sql(store, Path(ROOT, "tests/store/samples/history.sql").read_text())
     figures = (500, 100, 200, 7, 900.0, 40.0, 0.5, 600 << 20)
     assert stored(store) == [RequestRecord(SETUP, 1700000000.5, "curl", "answered", True, True, *figures, "make", GAME)]
+
+
+def test_the_first_format_is_upgraded_by_a_write_and_loses_nothing(store):
+    run_sql(store, Path(ROOT, "tests/store/samples/history.sql").read_text())
+    old = stored(store)
+    store.add(new := embeddings(1, requests=7))
+    assert stored(store) == old + new
+
+
+def test_the_second_sample_opens_whole(store):
+    run_sql(store, Path(ROOT, "tests/store/samples/history-2.sql").read_text())
+    (record,) = stored(store)
+    figures = {"engine_timed": False, "prompt_tokens": 500, "prefill_tps": 900.0, "requests": 25}
+    assert record == RequestRecord(EMBEDDER, 1700000000.5, "curl", **figures)
+    assert (record.setup.vram, record.setup.ram) == (0, 300 << 20)
+
+
+def test_each_load_keeps_its_memory_which_is_no_change_of_settings(store, home):
+    one, other = (replace(SETUP, vram=4 << 30, ram=size << 20) for size in (200, 900))
+    store.add(requests(1, 40, 40, 40) + requests(1, 40, setup=one) + requests(0, 20, 20, 20, setup=other))
+    assert [each.setup.ram for each in stored(store)[2:5]] == [None, 200 << 20, 900 << 20]
+    assert "the settings are the same" in slower_than_before(stored(store)).detail
+    (model,) = HistoryReader(home).models(Job())
+    assert ([day.changes for day in model.days], "4.0 GiB VRAM + 900 MiB RAM" in model.headline) == (["", ""], True)
+
+
+def test_a_flood_of_embeddings_is_summed_up_and_loses_no_request(store, home):
+    recorder, flood = HistoryRecorder(home), embeddings(5000, prefill_tps=100.0) + embeddings(5000, prefill_tps=300.0)
+    recorder.add({0: (chat := requests(0, 40)[0])})
+    recorder.add(dict(enumerate(flood, 1)))
+    recorder.wait(60)
+    first, summed = stored(store)
+    assert (first, summed.requests, summed.prompt_tokens) == (chat, 10_000, 1_000_000)
+    assert summed.prefill_tps == pytest.approx(150)
+
+
+def test_other_roles_have_a_bound_of_their_own(store):
+    store.add(chats := requests(1, 40, 41))
+    store.add(embeddings(102_000))
+    kept = stored(store)
+    assert (kept[:2], len(kept)) == (chats, 2 + store_module.KEPT_OF_HELPERS)
 
 
 def test_what_is_added_comes_back_and_only_the_user_can_read_it(store):

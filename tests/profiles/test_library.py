@@ -181,7 +181,7 @@ def test_a_model_that_runs_here_or_in_another_process_is_not_deleted(bench, cach
     path = hub_model(cache, "m.gguf", ours_in=bench.home)
     local_model = local_models(bench)["m"]
     with pytest.raises(Problem, match="is running"):
-        bench.library.delete(local_model, local_model.plan)
+        bench.library.delete(local_model, [local_model.plan])
     server = [sys.executable, "-c", "print(flush=True); input()", "-m", str(path.resolve())]
     with subprocess.Popen(server, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()

@@ -6,11 +6,14 @@ import plistlib
 import re
 import subprocess
 import tomllib
+from dataclasses import replace
 
 import pytest
+import yaml
 
 from elbowroom.app.engine.export import Form
 from elbowroom.app.engine.loopback import Endpoint, free_port
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.serving.agents import AGENTS, ClientSetup
 from elbowroom.app.serving.login_item import desktop_entry, launch_agent
 from elbowroom.app.serving.recipes import recipes
@@ -90,6 +93,23 @@ def test_every_client_has_a_recipe_with_the_address_and_the_true_context():
         assert "65536" in made[name].text or "65,536" in made[name].where
     (model,) = json.loads(made["VS Code"].text)[0]["models"]
     assert model["maxInputTokens"] + model["maxOutputTokens"] == 65536
+
+
+def test_recipes_name_the_models_of_other_roles_or_say_that_there_are_none():
+    names = ['Qwen2.5-Coder "1": #x', "vectors", "ranker"]
+    made = recipes(replace(ODD, helpers=dict(zip(list(ModelRole)[1:], names, strict=True))), Form.SH)
+    helpers = yaml.safe_load(made["Continue"].text)["models"][1:]
+    assert [(each["model"], *each["roles"]) for each in helpers] == list(
+        zip(names, ("autocomplete", "embed", "rerank"), strict=True)
+    )
+    predictions = json.loads(made["Zed"].text)["edit_predictions"]["open_ai_compatible_api"]
+    assert (predictions["model"], predictions["prompt_format"]) == (names[0], "qwen")
+    assert json.loads(made["llama.vim"].text.partition(" = ")[2])["model_fim"] == names[0]
+    assert all(each in made["Open WebUI"].text for each in ("Embedding Model: vectors", f"{ODD.api}/rerank"))
+    assert not any("here yet" in each.where for each in made.values())
+    bare = recipes(ODD, Form.SH)
+    assert "There is no embedding or reranking model here yet." in bare["Open WebUI"].where
+    assert "edit_predictions" not in bare["Zed"].text
 
 
 def test_a_login_item_keeps_an_awkward_path_whole():

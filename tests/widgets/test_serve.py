@@ -58,6 +58,9 @@ def test_a_recipe_hides_the_key_and_offers_the_context_that_an_agent_needs(libra
     library("alpha", shape=shape | {"keys": shape["keys"] | {"context_length": 65536}})
     user.app.show_page(page := user.app.serve)
     card = page.recipes
+    assert len(card.text.toPlainText().splitlines()) == 3
+    card.client.setCurrentText("Claude Code")
+    card.refresh()
     user.click(card.for_agent)
     user.wait(lambda: user.app.link.status.state is State.READY and not card.warning.isVisible())
     user.click(card.copy)

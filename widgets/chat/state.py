@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 
 from elbowroom.app.chat.answering import ContextOverflow
 from elbowroom.app.chat.conversation import Conversation
-from elbowroom.app.chat.models import ChatModelList, is_running, is_user_starting
+from elbowroom.app.chat.models import ChatModelList, is_running, is_user_starting, status_of
 from elbowroom.app.chat.store import Attachment, Chat, ChatModel, Options, SetAside, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
@@ -87,7 +87,8 @@ class ChatState(QObject):
     @property
     def plan(self) -> Plan | None:
         """Return the plan with which this chat's model runs, if it does."""
-        return self.link.status.plan if is_running(self.chat.model, self.link.status) else None
+        model, status = self.chat.model, self.link.status
+        return status_of(model, status).plan if is_running(model, status) else None
 
     @property
     def missing(self) -> Problem | None:
@@ -99,7 +100,7 @@ class ChatState(QObject):
     @property
     def loading(self) -> Progress | None:
         """Return the load's progress while the answer waits for its model."""
-        status = self.link.status
+        status = status_of(self.chat.model, self.link.status)
         if self._answers.writing is not self._open or status.state not in (State.PREPARING, State.LOADING):
             return None
         return status.progress or Progress("Loading the model")

@@ -156,7 +156,7 @@ class ChatView(QWidget):
         notes = [f"The model does not see the oldest {count_text(chat.left_out, 'message')}."] if chat.left_out else []
         if chat.model and not chats.plan and chats.can_ask and not chats.missing:
             status = chats.link.status
-            other = f" in place of {status.model_name}" if status.active else ""
+            other = f", in place of {status.model_name} unless both fit" if status.wants_card else ""
             notes += [] if is_user_starting(status) else [f"Send loads {chat.model.name}{other}."]
         elif chats.plan and not chats.sees_images and (chat.draft_images or any(turn.images for turn in chat.turns)):
             notes.append("This model does not see the images.")

@@ -47,9 +47,10 @@ class ReadOnlyTable(QTableWidget):
 class Table(ReadOnlyTable):
     """Shows a table that is as tall as its rows, up to `most_rows`."""
 
-    def __init__(self, name: str, headings: Sequence[str], text_columns: int, most_rows: int) -> None:
+    def __init__(self, name: str, headings: Sequence[str], text_columns: int, most_rows: int, widest: int = 0) -> None:
+        """With `widest`, only the last text column may have more pixels than that."""
         super().__init__(name, len(headings), text_columns, stretched=text_columns - 1, row_height=_ROW_HEIGHT)
-        self._most_rows = most_rows
+        self._most_rows, self._widest = most_rows, widest
         self._rows: Sequence[Sequence[str]] | None = None
         self.horizontalHeader().setSectionsClickable(False)
         for index, heading in enumerate(headings):
@@ -75,6 +76,8 @@ class Table(ReadOnlyTable):
         for index in range(self.columnCount()):
             if index != self._text_columns - 1:
                 self.resizeColumnToContents(index)
+                if 0 < self._widest < self.columnWidth(index):
+                    self.setColumnWidth(index, self._widest)
         self.setFixedHeight(
             self.horizontalHeader().sizeHint().height() + min(self.rowCount(), self._most_rows) * _ROW_HEIGHT + 2
         )

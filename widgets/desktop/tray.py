@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QMenu, QSystemTrayIcon, QWidget
 from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import rate_text
 from elbowroom.app.engine.reading import Reading
+from elbowroom.app.serving.overview import foremost, more_text, stop_text
 from elbowroom.app.session.status import State
 from elbowroom.widgets.common.theme import icon
 from elbowroom.widgets.supervisor_link import SupervisorLink, state_label
@@ -28,11 +29,15 @@ class Tray(QSystemTrayIcon):
         menu.addAction("Quit", window.close)
         self.setContextMenu(menu)
         self.activated.connect(lambda reason: on_open() if reason is QSystemTrayIcon.ActivationReason.Trigger else None)
+        link.model_changed.connect(self._forget_speed)
         link.status_changed.connect(self._show)
         link.reading_arrived.connect(self._on_reading)
         self._show()
         # On X11, a panel that starts after us still picks the icon up.
         self.setVisible(self.isSystemTrayAvailable() or QGuiApplication.platformName() == "xcb")
+
+    def _forget_speed(self) -> None:
+        self._speed = ""
 
     def _on_reading(self, reading: Reading) -> None:
         if reading.decode_tps:
@@ -43,11 +48,14 @@ class Tray(QSystemTrayIcon):
         status = self._link.status
         if status.state is not State.READY:
             self._speed = ""
+        first = foremost(status)
+        names = filter(None, (one_line(first.model_name, 60) if first.active else "", more_text(status)))
         # A tooltip guesses at markup, and a menu reads & as a shortcut.
-        name = one_line(status.model_name, 60).replace("<", "\u2039") if status.active else ""
+        name = " ".join(names).replace("<", "\u2039")
         text = " · ".join(filter(None, (state_label(status)[0], name, self._speed)))
         self.setToolTip("\n".join(filter(None, (f"Elbowroom: {text}", status.room_line.replace("<", "\u2039")))))
         self.pause.setText("Resume" if status.holds else "Pause, and free the GPU")
         self.state.setText(text.replace("&", "&&"))
-        self.free.setVisible(status.active)
+        self.free.setText(stop_text(status))
+        self.free.setVisible(status.any_active)
         self.again.setVisible(not status.active and not status.holds and status.request is not None)

@@ -5,6 +5,7 @@ from elbowroom.app.chat.store import Options
 from elbowroom.app.common.units import size_text
 from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.profiles.local_model import LocalModel
+from elbowroom.app.serving.overview import LoadedModel
 from elbowroom.widgets.common.controls import Card, button
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label, Line, explain
@@ -27,12 +28,18 @@ class Details(Card):
         super().__init__(heading, self.about, self._profile, spacing=4)
 
     def set(
-        self, local_model: LocalModel, options: Options | None, running: bool, question: Deletion | None, busy: bool
+        self,
+        local_model: LocalModel,
+        options: Options | None,
+        running: bool,
+        loaded: LoadedModel | None,
+        question: Deletion | None,
+        busy: bool,
     ) -> None:
         name = " ".join(filter(None, (local_model.found.name, local_model.quant)))
         self.name.setText(f"Delete {name}?" if question else name)
         self.path.setText(str(local_model.found.path))
-        about = local_model.outlook
+        about = f"{loaded.summary}\nLoaded with {loaded.memory}, as planned." if loaded else local_model.outlook
         if local_model.sources:
             about += f"\nIts size includes {size_text(local_model.sources)} of the files that it was converted from."
         self.about.setText(question.consequence if question else about)

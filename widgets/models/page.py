@@ -12,6 +12,8 @@ from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.profiles.local_model import LocalModel, total_text
 from elbowroom.app.profiles.survey import NoLongerFits
+from elbowroom.app.serving.overview import loaded_models
+from elbowroom.app.session.status import Status
 from elbowroom.widgets.common.controls import Banner, Card, button, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, page_column, row
 from elbowroom.widgets.common.text import Label, Line, Placeholder
@@ -70,6 +72,7 @@ class ModelsPage(QWidget):
 
     def showEvent(self, event: QShowEvent) -> None:
         self.refresh()
+        self._on_status()
         self.table.setFocus()
 
     def hideEvent(self, event: QHideEvent) -> None:
@@ -96,10 +99,19 @@ class ModelsPage(QWidget):
         library.asking_worker.finished.connect(self._ask)
         library.start_worker.finished.connect(self._show_details)
         library.change_worker.finished.connect(self._show_details)
-        self._link.status_changed.connect(self._show_details)
+        self._link.status_changed.connect(self._on_status)
+
+    def _on_status(self) -> None:
+        if self.isVisible():
+            self.table.mark(loaded_models(self._link.status))
+            self._show_details()
+
+    def _runner_of(self, local_model: LocalModel) -> Status | None:
+        return next((each for each in self._link.status.runners if local_model.is_file_of(each.running)), None)
 
     def _start(self) -> None:
-        if self.table.chosen and self.table.chosen.is_file_of(self._link.status.running):
+        if self.table.chosen and (running := self._runner_of(self.table.chosen)):
+            self._link.supervisor.choose(running.runner)
             self.monitor_wanted.emit()
         else:
             self._act(self.library.start)
@@ -162,6 +174,5 @@ class ModelsPage(QWidget):
         if local_model:
             busy = self.library.start_worker.busy or self.library.change_worker.busy
             options = self.library.client.model_chat_options.default(local_model.found.path)
-            self.details.set(
-                local_model, options, local_model.is_file_of(self._link.status.running), self._question, busy
-            )
+            running, loaded = self._runner_of(local_model) is not None, self.table.loaded_as(local_model)
+            self.details.set(local_model, options, running, loaded, self._question, busy)

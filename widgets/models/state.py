@@ -43,12 +43,12 @@ class LibraryState(QObject):
 
     def ask_to_delete(self, local_model: LocalModel) -> None:
         self.asking_worker.run(
-            lambda job: self.client.library.prepare_deletion(local_model, self.client.supervisor.status.running)
+            lambda job: self.client.library.prepare_deletion(local_model, self.client.supervisor.status.plans_in_use)
         )
 
     def delete(self, local_model: LocalModel) -> None:
         client = self.client
-        self.change_worker.follow(lambda job: client.library.delete(local_model, client.supervisor.status.running))
+        self.change_worker.follow(lambda job: client.library.delete(local_model, client.supervisor.status.plans_in_use))
 
     def reset_profile(self, local_model: LocalModel) -> None:
         def reset(job: Job) -> None:

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QAbstractItemView
 
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.profiles.local_model import BY_LAST_USE, HEADINGS, LocalModel, arranged
+from elbowroom.app.serving.overview import LoadedModel
 from elbowroom.widgets.common.table import ReadOnlyTable
 from elbowroom.widgets.common.theme import color
 
@@ -30,6 +31,7 @@ class ModelTable(ReadOnlyTable):
         super().__init__("Models on this computer", len(HEADINGS), _FIRST_FIGURE, stretched=0, row_height=34)
         self.shown: list[LocalModel] = []
         self._all: Sequence[LocalModel] = ()
+        self._loaded: Sequence[LoadedModel] = ()
         self._has_roles = False
         self._drawn: dict[int, _Drawn] = {}
         self._undrawn: Iterator[int] = iter(())
@@ -58,6 +60,14 @@ class ModelTable(ReadOnlyTable):
         self._has_roles = any(each.role not in (None, ModelRole.CHAT) for each in local_models)
         self._choose_columns()
         self._arrange()
+
+    def mark(self, loaded: Sequence[LoadedModel]) -> None:
+        if loaded != self._loaded:
+            self._loaded = loaded
+            self._draw()
+
+    def loaded_as(self, local_model: LocalModel) -> LoadedModel | None:
+        return next((each for each in self._loaded if each.path in local_model.found.paths), None)
 
     def filter(self, words: str) -> None:
         self._words = words
@@ -121,12 +131,14 @@ class ModelTable(ReadOnlyTable):
                 return
 
     def _draw_row(self, row: int) -> None:
-        cells, tone = drawn = self.shown[row].cells(), self.shown[row].fit[1]
-        if self._drawn.get(row) != drawn:
+        cells, tone = self.shown[row].cells(), self.shown[row].fit[1]
+        if loaded := self.loaded_as(self.shown[row]):
+            cells, tone = (*cells[:_FIT], loaded.mark, *cells[_FIT + 1 :]), "accent_text"
+        if self._drawn.get(row) != (drawn := (cells, tone)):
             self._drawn[row] = drawn
             # The cells are set through the model, since Qt would wait for the interpreter at each item that Python had
             # made.
-            model, ink = self.model(), color(tone if tone in ("good", "warning", "bad") else "muted")
+            model, ink = self.model(), color(tone if tone in ("good", "warning", "bad", "accent_text") else "muted")
             for index, text in enumerate(cells):
                 model.setData(cell := model.index(row, index), text)
                 model.setData(cell, self._alignment(index), Qt.ItemDataRole.TextAlignmentRole)

@@ -107,8 +107,11 @@ class MemoryChart(ChartCard):
     def __init__(self) -> None:
         super().__init__("Memory by owner", size_text)
 
-    def set(self, timeline: Timeline, now: float) -> None:
+    def set(self, timeline: Timeline, plan: Plan, now: float) -> None:
         if not timeline.samples:
+            total = plan.used_gpus[0].total if plan.used_gpus else plan.situation.machine.ram.total
+            self.draw((), timeline, now, total)
+            self.legend.set([])
             return
         pools = [(sample.time, sample.pool) for sample in timeline.samples]
         series = (

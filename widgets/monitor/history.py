@@ -33,12 +33,14 @@ class DayChart(QWidget):
         super().__init__()
         self.setAccessibleName("Speed by day")
         self.setStyleSheet("font-size: 11px")
-        self.setFixedHeight(2 * (_TITLE + _BARS) + _DATES + _MARKS + 4)
         self.setMouseTracking(True)
-        self.days: Sequence[DayView] = ()
+        self.set((), writes=True)
 
-    def set(self, days: Sequence[DayView]) -> None:
+    def set(self, days: Sequence[DayView], writes: bool) -> None:
         self.days = days
+        writing = [("Writing, tokens/s", "decode", [day.writing for day in days])] if writes else []
+        self.panels = [*writing, ("Reading, tokens/s", "prefill", [day.reading for day in days])]
+        self.setFixedHeight(len(self.panels) * (_TITLE + _BARS) + _DATES + _MARKS + 4)
         self.setAccessibleDescription(" ".join(day.summary for day in reversed(days)))
         self.update()
 
@@ -52,9 +54,9 @@ class DayChart(QWidget):
         if not self.days:
             return
         with QPainter(self) as painter:
-            self._draw_panel(painter, 0, "Writing, tokens/s", "decode", [day.writing for day in self.days])
-            self._draw_panel(painter, 1, "Reading, tokens/s", "prefill", [day.reading for day in self.days])
-            self._draw_marks(painter, 2 * (_TITLE + _BARS) + 3)
+            for place, panel in enumerate(self.panels):
+                self._draw_panel(painter, place, *panel)
+            self._draw_marks(painter, len(self.panels) * (_TITLE + _BARS) + 3)
             self._draw_dates(painter)
 
     @property
@@ -184,7 +186,7 @@ class HistoryCard(Card):
             model = model_to_show(self._models, self._chosen, self._link.status.plan)
             self.picker.setCurrentIndex(self.picker.findData(model.key))
             self.headline.setText(model.headline)
-            self.chart.set(model.days)
+            self.chart.set(model.days, model.writes)
             self.changes.setText(model.changes)
 
     def _ask(self) -> None:

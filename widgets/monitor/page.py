@@ -19,6 +19,7 @@ from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.limits import Explanation
 from elbowroom.app.planning.wording.verdict import Verdict, verdict_on
+from elbowroom.app.serving.overview import stop_text
 from elbowroom.app.session.monitoring.breakdown import token_breakdown
 from elbowroom.app.session.monitoring.figures import Timeline
 from elbowroom.app.session.status import State, Status
@@ -26,6 +27,7 @@ from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.findings import AdviceList, FindingList
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import boxed, column, page_column, row, scrolling
+from elbowroom.widgets.common.loaded_models import LoadedModelsCard
 from elbowroom.widgets.common.share_bar import ShareBar
 from elbowroom.widgets.common.text import Label, Line
 from elbowroom.widgets.common.verdict_card import VerdictCard
@@ -72,19 +74,17 @@ class MonitorPage(QWidget):
         time_card = Card(Label("Where a token's time goes", "heading"), self._token_total, self.token_time, None)
         self.verdict = VerdictCard(link.client, link.supervisor.apply, link.supervisor.load_again)
         self._predicted: tuple[Plan, Verdict] | None = None
-        self.history = HistoryCard(link)
+        self.history, self.loaded = HistoryCard(link), LoadedModelsCard(link)
         self.details = Fold(
             "Load, a token's time and each request",
             column(row((self.load, 1), (time_card, 1), spacing=12), self.requests, spacing=12),
             "monitor.details",
         )
         self.more_advice = Fold("What else would help", column(self.advice), "monitor.advice")
+        speeds = row((self.prefill, 1), (self.decode, 1), spacing=12)
+        self._lead = boxed(column(self.tuning, self.change, self.verdict, speeds, spacing=12))
         self._live = boxed(
             column(
-                self.tuning,
-                self.change,
-                self.verdict,
-                row((self.prefill, 1), (self.decode, 1), spacing=12),
                 self.activity,
                 self.findings,
                 row((self.throughput, 1), (self.memory, 1), spacing=12),
@@ -93,9 +93,12 @@ class MonitorPage(QWidget):
                 spacing=12,
             )
         )
-        self._idle = _empty_state(open_setup, self.chat_wanted.emit)
+        self._idle_title = Label(role="heading")
+        self._idle = _empty_state(self._idle_title, open_setup, self.chat_wanted.emit)
         earlier = Fold("Earlier days", column(self.history), "monitor.history")
-        figures = column(self._idle, self._live, earlier, None, spacing=12, margins=(0, 0, 4, 0))
+        figures = column(
+            self._idle, self._lead, self.loaded, self._live, earlier, None, spacing=12, margins=(0, 0, 4, 0)
+        )
         self.to_chat = button("Chat", self.chat_wanted.emit, name="Chat with the model")
         self._actions = boxed(
             row(self.to_chat, self.tuning.begin, button("Change settings", open_setup), self.power, None)
@@ -108,6 +111,7 @@ class MonitorPage(QWidget):
         self._redraw = QTimer(self, singleShot=True)
         self._charts_drawn = 0.0
         self._redraw.timeout.connect(self._draw)
+        link.model_changed.connect(self._forget_model)
         link.status_changed.connect(self.show_status)
         link.reading_arrived.connect(self._on_reading)
         link.sample_arrived.connect(self._on_sample)
@@ -123,12 +127,17 @@ class MonitorPage(QWidget):
 
     def _arrange(self) -> None:
         status, is_wide = self._link.status, self.width() >= _WIDE_ENOUGH_FOR_CHAT
-        has_model = status.request is not None
+        has_model = status.request is not None and status.role.writes
+        has_figures = has_model and (status.plan is not None or status.state is State.TUNING)
+        has_others = any(not (has_model and each.is_current) for each in status.loaded)
+        self._idle_title.setText("No chat model is running" if has_others else "No model is running")
         self._heading.setDirection(QBoxLayout.Direction.LeftToRight if is_wide else QBoxLayout.Direction.TopToBottom)
         for part, shown in (
             (self._idle, not has_model),
             (self._actions, has_model),
-            (self._live, status.plan is not None or status.state is State.TUNING),
+            (self._lead, has_figures),
+            (self.loaded, has_others),
+            (self._live, has_figures),
             (self.chat, has_model and is_wide),
             (self.to_chat, not is_wide),
         ):
@@ -158,16 +167,21 @@ class MonitorPage(QWidget):
     def _on_findings(self, findings: Findings) -> None:
         self._findings = findings
 
+    def _forget_model(self) -> None:
+        self._findings, self.timeline, self._charts_drawn = None, Timeline(), 0.0
+        if self.isVisible():  # The old figures must not stand under the new name even for a moment.
+            self._draw()
+
     def show_status(self, status: Status) -> None:
         if status.state is State.LOADING:
             self._findings = None
             self.timeline = self.timeline if status.before or status.recoveries else Timeline()
             self.timeline.restart(time.monotonic())
         self._arrange()
-        if status.request:
-            self._title.setText(status.model_name)
-            self._subtitle.setText(status.plan.summary if status.plan else "")
-        self.power.setText("Resume" if status.holds else "Stop the model" if status.active else "Start again")
+        has_model = status.request is not None and status.role.writes
+        self._title.setText(status.model_name if has_model else "Monitor")
+        self._subtitle.setText(status.plan.summary if status.plan and has_model else "")
+        self.power.setText("Resume" if status.holds else stop_text(status) if status.active else "Start again")
         self.power.setEnabled(status.state is not State.STOPPING)
         self._progress.set(None if status.state is State.TUNING else status.progress)
         self.problem.report(status.problem)
@@ -189,7 +203,7 @@ class MonitorPage(QWidget):
 
     def _draw(self) -> None:
         status, found = self._link.status, self._findings
-        if not (plan := status.plan):
+        if not (plan := status.plan) or not plan.role.writes:
             return
         timeline, reading, now = self.timeline, self.timeline.latest, time.monotonic()
         prefill, decode = compare_prefill(plan, reading), compare_decode(plan, reading)
@@ -210,7 +224,7 @@ class MonitorPage(QWidget):
             return
         self._charts_drawn = now
         self.throughput.set(timeline, prefill, decode, now)
-        self.memory.set(timeline, now)
+        self.memory.set(timeline, plan, now)
         self.load.set(timeline, now)
         self.requests.set(timeline)
         token = plan.token_time_at(reading.depth if reading else 0)
@@ -219,7 +233,7 @@ class MonitorPage(QWidget):
         self._token_total.setText(f"Predicted at this depth: {duration_text(token.total)}.{measured}")
 
 
-def _empty_state(open_setup: Callable[[], None], open_chat: Callable[[], None]) -> QWidget:
+def _empty_state(title: Label, open_setup: Callable[[], None], open_chat: Callable[[], None]) -> QWidget:
     about = Label("Ask something in the chat, and the model's speeds and memory will show here.", "muted", wrap=True)
     buttons = row(button("Open the chat", open_chat, "primary"), button("Set up a model", open_setup), None)
-    return Card(Label("No model is running", "heading"), about, buttons)
+    return Card(title, about, buttons)

@@ -1,19 +1,23 @@
-"""Shows the Serve page, with the address and key for other programs."""
+"""Shows the Serve page, with the address for other programs and what they have asked for."""
 
 from dataclasses import replace
 from typing import Any
 
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QWidget
 
 from elbowroom.app.engine.loopback import Endpoint, new_key
+from elbowroom.app.serving.ollama.port import ollama_url
 from elbowroom.app.serving.recipes import network_addresses
 from elbowroom.app.session.address import NETWORK_WARNING
 from elbowroom.widgets.common.controls import Banner, Card, SpinBox, button, copy_button, drop_down
 from elbowroom.widgets.common.layouts import column, page_column, row, scrolling
+from elbowroom.widgets.common.loaded_models import LoadedModelsCard
 from elbowroom.widgets.common.text import Badge, Label, Line
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.desktop.dialogs import Dialog
 from elbowroom.widgets.serve.recipes import RecipesCard
+from elbowroom.widgets.serve.requests import ServedRequestsCard
 from elbowroom.widgets.supervisor_link import SupervisorLink, state_label
 
 _IDLE_TIMES = {
@@ -23,6 +27,7 @@ _IDLE_TIMES = {
     "After an hour": 3600,
 }
 _HIDDEN_KEY = "•" * 12
+_NAME_WIDTH = 64
 
 
 class ServePage(QWidget):
@@ -33,10 +38,15 @@ class ServePage(QWidget):
         self.address, self._key = Line(role="strong"), Line(_HIDDEN_KEY, "strong")
         self.renew = button("Make a new one", self._renew_key, "link")
         self.question: Dialog | None = None
+        self.ollama = QCheckBox(f"Also answer at {ollama_url()}")
+        self.ollama.setAccessibleName("Also answer at Ollama's port")
+        keyless = Label("Any program on this computer can then use your models there, without the key.", "small", True)
+        self.loaded, self.requests = LoadedModelsCard(link), ServedRequestsCard(link.client.controls.requests)
         self.recipes = RecipesCard(link, lambda: self.endpoint)
         connect = Card(
             _line("Address", self.address, copy_button(self.address.text, "the address")),
             _line("Key", self._key, self.renew, copy_button(lambda: self.endpoint.key, "the key")),
+            column(_line("Ollama", self.ollama), row(keyless, margins=(_NAME_WIDTH + 10, 0, 0, 0)), spacing=2),
         )
         self.parallel = drop_down("Requests at once", {str(n): n for n in (1, 2, 3, 4, 6, 8, 16)}, self._on_choice)
         self.idle = drop_down("Give the memory back when idle", _IDLE_TIMES, self._on_choice)
@@ -51,20 +61,24 @@ class ServePage(QWidget):
             _option(self.network, Label("While it is off, only programs on this computer can.", "small")),
             spacing=14,
         )
-        about = Label(
-            "Editors and agents can use your models here. A request loads the model that it names.",
-            "muted",
-            wrap=True,
-        )
+        options.body.insertWidget(0, Label("Settings", "heading"))
+        about = Label("Editors, agents and other programs can use your models here.", "muted", wrap=True)
         heading = row((column(Label("Serve", "title"), about, spacing=2), 1), self.state)
-        self.setLayout(
-            column(scrolling(page_column(heading, self.problem, self.note, connect, self.recipes, options, None)))
-        )
+        cards = (connect, self.note, self.loaded, self.requests, self.recipes, options)
+        self.setLayout(column(scrolling(page_column(heading, self.problem, *cards, None))))
         self.worker = Worker(self, self._show, self.problem.report)
         self.port.editingFinished.connect(self._on_choice)
         self.network.clicked.connect(self._on_network)
-        link.status_changed.connect(self._show)
+        self.ollama.clicked.connect(lambda wanted: self._change(ollama=wanted))
+        link.status_changed.connect(self._on_status)
         self._show()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._show()
+
+    def _on_status(self) -> None:
+        if self.isVisible():
+            self._show()
 
     @property
     def endpoint(self) -> Endpoint:
@@ -80,6 +94,7 @@ class ServePage(QWidget):
         if not self.port.hasFocus():
             self.port.setValue(serving.port)
         self.network.setChecked(serving.network)
+        self.ollama.setChecked(serving.ollama)
         each = f" Each now has {status.plan.context_per_request:,} tokens." if status.plan and status.endpoint else ""
         self._share.setText(f"Every one needs a context of its own, so more leave less room for the model.{each}")
         shared = ""
@@ -112,7 +127,7 @@ class ServePage(QWidget):
 
 def _line(name: str, value: QWidget, *buttons: QWidget) -> QHBoxLayout:
     label = Label(name, "muted")
-    label.setFixedWidth(64)
+    label.setFixedWidth(_NAME_WIDTH)
     return row(label, (value, 1), *buttons)
 
 

@@ -8,11 +8,13 @@ from PySide6.QtWidgets import QComboBox
 
 from elbowroom.app.common.text import one_line
 from elbowroom.app.engine.loopback import Endpoint
+from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
 from elbowroom.app.planning.request import LoadOrigin
-from elbowroom.app.serving.agents import ClientSetup
+from elbowroom.app.serving.agents import ClientSetup, helper_names
+from elbowroom.app.serving.ollama.port import ollama_url
 from elbowroom.app.serving.recipes import Recipe, recipes
-from elbowroom.app.session.status import State, Status
+from elbowroom.app.session.status import Status
 from elbowroom.app.session.tickets import ServedModel
 from elbowroom.widgets.common.controls import Banner, Card, button, copy_button, drop_down
 from elbowroom.widgets.common.layouts import row
@@ -27,8 +29,10 @@ class RecipesCard(Card):
     def __init__(self, link: SupervisorLink, endpoint: Callable[[], Endpoint]) -> None:
         self._link, self._endpoint = link, endpoint
         self._models: list[ServedModel] = []
+        self._helpers: dict[ModelRole, str] = {}
+        self._picked: str | None = None  # Until the user picks one, the recipe follows the current model.
         self.client = drop_down("Program", {name: name for name in self._recipes(HIDDEN_KEY, None)}, self.refresh)
-        self.model = drop_down("Model", {}, self.refresh)
+        self.model = drop_down("Model", {}, self._on_pick)
         self.where, self.text = Label(role="muted", wrap=True), TextBlock(role="code", margin=10)
         self.copy = copy_button(lambda: self._recipe(endpoint().key).text, "the recipe")
         self.for_agent = button("Load it for an agent", self._load_for_agent, "primary")
@@ -43,7 +47,7 @@ class RecipesCard(Card):
         self.client.setMinimumWidth(170)
         self.model.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.worker = Worker(self, self._on_models, self.warning.report)
-        self._state: State | None = None
+        self._states: object = None
         link.status_changed.connect(self._on_status)
         self.refresh()
 
@@ -60,7 +64,7 @@ class RecipesCard(Card):
         if setup:
             self.warning.say(setup.agent_warning if recipe.is_agent else "")
         else:
-            self.warning.say("There is no model on this computer yet. Set one up first.", "info")
+            self.warning.say("There is no chat model on this computer yet. Set one up first.", "info")
 
     @property
     def _chosen(self) -> ServedModel | None:
@@ -72,22 +76,29 @@ class RecipesCard(Card):
     def _recipes(self, key: str, model: ServedModel | None) -> dict[str, Recipe]:
         endpoint = replace(self._endpoint(), key=key)
         usual = ClientSetup(endpoint, "local", TURNS[Purpose.CHAT].wanted_context)
-        return recipes(ClientSetup.of(endpoint, model) if model else usual)
+        setup = ClientSetup.of(endpoint, model) if model else usual
+        keyless = ollama_url() if self._link.status.serving.ollama else ""
+        return recipes(replace(setup, helpers=self._helpers, ollama_url=keyless))
+
+    def _on_pick(self) -> None:
+        self._picked = self.model.currentData()
+        self.refresh()
 
     def _list_models(self) -> None:
         self.worker.run(lambda job: self._link.client.controls.models())
 
     def _on_status(self, status: Status) -> None:
-        if self._state is not status.state and self.isVisible():
+        before, self._states = self._states, [(each.runner, each.state) for each in status.runners]
+        if before != self._states and self.isVisible():
             self._list_models()
-        self._state = status.state
 
     def _on_models(self, models: list[ServedModel]) -> None:
-        chosen, self._models = self.model.currentData(), models
+        self._helpers = helper_names(models)
+        self._models = models = [each for each in models if each.role is ModelRole.CHAT]
         self.model.clear()
         for each in models:
             self.model.addItem(one_line(each.id, 80), each.id)
-        self.model.setCurrentIndex(max(self.model.findData(chosen), 0))
+        self.model.setCurrentIndex(max(self.model.findData(self._picked), 0))
         self.model.setEnabled(bool(models))
         self.refresh()
 

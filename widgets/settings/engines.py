@@ -62,7 +62,9 @@ class EnginesCard(Card):
         self._change(partial(self._client.engines.choose, choice))
 
     def remove(self, choice: str) -> None:
-        self._change(partial(self._client.engines.remove, choice, running=self._link.status.active))
+        status = self._link.status
+        in_use = [plan.engine for plan in status.plans_in_use]
+        self._change(partial(self._client.engines.remove, choice, running=status.any_active, in_use=in_use))
 
     def _update(self) -> None:
         self._change(
