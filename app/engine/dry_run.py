@@ -17,6 +17,7 @@ from elbowroom.app.engine.behaviour import TRACE
 from elbowroom.app.engine.buffers import HOST, Breakdown, projections
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import Outcome, run_to_end, servers_in_use
+from elbowroom.app.engine.environment import server_for
 from elbowroom.app.engine.flags import llama_args, memory_args
 from elbowroom.app.engine.server_output import without_model_text
 from elbowroom.app.engine.setting_values import device_names, servers_of
@@ -46,7 +47,7 @@ def dry_run(engine: Engine, plan: Plan, file: Path, job: Job, home: Home | None 
         return len(list(islice(projections(output), tables))) == tables or _ENDED.search(output) is not None
 
     def run(seconds: float) -> Outcome:
-        outcome = run_to_end(engine.server_program, arguments, job, seconds, until=has_projected)
+        outcome = run_to_end(server_for(engine, plan), arguments, job, seconds, until=has_projected)
         return Outcome(outcome.status, without_model_text(outcome.output))
 
     outcome = Outcome(1, "")

@@ -2,9 +2,12 @@
 
 import os
 
+from elbowroom.app.engine.build import Engine
+from elbowroom.app.engine.executable import Executable
 from elbowroom.app.hardware.gpu_table import maker_of
 from elbowroom.app.hardware.host import has_battery
 from elbowroom.app.hardware.machine import Backend
+from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.plan import Plan
 
 _KEEPALIVE, _KEEPALIVE_SECONDS = "GGML_VK_KEEPALIVE", 3
@@ -21,3 +24,13 @@ def engine_environment(plan: Plan) -> dict[str, str]:
     if may_page and _KEEPALIVE not in os.environ and not has_battery():
         return {_KEEPALIVE: str(_KEEPALIVE_SECONDS)}
     return {}
+
+
+def server_for(engine: Engine, plan: Plan) -> Executable:
+    """Return the engine's server, which is shown no GPU if the plan uses none.
+
+    Merely asking a CUDA card for its free memory takes hundreds of MiB of it, which belong to a game or another model.
+    """
+    needs_none = not plan.used_gpus and not plan.settings.projector_on_gpu
+    is_as_planned = not uncounted_flags(plan.situation.goal.pins)
+    return engine.server_program.without_gpus() if needs_none and is_as_planned else engine.server_program

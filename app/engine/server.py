@@ -10,7 +10,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.behaviour import TRACE
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import KILLED, Child, Outcome
-from elbowroom.app.engine.environment import engine_environment
+from elbowroom.app.engine.environment import engine_environment, server_for
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import Endpoint, free_port, new_key
@@ -58,7 +58,7 @@ class Server:
         ]
         try:
             self._child = Child(
-                engine.server_program, arguments, self.printed.add, on_end, engine_environment(plan), parent
+                server_for(engine, plan), arguments, self.printed.add, on_end, engine_environment(plan), parent
             )
         except Problem:
             self._secrets.cleanup()

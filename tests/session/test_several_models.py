@@ -64,7 +64,8 @@ def test_an_embedding_model_takes_only_what_the_chat_model_leaves(desktop):
         alone, chat_engine = app.status()["plan"]["llama_args"], app.engine
         assert app.embed("embed").is_success
         assert (app.loaded()["embed"]["vram_mib"], app.engines["alpha"]) == (0, chat_engine)
-        assert not card.held_mib().get(app.engines["embed"].pid)
+        assert app.engines["embed"].pid not in card.held_mib()
+        assert app.engines["embed"].environ()["CUDA_VISIBLE_DEVICES"] == "-1"
         app.http.post("/control/unload")
         assert app.embed("embed").is_success
         assert app.loaded()["embed"]["vram_mib"] > 0

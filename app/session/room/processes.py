@@ -1,5 +1,6 @@
 """Keeps track of which programs run, cheaply enough to look several times a second."""
 
+import os
 import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
@@ -94,7 +95,11 @@ def _name(pid: int) -> str:
 
 def _examine(pid: int, name: str, known: Callable[[int], Process | None], is_old: bool) -> Process:
     with suppress(psutil.Error, OSError):
-        facts = _facts(process := psutil.Process(pid), name)
+        process = psutil.Process(pid)
+        # We and our engines have Steam's variables if Steam has started us, and the user may list `llama-server`.
+        if pid == os.getpid() or (name.startswith("llama") and process.ppid() == os.getpid()):
+            return Process("", is_old=is_old)
+        facts = _facts(process, name)
         # A link in a game opens a browser, which outlives the game and has its variables.
         if name and not facts.is_shops_own and not is_browser(name) and not _is_in_a_browsers_folder(facts):
             parent = known(process.ppid()) if sys.platform != "win32" else None

@@ -118,6 +118,14 @@ def test_the_table_follows_a_real_process_from_its_start_to_its_end():
     assert child.pid not in table.scan(2, [child.pid])
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows gives a game no variables that can be read")
+def test_our_own_engine_is_no_game_and_answers_to_no_listed_name(tmp_path):
+    engine = shutil.copy(shutil.which("cat"), tmp_path / "llama-server")
+    with subprocess.Popen([engine], stdin=subprocess.PIPE, env={"SteamAppId": "1000"}) as child:
+        ours = ProcessTable().scan(0)[child.pid]
+    assert (ours.game, ours.is_called("llama-server")) == (None, False)
+
+
 class Evening:
     """Programs come and go on an 8 GiB card, on a clock of the test's own."""
 
