@@ -67,7 +67,7 @@ class LiveView:
         self._verdict: Verdict | None = None
         self._last_piece: Piece | None = None
         self._timeline = Timeline()
-        self._said: set[str] = set()
+        self._said: set[tuple[str, str]] = set()  # each model's name with a finding's id
         self._recoveries_said = 0
         self._status, self._current = Status(), CurrentModel()
         self._requests: Mailbox[ServedRequest] | None = None
@@ -143,9 +143,10 @@ class LiveView:
             self._close_board()
         before, self._status = self._status, status
         if self._current.changes_with(status):
+            self._close_board()
             self._timeline, self._plan, self._verdict = Timeline(), None, None
         if status.runner != before.runner:
-            self._said, self._recoveries_said = set(), 0
+            self._recoveries_said = len(status.recoveries) if status.runner in self._shown else 0
         self._show_others(before, status)
         if status.room_line != before.room_line:
             self._line.clear()
@@ -233,8 +234,8 @@ class LiveView:
         """Print each finding once, above the dashboard, and redraw the dashboard."""
         self._print_held_lines()
         for finding in findings.others:
-            if finding.id not in self._said:
-                self._said.add(finding.id)
+            if (key := (self._status.model_name, finding.id)) not in self._said:
+                self._said.add(key)
                 self._console.print(finding_text(finding), soft_wrap=True)
         if self._wants_board and self._plan and self._verdict:
             if not self._board:

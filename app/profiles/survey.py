@@ -141,8 +141,7 @@ class Library:
     def prepare_deletion(self, local_model: LocalModel, in_use: Sequence[Plan] = ()) -> deleting.Deletion:
         """Work out what would be deleted, so that the user can be asked. Nothing is deleted yet."""
         deletion = deleting.plan_deletion(local_model.found, self._home)
-        for plan in in_use:
-            deleting.refuse_if_running(local_model.found, plan.variant.path)
+        deleting.refuse_if_running(local_model.found, filter(None, (plan.variant.path for plan in in_use)))
         return deletion
 
     def delete(self, local_model: LocalModel, in_use: Sequence[Plan] = ()) -> deleting.Deletion:

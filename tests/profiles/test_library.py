@@ -179,9 +179,10 @@ def test_what_other_tools_fetched_is_never_deleted(bench, cache, surroundings):
 
 def test_a_model_that_runs_here_or_in_another_process_is_not_deleted(bench, cache):
     path = hub_model(cache, "m.gguf", ours_in=bench.home)
-    local_model = local_models(bench)["m"]
+    hub_model(cache, "other.gguf", ours_in=bench.home)
+    local_model, other = (local_models(bench)[name] for name in ("m", "other"))
     with pytest.raises(Problem, match="is running"):
-        bench.library.delete(local_model, [local_model.plan])
+        bench.library.delete(local_model, [other.plan, local_model.plan])
     server = [sys.executable, "-c", "print(flush=True); input()", "-m", str(path.resolve())]
     with subprocess.Popen(server, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()

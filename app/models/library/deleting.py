@@ -150,10 +150,10 @@ def carry_out(deletion: Deletion, home: Home) -> None:
             _tidy(file)
 
 
-def refuse_if_running(found: ModelFile, starting: Path | None = None) -> None:
-    """Refuse if a server uses the model. `starting` is this instance's, and others show in their command lines."""
+def refuse_if_running(found: ModelFile, ours: Iterable[Path] = ()) -> None:
+    """Refuse if a server uses the model. `ours` are this instance's files, and others show in their command lines."""
     paths = {os.path.realpath(path) for path in found.paths}
-    in_use = [*([str(starting)] if starting else []), *_served_files()]
+    in_use = [*map(str, ours), *_served_files()]
     if any(os.path.realpath(path) in paths for path in in_use):
         raise Problem(f"{found.name} is running.", "Stop it, and then delete it.")
 
