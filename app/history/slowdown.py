@@ -11,6 +11,7 @@ from statistics import median
 
 from elbowroom.app.common.units import age_text, rate_text
 from elbowroom.app.diagnosis.finding import Finding, warning
+from elbowroom.app.hardware.programs import is_our_model
 from elbowroom.app.history.days import ConditionChange, program_changes, setup_changes
 from elbowroom.app.history.record import EngineSetup, RequestRecord
 
@@ -88,7 +89,7 @@ def _faster(
 def _changes(then: RequestRecord, now: RequestRecord) -> list[ConditionChange]:
     """List the changes that could have caused a slowdown. A program that gave memory back is left out."""
     before = dict(then.programs or ())
-    grown = {name for name, size in now.programs or () if size > before.get(name, 0)}
+    grown = {name for name, size in now.programs or () if size > before.get(name, 0) and not is_our_model(name)}
     changes = [each for each in program_changes(then.programs, now.programs) if each.subject in grown]
     if (busy := now.busy_program) and busy != then.busy_program:
         changes.append(ConditionChange("program", busy, f"{busy} using the processor"))

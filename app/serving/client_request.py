@@ -1,6 +1,7 @@
 """Reads a client's request, and changes what llama.cpp would stumble over."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -23,6 +24,8 @@ _ROLES = {
 _MEDIA = ("image_url", "input_image", "image", "input_audio", "input_video")
 _DEEPEST_MEDIA = 5  # An image in a tool's result lies inside four lists.
 _BESIDE_CONTENT = ("reasoning_content", "tool_calls")
+_LIMITS, _USUAL_ANSWER = ("max_tokens", "n_predict"), 2048  # tokens
+_MODEL_IN_FORM = re.compile(rb'; name="model"\r\n(?:[^\r\n]{1,200}\r\n){0,3}\r\n([^\r\n]{0,4096})\r\n--')
 _SYSTEM_ROLES = ("system", "developer")
 _OPENING = 200  # A conversation is recognised by this many of its first characters.
 
@@ -67,6 +70,8 @@ class ClientRequest:
     truncates: bool = False  # Inputs that are too long are cut short.
     dimensions: int = 0  # Its vectors are cut to this length.
     longest_context: int = 0  # The model may be loaded again with a context of up to this length.
+    answer_tokens: int = 0  # Such a context should leave this many for the answer.
+    likely_tokens: int = 0  # This is set where prompt and answer will probably not fit the present context.
 
     @property
     def only_reads(self) -> bool:
@@ -81,6 +86,8 @@ def read_client_request(path: str, body: bytes) -> ClientRequest:
     api, generates = Api.of(path), path.endswith(_GENERATING)
     role = next((each for ending, each in _ROLES.items() if path.endswith(ending)), None)
     plain = ClientRequest(api, body, generates, role=role, is_chat=path.endswith(_CONVERSING))
+    if "/audio/" in path and (found := _MODEL_IN_FORM.search(body)):
+        return replace(plain, model=found[1].decode(errors="replace"), role=ModelRole.CHAT, has_media=True)
     if not body.lstrip().startswith(b"{") or not isinstance(content := parse_event(body), dict):
         return replace(plain, mistake="The request is not a JSON object.") if plain.only_reads else plain
     plain = replace(plain, model=name if isinstance(name := content.get("model"), str) else "")
@@ -104,6 +111,7 @@ def read_client_request(path: str, body: bytes) -> ClientRequest:
         dropped_tools=translation.dropped,
         translated_tools=translation.tools,
         mistake=translation.mistake,
+        answer_tokens=next((n for key in _LIMITS if type(n := content.get(key)) is int and n > 0), _USUAL_ANSWER),
         has_media=_has_media([content.get(key) for key in ("messages", "input", "prompt")]),
     )
 

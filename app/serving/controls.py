@@ -91,7 +91,8 @@ class ServerControls:
     def require(self, name: str) -> ServedModel:
         if model := self.find(name):
             return model
-        names = ", ".join(repr(one_line(each, 80)) for each in nearest_names(name, (it.id for it in self.models())))
+        writers = (each.id for each in self.models() if each.role.writes)
+        names = ", ".join(repr(one_line(each, 80)) for each in nearest_names(name, writers))
         raise UnknownModel(
             name, f"The nearest: {names}. /v1/models lists them all." if names else "Get one in Elbowroom first."
         )

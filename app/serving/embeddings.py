@@ -13,11 +13,11 @@ from elbowroom.app.session.tickets import Json, WrongModel
 _MOST_SPECIAL_TOKENS = 8  # A tokenizer puts at most this many around a text.
 
 
-async def truncated(engine: Endpoint, content: Json, limit: int, excess: int) -> Json:
-    """Cut the inputs to `limit` tokens. The engine has found one of them `excess` tokens too long."""
+async def truncated(engine: Endpoint, content: Json, limit: int, refused: int) -> Json:
+    """Cut the inputs to `limit` tokens. The engine has refused one for having so many as `refused`, if any."""
     for key in ("documents", "texts"):
-        if isinstance(documents := content.get(key), list):
-            return content | {key: await _cut_documents(engine, documents, excess)}
+        if isinstance(content.get(key), list):
+            return await _cut_ranking(engine, content, key, limit, refused)
     key = "input" if "input" in content else "content"
     given = content.get(key)
     inputs = given if isinstance(given, list) and not _is_tokens(given) else [given]
@@ -37,14 +37,28 @@ async def _cut_input(engine: Endpoint, given: Any, limit: int) -> Any:
     return whole[: limit - len(ending)] + ending
 
 
-async def _cut_documents(engine: Endpoint, documents: list[Any], excess: int) -> list[Any]:
-    """Shorten the longest documents, which the engine takes only as text. It says if one is still too long."""
-    tokens = [await _tokens(engine, each, special=False) if isinstance(each, str) else [] for each in documents]
-    most = max(max(map(len, tokens), default=0) - excess, 1)
-    return [
-        (await _asked(engine, "/detokenize", {"tokens": own[:most]}))["content"] if len(own) > most else document
-        for document, own in zip(documents, tokens, strict=True)
-    ]
+async def _cut_ranking(engine: Endpoint, content: Json, key: str, limit: int, refused: int) -> Json:
+    """Cut the documents so that each fits beside the query, which may keep half of the limit.
+
+    The engine adds tokens of its own. How many shows from the refused length, and it says if the guess was too low.
+    """
+
+    async def tokens_of(given: Any) -> list[int]:
+        text = given.get("text") if isinstance(given, dict) else given
+        return await _tokens(engine, text, special=False) if isinstance(text, str) else []
+
+    async def cut(given: Any, tokens: list[int], most: int) -> Any:
+        if len(tokens) <= most:
+            return given
+        text = (await _asked(engine, "/detokenize", {"tokens": tokens[:most]}))["content"]
+        return given | {"text": text} if isinstance(given, dict) else text
+
+    query, documents = await tokens_of(content.get("query")), [await tokens_of(each) for each in content[key]]
+    added = min((rest for each in documents if (rest := refused - len(query) - len(each)) >= 0), default=0)
+    for_query = max(limit // 2, limit - added - max(map(len, documents), default=0))
+    most = max(limit - added - min(len(query), for_query), 1)
+    shorter = [await cut(given, tokens, most) for given, tokens in zip(content[key], documents, strict=True)]
+    return content | {"query": await cut(content.get("query"), query, for_query), key: shorter}
 
 
 async def _tokens(engine: Endpoint, text: str, special: bool) -> list[int]:

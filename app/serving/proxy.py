@@ -14,8 +14,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import MIB, size_text
 from elbowroom.app.engine.http_client import first_to_end
+from elbowroom.app.history.request_log import ServedRequest, client_name
 from elbowroom.app.serving.client_reply import (
     CORS,
     ClientReply,
@@ -47,12 +49,13 @@ MOST_SEPARATORS = 4_000_000
 MOST_OPEN_REQUESTS = 512
 _MOST_BYTES_HELD = 4 * LARGEST_BODY
 _HEALTH = ("/health", "/v1/health")
-_KINDS = {413: "request_too_large", 429: "rate_limit_error"}
+_KINDS = {401: "authentication_error", 413: "request_too_large", 429: "rate_limit_error"}
 _UNPACKERS: dict[str, Callable[[BytesIO], BufferedIOBase]] = {"gzip": gzip.open, "x-gzip": gzip.open, "zstd": zstd.open}
 
 
 class _Refused(Exception):
     def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
         self.response = error_response(status, message, _KINDS.get(status, "invalid_request_error"))
         if status == 429:
             self.response.headers["Retry-After"] = "5"
@@ -92,7 +95,10 @@ class Proxy:
                     body = await self._read_body(request, token)
                     answer = await first_to_end(self._answer(request, body, send, is_keyless), receive())
         except _Refused as refused:
-            answer = refused.response
+            answer, client = refused.response, client_name(request.headers.get("user-agent", ""))
+            self._controls.requests.add(
+                ServedRequest(client, "", one_line(scope["path"][:200], 80), None, str(refused))
+            )
         except UnknownModel as unknown:
             answer = model_not_found(unknown, request)
         except Exception as error:
@@ -117,7 +123,7 @@ class Proxy:
             # /health needs no key, so it must not give the cause of a failure, which can name files.
             return refusal(cause, plain=not cause.retry_after) if cause else json_response({"status": "ok"})
         if not self._has_key(request):
-            return error_response(401, "The API key is missing or wrong.", "authentication_error")
+            raise _Refused(401, "The API key is missing or wrong.")
         return None
 
     def _has_key(self, request: Request) -> bool:

@@ -26,6 +26,14 @@ _NOT_PASSED |= {"x-conversation-id"}
 _LAST_EVENTS = (b"event: message_stop", b"event: response.completed")
 _TOO_LONG = re.compile(r"(?:input|request) \((\d+) tokens\) (is too large|is larger than|exceeds)")
 _MOST_CUTS = 8
+# These refusals of the engine's tell the client to start it with a flag or a file, which a client cannot do.
+_ABOUT_FLAGS = {
+    r"file:// URLs are not allowed": "A request may not name a file. Send the image as a data: URL.",
+    r"(audio|video) input is not supported": "This model's projector cannot take sound or video. Name one that can.",
+    r"image input is not supported|multimodal rerank|This server does not support image": (
+        "This model cannot take an image here. Send only text, or name a model that can see."
+    ),
+}
 
 
 class Relay:
@@ -58,13 +66,9 @@ class Relay:
 
     async def _failure_of_attempts(self, ticket: Ticket) -> JSONResponse | None:
         try:
-            while not (broken := await until_answered(self._dispatcher, ticket, self)) and self._too_many:
-                if not self._could_grow():
-                    return self._too_long()
-                # Each longer context costs a load, so a model that only reads gets more than this input needs.
-                longest = self._asked.longest_context
-                least = longest if self._asked.generates else min(1 << (self._too_many - 1).bit_length(), longest)
-                ticket = replace(ticket, least_context=least, named=ticket.model is not None)
+            broken = await self._in_a_context_that_fits(ticket)
+            if not broken and self._too_many:
+                return self._too_long()
         except Unavailable as cause:
             return _engine_gone(f" {cause}") if self._was_dropped else refusal(cause)
         except WrongModel as wrong:
@@ -76,6 +80,29 @@ class Relay:
             await self._reply.end(self._ended)
             return None
         return error_response(503, str(broken.reason), INTERRUPTED) if broken.reason else _engine_gone()
+
+    async def _in_a_context_that_fits(self, ticket: Ticket) -> Break | None:
+        """Have the request answered, with a longer context if it needs one and may have it."""
+        needed = self._asked.likely_tokens
+        while True:
+            if needed:  # Each longer context costs a load, so it gets more than this request needs.
+                least = min(1 << (needed - 1).bit_length(), self._asked.longest_context)
+                ticket = replace(ticket, least_context=least, named=ticket.model is not None)
+            try:
+                broken = await until_answered(self._dispatcher, ticket, self)
+            except Unavailable:
+                if not needed or self._asked.only_reads:
+                    raise
+                # The longer context may not fit in memory. The present one then answers, or refuses the prompt.
+                self._asked, ticket, needed = (
+                    replace(self._asked, longest_context=0),
+                    replace(ticket, least_context=0),
+                    0,
+                )
+                continue
+            if broken or not self._too_many or not self._could_grow():
+                return broken
+            needed = self._too_many + self._asked.answer_tokens
 
     def _could_grow(self) -> bool:
         needed = self._too_many + self._asked.generates  # An answer needs a place too.
@@ -92,18 +119,22 @@ class Relay:
         return self._meter is not None and self._meter.failed
 
     async def attempt(self, engine: Endpoint, ticket: Ticket) -> Ending:
-        self._ticket = ticket
-        reply = await self._pass_on(engine)
-        limit, cuts = self._asked.longest_context, _MOST_CUTS if self._asked.truncates else 0
+        self._ticket, self._too_many, limit = ticket, 0, self._asked.longest_context
+        if self._asked.truncates and ticket.model and limit < ticket.model.context:  # The engine would take more.
+            await self._cut_inputs(engine)
+        reply, cuts = await self._pass_on(engine), _MOST_CUTS if self._asked.truncates else 0
         while self._too_many > limit and (cuts := cuts - 1) >= 0:
-            content = await truncated(engine, parse_event(self._asked.body), limit, self._too_many - limit)
-            self._asked = replace(self._asked, body=encoded(content))
+            await self._cut_inputs(engine)
             reply = await self._pass_on(engine)
         ending = Ending.REFUSED if (reply.status >= 400 and not self._too_many) or self.was_refused else Ending.ANSWERED
         # This comes first, since a client acts on the end of its reply at once.
         self._finish_meter("" if not self._too_many else "outgrown" if self._could_grow() else "too long")
         self._ended = reply
         return ending
+
+    async def _cut_inputs(self, engine: Endpoint) -> None:
+        content = await truncated(engine, parse_event(self._asked.body), self._asked.longest_context, self._too_many)
+        self._asked = replace(self._asked, body=encoded(content))
 
     def after(self, broken: Break, ticket: Ticket) -> Ticket | None:
         """Send the request again only if the client has received none of it, since half an answer cannot be
@@ -164,11 +195,13 @@ class Relay:
     async def _take_refusal(self, reply: EngineResponse, meter: Meter | None) -> None:
         """Pass the engine's refusal on, unless it is of an input's length and we can do better."""
         body = await reply.read()
-        if found := _TOO_LONG.match(error_message(parse_event(body))):
+        if found := _TOO_LONG.match(said := error_message(parse_event(body))):
             self._too_many = int(found[1])
             if self._asked.only_reads or self._could_grow():
                 return
             self._too_many = 0
+        if reworded := next((ours for theirs, ours in _ABOUT_FLAGS.items() if re.match(theirs, said)), None):
+            reply.status, body = 400, bytes(bad_request(reworded, self._asked.api).body)
         if meter:
             meter.take(body)
         await self._reply.forward(reply, body)

@@ -30,6 +30,7 @@ from elbowroom.app.session.tickets import (
 _FLAGS_FOR = {ModelRole.EMBEDDING: {"--embedding", "--embeddings"}, ModelRole.RERANKING: {"--rerank", "--reranking"}}
 _OWN_PROJECTOR = {"-mm", "--mmproj", "-mmu", "--mmproj-url"}
 _MOST_NAMED = 3
+_BYTES_A_TOKEN = 3  # English has about four, and code or Chinese about three.
 
 
 class Routing:
@@ -95,10 +96,15 @@ def _fitted(asked: ClientRequest, model: ServedModel | None, options: RequestOpt
     if not model:
         return asked
     if asked.only_reads:
-        return replace(asked, longest_context=model.context, truncates=asked.truncates or options.truncates)
-    if model.request.unextended().goal.pins.ctx_size is not None:  # Only the user may change that.
+        truncates = asked.truncates or options.truncates
+        longest = min(model.context, (truncates and options.longest_context) or model.context)
+        return replace(asked, longest_context=longest, truncates=truncates)
+    longest = min(options.longest_context, model.trained_context or 0)
+    if not longest or model.request.unextended().goal.pins.ctx_size is not None:  # Only the user may change that.
         return asked
-    return replace(asked, longest_context=min(options.longest_context, model.trained_context or 0))
+    # The engine refuses only a prompt that does not fit. An answer that does not would just stop short.
+    likely = 0 if asked.has_media else len(asked.body) // _BYTES_A_TOKEN + asked.answer_tokens
+    return replace(asked, longest_context=longest, likely_tokens=likely if min(likely, longest) > model.context else 0)
 
 
 def can_answer(model: ServedModel, role: ModelRole | None) -> bool:

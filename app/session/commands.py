@@ -68,6 +68,10 @@ class Displace:
     stays: bool = True  # It sleeps, and so comes back as clients know it. Otherwise it stops.
 
 
+class Stay:
+    """Tells a runner that the model which was to displace it is no longer wanted."""
+
+
 class Choose:
     """Tells the scheduler to make one runner's model the current one."""
 
@@ -91,4 +95,4 @@ class Withdraw:
 
 
 Task = Load | Tune | DryRun
-Command = Task | Unload | Sleep | Displace | Choose | Open | CancelTuning | Rebind | Withdraw
+Command = Task | Unload | Sleep | Displace | Stay | Choose | Open | CancelTuning | Rebind | Withdraw

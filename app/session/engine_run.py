@@ -30,6 +30,7 @@ from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import saves_own_slots, uncounted_flags
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.session.commands import Load
 from elbowroom.app.session.facts import EngineReady, Planned, Stalled, TaskFact
 from elbowroom.app.session.loading.confirmation import FootprintRecorder
@@ -120,32 +121,36 @@ class EngineRun:
             wait_for_steady_memory(planner.engines.reader, job)
         if load.failure:
             failure = replace(load.failure, plan=load.failure.plan.with_goal(goal))
-            self._take_turn(goal, failure.plan.model, failure.plan.variant)
+            self._take_turn(load, goal, failure.plan.model, failure.plan.variant)
             plan, recovery = recover(failure, load.retries, load.request.any_quant, planner, job)
         else:
 
             def steer(fresh: Plan) -> Plan:
                 return continued(fresh, self._slots.saved_for(fresh), load.promised, load.room is not None)
 
-            request, take_turn = replace(load.request, goal=goal), partial(self._take_turn, goal)
+            request, take_turn = replace(load.request, goal=goal), partial(self._take_turn, load, goal)
             # Another build could not take the saved slots over.
             keeps_engine = load.promised is not None
             plan = prepare(request, load.opened, planner, job, not load.is_unattended, steer, keeps_engine, take_turn)
-        if not plan.fits and load.is_unattended:
-            self._refuse_what_cannot_run(load, plan)
+        self._refuse_what_cannot_run(load, plan)
         return plan.with_goal(load.request.goal), recovery
 
-    def _take_turn(self, goal: Goal, model: Model, variant: Variant) -> None:
+    def _take_turn(self, load: Load, goal: Goal, model: Model, variant: Variant) -> None:
         """Return when this task may take memory, and the engines that were in its way have left."""
         self._link.wait_for_turn(frozenset())
         while (neighbours := self._link.neighbours()).monitors:
-            if not (leaving := neighbours.in_the_way(model, variant, self._planner.situation(goal))):
+            now = self._planner.situation(goal)
+            if not (leaving := neighbours.in_the_way(model, variant, now)):
                 return
+            alone = plan_variant(model, variant, replace(now, machine=neighbours.left_over(now.machine, leaving)))
+            self._refuse_what_cannot_run(load, alone)  # before any model leaves for it
             self._job.report(f"Waiting for {neighbours.names_of(leaving)} to give its memory back")
             self._link.wait_for_turn(leaving)
 
     def _refuse_what_cannot_run(self, load: Load, plan: Plan) -> None:
         """Refuse a plan that does not fit, where a program's request has brought that about."""
+        if plan.fits or not load.is_unattended:
+            return
         if load.room:
             what = f"The model does not fit in the memory that {load.room.name} leaves."
             raise Problem(what, f"Close {load.room.name}, or ask for a smaller model.")

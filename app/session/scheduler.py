@@ -10,7 +10,7 @@ from typing import Any
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.shape import ModelRole
-from elbowroom.app.planning.request import LoadOrigin
+from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, effects, facts, transitions
 from elbowroom.app.session.commands import Command
 from elbowroom.app.session.effects import Effect, Timer
@@ -37,7 +37,7 @@ Message = Command | Fact | ForRunner
 class SchedulerState:
     runners: Mapping[int, RunnerState] = field(default_factory=lambda: {0: RunnerState()})
     current: int = 0
-    turn: int | None = None  # This runner's task may take memory, until its engine is ready or the task ends.
+    turn: int | None = None  # This runner's task may plan and take memory, and no other.
     line: Mapping[int, facts.TurnWanted] = field(default_factory=dict)  # These wait for the turn, in order.
     clock: int = 0  # It counts messages, and so orders the runners' uses and numbers new runners.
     engines: int = 0  # how many have been ready
@@ -117,7 +117,11 @@ class _Step:
             self._change(number, engines=self.state.engines)
         match message:
             case commands.Choose():
-                self._mark_used(number, is_chosen=self.runners[number].status.role.writes)
+                self._mark_used(number, is_chosen=self.runners[number].status.role is ModelRole.CHAT)
+            case facts.TurnWanted() if self.state.turn == number:  # It has found others in its way, and stays first.
+                self.state.turn, behind = None, dict(self.line)
+                self.line.clear()
+                self.line.update({number: message} | behind)
             case facts.TurnWanted():
                 self.line[number] = message
             case _:
@@ -135,12 +139,12 @@ class _Step:
         if (number := self._with_files(files)) is not None:
             return number
         is_worth_keeping = current.endpoint and request.origin is not LoadOrigin.USER
-        goes_beside = current.status.by_name and (is_worth_keeping or not request.role.writes)
+        goes_beside = current.status.by_name and (is_worth_keeping or not _becomes_current(request))
         return self._add() if goes_beside else self.state.current
 
     def _start(self, number: int, task: commands.Load | commands.Tune) -> None:
-        self._mark_used(number, is_chosen=task.request.role.writes)
-        if task.request.role.writes:
+        self._mark_used(number, is_chosen=_becomes_current(task.request))
+        if _becomes_current(task.request):
             self._make_current(number)
         self._send(number, task)
 
@@ -158,7 +162,8 @@ class _Step:
             if loads and not self.current.closed:
                 self.runners[number], to_do = transitions.begin_for(self.runners[number], ticket)
                 self._carry(number, to_do)
-        self._mark_used(number, ticket.uses_model, ticket.is_chat and self.runners[number].status.role.writes)
+        is_chat = ticket.is_chat and (ticket.own or self.runners[number].status.role is ModelRole.CHAT)
+        self._mark_used(number, ticket.uses_model, is_chat)
         self._send(number, facts.RequestArrived(ticket))
 
     def _with_files(self, files: frozenset[str]) -> int | None:
@@ -193,8 +198,8 @@ class _Step:
                 self.runners[number] = replace(self.runners[number], waiting=left)
                 for ticket in strays:
                     self._route(ticket)
-        self._agree_on_room()
         self._pass_turn()
+        self._agree_on_room()
         self._choose_current()
         for number, runner in list(self.runners.items()):
             # A failure is kept to be shown. Any other model is planned afresh at its next request.
@@ -216,21 +221,43 @@ class _Step:
     def _pass_turn(self) -> None:
         """Let the first task in line go on, once the engines in its way have left.
 
-        It keeps the turn while they do, so that one of them cannot come straight back.
+        It stays first while they do, so that none of them can come straight back. Only a model that reads may pass it,
+        and only during a writer's open answer, which can take minutes.
         """
-        for number in [each for each in self.line if not self._is_wanted(each)]:
-            del self.line[number]
-        turn = self.state.turn = next(iter(self.line), None) if self.state.turn is None else self.state.turn
-        if turn is None or not (wanted := self.line.get(turn)):
+        for number in list(self.line):
+            if self._is_given_up(number):
+                self._send(number, commands.Unload())
+                for each in self._in_the_way(number):
+                    self._send(each, commands.Stay())
+            if not self._is_wanted(number):
+                del self.line[number]
+        for number in list(self.line):
+            for each in self._in_the_way(number):
+                if (engine := self.runners[each].engine) and engine.tenure is not Tenure.DISPLACED:
+                    self._send(each, commands.Displace())
+        if self.state.turn is not None or not self.line or any(map(self._is_passing, self.runners)):
             return
-        others = [number for number in self.runners if number != turn]
-        in_the_way = [number for number in others if wanted.without is None or number in wanted.without]
-        for number in in_the_way:
-            if self.runners[number].endpoint:
-                self._send(number, commands.Displace())
-        if not any(self.runners[each].is_loaded for each in in_the_way) and not any(map(self._is_passing, others)):
-            del self.line[turn]
-            self.to_do.append((turn, effects.Proceed()))
+        first, *behind = self.line
+        readers = [number for number in behind if not self.runners[number].status.role.writes]
+        may_pass = any(self.runners[each].status.role.writes for each in self._in_the_way(first))
+        for number in (first, *(readers if may_pass and self.line[first].without is not None else ())):
+            if not self._in_the_way(number):
+                self.state.turn = number
+                del self.line[number]
+                self.to_do.append((number, effects.Proceed()))
+                return
+
+    def _in_the_way(self, number: int) -> list[int]:
+        """Return the loaded runners that a task in line waits for."""
+        without = self.line[number].without
+        return [n for n, each in self.runners.items() if each.is_loaded and (without is None or n in without)]
+
+    def _is_given_up(self, number: int) -> bool:
+        """Tell whether a load would displace a model for clients that have all hung up, as editors often do."""
+        runner = self.runners[number]
+        is_for_clients = isinstance(runner.task, commands.Load) and runner.task.is_unattended
+        is_unwanted = is_for_clients and not runner.waiting and number != self.state.current
+        return is_unwanted and self._is_wanted(number) and bool(self._in_the_way(number))
 
     def _is_wanted(self, number: int) -> bool:
         return (engine := self.runners[number].engine) is not None and engine.tenure.is_wanted
@@ -290,6 +317,12 @@ class _Step:
 
     def _others(self, number: int) -> list[RunnerState]:
         return [runner for each, runner in self.runners.items() if each != number]
+
+
+def _becomes_current(request: LoadRequest) -> bool:
+    """An autocomplete model answers chats that name no model only if the user has started it in the window."""
+    is_from_window = request.origin in (LoadOrigin.USER, LoadOrigin.CHAT)
+    return request.role is ModelRole.CHAT or (request.role.writes and is_from_window)
 
 
 def _published(state: SchedulerState) -> SchedulerState:

@@ -60,6 +60,9 @@ def _take(step: NextState, message: Command | Fact) -> None:
             _unload(step, stays=step.status.active or step.status.slept)
         case commands.Displace(stays):
             _displace(step, stays)
+        case commands.Stay() if step.engine and step.engine.tenure is Tenure.DISPLACED and step.status.slept:
+            step.note(tenure=Tenure.WANTED)
+            step.restart_idle_timer()
         case commands.CancelTuning() if isinstance(tuning := step.put_off or step.next_task, commands.Tune):
             _after_tuning(step, tuning, None)
         case commands.Open():
@@ -136,7 +139,7 @@ def _displace(step: NextState, stays: bool) -> None:
     if step.endpoint:
         step.note(tenure=Tenure.DISPLACED)
         step.change(slept=stays)
-    elif not stays:
+    elif not stays and not step.waiting:  # Another client's request is worth more than one's wish to unload.
         _unload(step, stays=False)
 
 

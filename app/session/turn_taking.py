@@ -6,7 +6,7 @@ from dataclasses import replace
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, effects
 from elbowroom.app.session.state import NextState, RunnerState, Tenure
-from elbowroom.app.session.status import State
+from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.tickets import Ticket
 
 _ON_THE_WAY = (State.PREPARING, State.LOADING, State.READY, State.STOPPING)
@@ -31,8 +31,15 @@ def request_ended(step: NextState, ticket: Ticket) -> None:
     if ticket in step.answering:
         step.note(answering=tuple(each for each in step.answering if each is not ticket))
         if step.endpoint and ticket.uses_model:
-            step.change(keep_seconds=ticket.keep_seconds)
+            step.change(keep_seconds=_time_to_keep(step.status, ticket))
             step.restart_idle_timer()
+
+
+def _time_to_keep(status: Status, ticket: Ticket) -> float | None:
+    """A client's wish for a longer stay outlasts requests that have none. A shorter one would cost those a load."""
+    if ticket.keep_seconds is not None or status.keep_seconds is None:
+        return ticket.keep_seconds
+    return status.keep_seconds if status.keep_seconds >= replace(status, keep_seconds=None).idle_seconds else None
 
 
 def waits_on(step: NextState, ticket: Ticket) -> bool:
@@ -88,7 +95,7 @@ def _between_answers(step: NextState) -> None:
         _load_again(step, "Going back to the full plan")
     elif step.engine.tenure is Tenure.IDLE and not step.waiting and not step.answering:
         step.queue(None)
-        step.change(slept=True)
+        step.change(slept=True, keep_seconds=None)
 
 
 def _wake(step: NextState) -> None:

@@ -69,6 +69,7 @@ def test_no_model_stands_in_for_an_embedding_and_a_refusal_loads_nothing(app):
     assert "needs a chat model. Name one that is here: 'alpha'" in message_of(app.post(model="minilm"), 400)
     assert "not a JSON object" in message_of(app.http.post("/v1/embeddings", content=b"[1"), 400)
     assert "whole number" in message_of(app.embed("minilm", dimensions=0), 400)
+    assert app.http.post("/api/embed", json={"model": "alpha", "input": ""}).status_code == 400
     assert app.engine is None
     assert "384 numbers" in message_of(app.embed("minilm", dimensions=385), 400)
     assert app.ask(model="gpt-4o")["model"] == "alpha"
@@ -92,8 +93,12 @@ def test_an_input_works_up_to_the_models_limit_and_past_it_is_refused_or_cut_as_
     assert cut == pytest.approx(whole, abs=2e-3)
     ranking = {"model": "ranker", "query": "a cat", "documents": ["a dog", "word " * 600, "tail " * 900]}
     assert f"at most {LIMIT}" in message_of(app.http.post("/v1/rerank", json=ranking), 400)
-    results = app.http.post("/v1/rerank", json=ranking | {"truncate": True}).json()["results"]
-    assert sorted(each["index"] for each in results) == [0, 1, 2]
+    for changes in ({}, {"documents": ["a", "word " * 520, {"text": "tail " * 5000}]}, {"query": "cat " * 700}):
+        results = app.http.post("/v1/rerank", json=ranking | changes | {"truncate": True}).json()["results"]
+        assert sorted(each["index"] for each in results) == [0, 1, 2]
+    within_five = {"model": "minilm", "input": too_long, "options": {"num_ctx": 5}}
+    [by_ollama] = app.http.post("/api/embed", json=within_five).json()["embeddings"]
+    assert by_ollama == pytest.approx(vectors(app.embed("minilm", "word word word"))[0], abs=2e-3)
 
 
 @pytest.mark.each_engine

@@ -2,12 +2,13 @@
 
 import base64
 import json
+import string
 
 import pytest
 
 from elbowroom.app.profiles.last_loads import LastLoads
 from elbowroom.app.serving.client_request import read_client_request
-from tests.support.hollow import write_projector
+from tests.support.hollow import load_shape, write_projector
 from tests.support.served_app import ENDLESS, serving
 
 PICTURE = base64.b64encode(b"P6 2 2 255\n" + bytes(12)).decode()
@@ -42,6 +43,10 @@ def test_an_image_loads_the_projector_beside_the_model_for_as_long_as_that_runs(
         assert ("--mmproj" in seeing.cmdline(), app.status()["context"]) == (True, context)
         assert all(with_image(app, path).is_success for path in WITH_AN_IMAGE)
         assert app.engine == seeing
+        sound = {"type": "input_audio", "input_audio": {"data": PICTURE, "format": "wav"}}
+        for part in (sound, {"type": "image_url", "image_url": {"url": "file://a.png"}}):
+            refused = app.post(model="alpha", messages=[{"role": "user", "content": [part]}])
+            assert (refused.status_code, "--" in refused.text, "mmproj" in refused.text) == (400, False, False)
         app.http.post("/control/unload")
         assert with_image(app, model="gpt-4o").is_success
     assert [each.goal.vision for each in LastLoads(home).load().values()] == [False]
@@ -54,6 +59,8 @@ def test_without_a_projector_each_api_is_told_so_and_nothing_is_loaded(library):
             reply = with_image(app, path)
             assert (reply.status_code, "no projector lies beside" in reply.json()["error"]["message"]) == (400, True)
             assert (reply.json().get("type") == "error") == (path == "/v1/messages")
+        form = {"data": {"model": "nosuch"}, "files": {"file": ("a.wav", b"RIFF")}}
+        assert app.http.post("/v1/audio/transcriptions", **form).status_code == 404
         assert app.engine is None
         app.ask(model="alpha")
         assert "--" not in app.http.post("/props", json={}).json()["error"]["message"]
@@ -116,3 +123,24 @@ def test_the_engine_opens_the_assistants_turn_after_either(library):
 
         assert prompt(said("")) == prompt()
         assert prompt(said("One"), said("Two")) == f"{prompt()}One\n\nTwo"
+
+
+def test_num_ctx_leaves_room_for_the_answer_and_a_context_that_cannot_be_had_costs_no_request(library):
+    shape = load_shape("tiny")
+    library("alpha", shape=shape | {"keys": shape["keys"] | {"context_length": 1 << 28}})
+    with serving("serve") as app:
+
+        def written(words, tokens, num_ctx):
+            options = {
+                "num_ctx": num_ctx,
+                "num_predict": tokens,
+                "stop": [] if tokens < 1000 else list(string.printable),
+            }
+            asked = {"model": "alpha", "prompt": "a" * words, "raw": True, "stream": False, "options": options}
+            reply = app.http.post("/api/generate", json=asked)
+            assert reply.is_success, reply.text
+            return reply.json()["eval_count"], app.status()["context"]
+
+        assert written(10, 5, 1 << 20) == (5, 8192)
+        assert written(10, 1 << 27, 1 << 28)[1] == 8192
+        assert written(10, 9000, 1 << 20)[1] == 16384

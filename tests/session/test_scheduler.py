@@ -1,6 +1,7 @@
 """The rules for several models at once."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -61,6 +62,33 @@ def test_a_swap_waits_for_open_answers_however_long_and_takes_clients_in_turn():
     assert all(task.request.origin is LoadOrigin.CLIENT for task in world.starts)
 
 
+def test_an_embedding_does_not_wait_for_a_swap_and_a_swap_that_nobody_wants_any_more_is_dropped():
+    world = world_with("model.gguf", capacity=1)
+    writing, other = world.ask_for("model.gguf"), world.ask_for("other")
+    world.settle()
+    answer(world, "embed")
+    engine, later = world.engine, world.ask_for("model.gguf")
+    assert world.admitted == [writing]
+    world.finish(other)
+    world.settle()
+    assert (world.admitted, world.engine, world.loaded) == ([writing, later], engine, {"model.gguf", "embed"})
+
+
+def test_one_clients_unload_does_not_fail_anothers_request():
+    world = world_with()
+    ticket = world.ask_for("other")
+    world.tell(commands.Displace(stays=False), "other")
+    world.settle()
+    assert world.admitted == [ticket]
+
+
+def test_an_autocomplete_model_never_takes_over_chats_that_name_no_model():
+    world = world_with("model.gguf", "coder")
+    world.send(commands.Load(replace(MODELS["coder"].request, origin=LoadOrigin.COMMAND)))
+    world.settle()
+    assert (current(world), world.loaded) == ("model.gguf", {"model.gguf", "coder"})
+
+
 def test_only_a_conversation_makes_its_model_the_current_one():
     world = world_with("model.gguf", "embed")
     answer(world, "other", is_chat=False)
@@ -115,6 +143,9 @@ def test_a_model_that_is_not_current_leaves_when_idle_and_a_client_can_say_when(
     answer(world, "model.gguf", keep_seconds=7)
     assert (world.timers[Timer.IDLE], Timer.IDLE in world.of("embed").timers) == (7, False)
     answer(world, "embed")
+    answer(world, "model.gguf")
+    assert (Timer.IDLE in world.timers, Timer.IDLE in world.of("embed").timers) == (False, False)
+    answer(world, "embed", keep_seconds=0)
     world.expire(Timer.IDLE, "embed")
     world.settle()
     assert (world.loaded, world.status.others) == ({"model.gguf"}, ())

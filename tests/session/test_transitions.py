@@ -126,6 +126,11 @@ class AnyOrder(RuleBasedStateMachine):
     def the_loop_has_a_fault(self):
         self.world.fault()
 
+    @rule(pick=_PICK)
+    def client_hangs_up(self, pick):
+        if waiting := [ticket for runner in self.world.state.runners.values() for ticket in runner.waiting]:
+            self.world.finish(self.some(waiting, pick))
+
     @precondition(lambda self: self.world.admitted)
     @rule(pick=_PICK)
     def request_ends(self, pick):

@@ -27,6 +27,7 @@ PLAN = catalog_entries(Situation(reference_desktop()))[0].plan
 REQUEST = LoadRequest("model.gguf")
 FAULT = Problem("It broke.", "Mend it.")
 ROLES = {"model.gguf": ModelRole.CHAT, "other": ModelRole.CHAT, "third": ModelRole.CHAT, "embed": ModelRole.EMBEDDING}
+ROLES |= {"coder": ModelRole.AUTOCOMPLETE}
 MODELS = {
     name: ServedModel(name, LoadRequest(name, role=role), frozenset({name}), 4096) for name, role in ROLES.items()
 }
@@ -159,8 +160,8 @@ class World:
             leaving = twins + (writers[self.capacity - 1 :] if own.task.request.role.writes else [])
             if own.has_turn and not leaving:
                 return True
-            own.waits_for_turn = True
-            self.tell(facts.TurnWanted(frozenset(leaving if own.has_turn else ())), number)
+            had_turn, own.has_turn, own.waits_for_turn = own.has_turn, False, True
+            self.tell(facts.TurnWanted(frozenset(leaving if had_turn else ())), number)
         raise AssertionError("it was let go on before those in its way had left")
 
     def ready(self, runner=None):

@@ -31,6 +31,7 @@ from elbowroom.app.serving.ollama.requests import (
     read_request,
     without_oldest_turns,
 )
+from elbowroom.app.serving.routing import model_for
 from elbowroom.app.session.tickets import (
     Dispatcher,
     Ending,
@@ -41,6 +42,7 @@ from elbowroom.app.session.tickets import (
     Ticket,
     Unavailable,
     UnknownModel,
+    WrongModel,
 )
 from elbowroom.app.store.schema import BadValue
 
@@ -84,7 +86,7 @@ class OllamaRoutes:
         """Return the answer, or None once it has been sent. An error may still be in the form of our other routes."""
         try:
             return await self._answer(request, body, send)
-        except Mistake as mistake:
+        except (Mistake, WrongModel) as mistake:
             return ollama_error(400, str(mistake))
         except BadValue as bad:
             return ollama_error(400, f"In the request, {bad}.")
@@ -166,7 +168,7 @@ class OllamaRoutes:
 
     async def _embed(self, request: Request, asked: ForEmbeddings) -> Response:
         if not asked.input:
-            await self._load_or_unload(asked)
+            await self._load_or_unload(asked, ModelRole.EMBEDDING)
             return json_response({"model": asked.model, "embeddings": []})
         started, wishes = time.monotonic_ns(), replace(asked.wishes, truncates=asked.truncate)
         reply = await self._vectors(request, {"model": asked.model, "input": asked.input}, wishes)
@@ -184,9 +186,9 @@ class OllamaRoutes:
 
     async def _embed_one(self, request: Request, asked: ForEmbeddings) -> Response:
         if not asked.prompt:
-            await self._load_or_unload(asked)
+            await self._load_or_unload(asked, ModelRole.EMBEDDING)
             return json_response({"embedding": []})
-        model = await self._model(asked)
+        model = await self._model(asked, ModelRole.EMBEDDING)
         scaling = {"embd_normalize": -1} if await off_thread(lambda: has_raw_vectors(model)) else {}
         reply = await self._vectors(request, {"model": asked.model, "input": asked.prompt, **scaling}, asked.wishes)
         return reply if isinstance(reply, Response) else json_response({"embedding": reply["data"][0]["embedding"]})
@@ -209,13 +211,13 @@ class OllamaRoutes:
         if response := await self._route(Request(scope), body, take, wishes):
             await response(scope, request.receive, take)
 
-    async def _model(self, asked: ForModel) -> ServedModel:
+    async def _model(self, asked: ForModel, role: ModelRole | None = None) -> ServedModel:
         controls, name = self._controls, asked.model
-        return await off_thread(lambda: controls.named_by(name) or controls.usual_model() or controls.require(name))
+        return await off_thread(lambda: model_for(controls, name, role)[0] or controls.require(name))
 
-    async def _load_or_unload(self, asked: ForModel) -> str:
+    async def _load_or_unload(self, asked: ForModel, role: ModelRole | None = None) -> str:
         """Do what a request without any text means, and return Ollama's word for it."""
-        model = await self._model(asked)
+        model = await self._model(asked, role)
         if asked.keep_alive == 0:
             if model.state is not ModelState.UNLOADED:
                 await off_thread(lambda: self._controls.unload(model))
