@@ -81,13 +81,13 @@ def moment(app, card, talkers, phase, chance, pool, arrive, three):
     asking, other = chance.sample(talkers, 2)
     open_requests = []
     if phase == "loading":
-        app.http.post("/models/unload", json={"model": "model"})
+        app.http.post("/models/unload", json={"model": "talker"})
     if three:
         assert app.embed("embed").is_success
         assert app.http.post("/v1/completions", json={"model": "coder", "prompt": "a", "max_tokens": 1}).is_success
     if phase == "loading":
         open_requests = [pool.submit(each.ask) for each in talkers]
-        eventually(lambda: "model" in app.engines)
+        eventually(lambda: "talker" in app.engines)
     elif phase == "reading":
         asking.text += "more " * 700
         open_requests = [pool.submit(asking.ask), pool.submit(other.ask)]
@@ -97,11 +97,11 @@ def moment(app, card, talkers, phase, chance, pool, arrive, three):
         asking.writing.wait(60)
     time.sleep(chance.uniform(0, 0.3))
     engines, held = app.engines, card.held_mib()
-    assert sum(held.get(each.pid, 0) > 0 or name == "model" for name, each in engines.items()) == 1 + 2 * three
+    assert sum(held.get(each.pid, 0) > 0 or name == "talker" for name, each in engines.items()) == 1 + 2 * three
     # A loading engine has not taken its share yet, so the program takes what the engine would leave.
     planned = app.status()["plan"]["memory"]["gpus"][0]
     share = sum(planned[f"{part}_mib"] for part in ("weights", "context", "compute"))
-    ours = sum(max(held.get(each.pid, 0), share * (name == "model")) for name, each in engines.items())
+    ours = sum(max(held.get(each.pid, 0), share * (name == "talker")) for name, each in engines.items())
     arrived = time.monotonic()
     game = arrive(CARD[three] - DESKTOP - ours - 40)
     eventually(lambda: all(map(has_ended, engines.values())))
@@ -139,7 +139,7 @@ def series(shape, phases, folder, evicts, games, three):
         commands.PROGRAM = ("-c", f"{waits}; import elbowroom.app.cli.__main__")
     chance, found, started = random.Random(shape[0]), defaultdict(list), []
     os.environ["ELBOWROOM_HOME"] = str(home := folder / f"{shape[0]}-{evicts}")
-    path = write_hollow(cut_down(*shape), "Q4_K_M", home / "model-Q4_K_M.gguf")
+    path = write_hollow(cut_down(*shape), "Q4_K_M", home / "talker-Q4_K_M.gguf")
     if three:
         write_hollow(cut_down("qwen2.5-coder-1.5b", 2), "Q4_K_M", home / "helpers" / "coder-Q4_K_M.gguf")
         write_hollow("nomic-embed-text", "Q8_0", home / "helpers" / "embed-Q8_0.gguf")

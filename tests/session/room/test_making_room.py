@@ -40,9 +40,9 @@ def test_a_game_gets_the_card_the_conversation_goes_on_and_the_full_plan_returns
         assert app.status()["note"] == "Made room for blender. Answers are slower until it closes."
         assert app.http.get("/health").is_success
         assert app.ask(LONG)["timings"]["cache_n"] >= 0.95 * first["prompt_n"]
-        smaller = app.status()["plan"]["settings"]
-        assert smaller["n_gpu_layers"] < full["settings"]["n_gpu_layers"]
-        assert smaller["ctx_size"] == full["settings"]["ctx_size"]
+        smaller = app.status()["plan"]
+        assert smaller["memory"]["gpus"][0]["weights_mib"] < full["memory"]["gpus"][0]["weights_mib"]
+        assert smaller["settings"]["ctx_size"] == full["settings"]["ctx_size"]
         aside = app.engine
         card.end(game)
         eventually(lambda: has_ended(aside) and app.status()["state"] == "ready")
