@@ -75,7 +75,12 @@ class ServerControls:
         resident = self.resident()
         files, ids = {file for each in resident for file in each.files}, {each.id for each in resident}
         rest = (each for each in listed if each.files.isdisjoint(files) and each.id not in ids)
-        return [*resident, *map(self._with_state, rest)]
+        # Scripts and `launch` take the first, so it must be one that chats.
+        current = self.current()
+        return sorted(
+            [*resident, *map(self._with_state, rest)],
+            key=lambda each: each.role is not ModelRole.CHAT and not (current and current.id == each.id),
+        )
 
     def find(self, name: str, anywhere: bool = False) -> ServedModel | None:
         # The library may have a moved file at its new place.

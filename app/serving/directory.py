@@ -55,8 +55,9 @@ class ModelDirectory:
         self._scanning = threading.Lock()
 
     def models(self) -> list[ServedModel]:
-        """Return every model, the most recently used first."""
-        return sorted(self._served(self._scan(), self._last_loads.for_requests()), key=lambda it: -(it.last_used or 0))
+        """Return every model: those that chat before the rest, and of each the most recently used first."""
+        served = self._served(self._scan(), self._last_loads.for_requests())
+        return sorted(served, key=lambda each: (each.role is not ModelRole.CHAT, -(each.last_used or 0)))
 
     def find(self, name: str) -> list[ServedModel]:
         """Return the models that go by this name. The quant whose profile was kept last comes first."""

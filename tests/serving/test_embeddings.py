@@ -72,6 +72,7 @@ def test_no_model_stands_in_for_an_embedding_and_a_refusal_loads_nothing(app):
     assert app.http.post("/api/embed", json={"model": "alpha", "input": ""}).status_code == 400
     assert app.engine is None
     assert "384 numbers" in message_of(app.embed("minilm", dimensions=385), 400)
+    assert [each["id"] for each in app.http.get("/v1/models").json()["data"]] == ["alpha", "minilm", "ranker"]
     assert app.ask(model="gpt-4o")["model"] == "alpha"
 
 
