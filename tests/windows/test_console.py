@@ -85,7 +85,7 @@ def test_a_server_tidies_up_at_the_consoles_event(with_engine, hollow, home, eve
 def test_a_model_that_is_loaded_by_its_path_is_not_taken_for_displaced(monkeypatch):
     path = str(Path("new.gguf").absolute())
     loading = {"model": path, "routes_by_name": True, "state": "loading", "progress": None, "problem": None}
-    replies = iter([loading, ready := loading | {"model": "new", "state": "ready"}])
+    replies = iter([loading | {"runner": 0}, ready := loading | {"model": "new", "state": "ready"}])
     monkeypatch.setattr(ServerConnection, "_ask", lambda *_, **__: next(replies))
     assert ServerConnection(None).load(path, None, Job()) == ready
 
