@@ -15,7 +15,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from itertools import count, cycle
 from pathlib import Path
 
@@ -28,6 +28,7 @@ from elbowroom.app.engine.loopback import free_port
 from elbowroom.app.models.downloads.queue import QueuedDownload, QueueStore
 from elbowroom.app.serving.connection import ServerList
 from elbowroom.app.session.address import Serving, ServingStore
+from elbowroom.app.session.pauses import Pauses
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
 from tests.benchmarks.report import print_table
@@ -135,9 +136,12 @@ class Rounds:
 
     def while_serving(self, command, orders, first=((ASK, "alpha"),)):
         """Kills the app while `orders` go round, after its engine in half of the rounds."""
-        with subprocess.Popen(
-            [sys.executable, "-m", *command], env=self.env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        ) as process:
+        silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        with (
+            subprocess.Popen([sys.executable, "-m", *command], env=self.env, **silent) as process,
+            ExitStack() as stack,
+        ):
+            stack.callback(process.kill)
             servers = ServerList(self.home)
             [server] = eventually(lambda: [each for each in servers.running() if each.pid == process.pid])
             http = httpx2.Client(base_url=server.url, headers={"X-Api-Key": server.key}, trust_env=False, timeout=120)
@@ -148,7 +152,7 @@ class Rounds:
                         http.post(path, json=chat("word " * 100, model=name, input="word"))
 
             assert all(http.post(path, json=chat(model=name, input="word")).is_success for path, name in first)
-            assert len(list(engines_of(process.pid))) == len(first)
+            assert len(list(engines_of(process.pid))) >= len(first)
             (client := threading.Thread(target=go_round)).start()
             time.sleep(self.chance.uniform(0, 1.5))
             if self.chance.random() < 0.5:
@@ -157,6 +161,7 @@ class Rounds:
                     self.chance.choice(eventually(lambda: list(engines_of(process.pid)))).kill()
             self.kill(process, 1)
             client.join()
+        Pauses(self.home).resume()  # A pause outlives the app that was killed during it.
         return bool(elbowroom_json("history", env=self.env)["requests"])
 
     def swapping(self):

@@ -64,7 +64,9 @@ def test_deleting_needs_one_model_and_a_yes(models, home, tmp_path, monkeypatch)
     keyboard.isatty = lambda: True
     assert (models("--delete", small)[0], small.exists()) == (1, True)
     assert (models("--delete", small)[0], small.exists(), large.exists()) == (0, False, True)
-    assert json.loads(models("--delete", "owner/repo:Q8_0", "--yes", "--json")[1])["deleted"] == [str(large)]
+    status, printed, said = models("--delete", "owner/repo:Q8_0", "--yes", "--json")
+    assert status == 0, said
+    assert json.loads(printed)["deleted"] == [str(large)]
 
 
 def test_a_models_remembered_arguments_can_be_given_again(library):

@@ -161,11 +161,10 @@ def refuse_if_running(found: ModelFile, ours: Iterable[Path] = ()) -> None:
 def _served_files() -> Iterable[str]:
     import psutil
 
-    for process in psutil.process_iter(["cmdline"]):
-        words = process.info["cmdline"] or []
-        for flag, value in pairwise(words):
-            if flag in _MODEL_FLAGS:
-                with suppress(psutil.Error):
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):  # Windows gives plain errors for a process that is starting or ending.
+            for flag, value in pairwise(process.cmdline()):
+                if flag in _MODEL_FLAGS:
                     yield value if Path(value).is_absolute() else str(Path(process.cwd(), value))
 
 

@@ -70,7 +70,7 @@ def _listening() -> Iterator[tuple[psutil.Process, set[int] | None]]:
     for process in psutil.process_iter(["name"]):
         try:
             held = process.net_connections("tcp")
-        except psutil.Error:
+        except (psutil.Error, OSError):
             yield process, None
         else:
             yield process, {each.laddr.port for each in held if each.laddr and each.status == psutil.CONN_LISTEN}

@@ -183,5 +183,5 @@ def test_a_taken_port_is_blamed_on_its_holder_and_our_own_address_serves():
 
 def test_our_own_address_at_that_port_still_needs_the_key():
     with opened(port=ollama_port()) as made:
-        assert ("another program" if IS_WINE else "Elbowroom's own address") in made.gateway.caveat
+        assert ("is in use by" if IS_WINE else "Elbowroom's own address") in made.gateway.caveat
         assert made.keyless.get("/api/tags").status_code == 401
