@@ -112,12 +112,14 @@ def judge_exit(status: int, output: str, log: Path, killed_for_memory: bool = Fa
     `killed_for_memory` is whether the system has killed any process for lack of memory since the engine started.
     """
     found, shortage, silent_crash = _diagnose(output), None, False
-    # A request that was refused or given up on earlier does not explain why the engine ended.
-    cause = Cause.UNKNOWN if found.of_request or found.findings[0].id == "client_gave_up" else found.cause
+    # Neither a mere warning nor a request that was refused or given up on explains why the engine ended.
+    first = found.findings[0]
+    explains = first.severity is Severity.FAILURE and not found.of_request and first.id != "client_gave_up"
+    cause = found.cause if explains else Cause.UNKNOWN
     reason = _ABORT_REASON.search(output)
     if status == BLOCKED:
         return EngineExit(BlockedBySystem(), cause=Cause.ACCESS_DENIED)
-    if cause in _CAUSES and found.findings[0].severity is Severity.FAILURE:
+    if cause in _CAUSES:
         (what, next_step), shortage = _quoting(found), found.shortage
     elif status == KILLED and killed_for_memory:
         what, next_step = "System memory ran out, and the system killed llama.cpp.", _FREE_RAM

@@ -40,7 +40,8 @@ class Server:
         port = self.port = free_port()
         self.endpoint = Endpoint(f"http://127.0.0.1:{port}", new_key())
         self.log = log
-        self.printed = ServerOutput()
+        program = server_for(engine, plan)
+        self.printed = ServerOutput(hides_gpus=program != engine.server_program and bool(engine.devices))
         # In a file, since every user of the computer can read a command line.
         self._secrets = scratch_folder(parent := parent_for_scratch(slots))
         with using_file(key_file := Path(self._secrets.name) / "key"):
@@ -57,9 +58,7 @@ class Server:
             *server_args(plan),  # last, so that a user's flag without its value cannot swallow one of ours
         ]
         try:
-            self._child = Child(
-                server_for(engine, plan), arguments, self.printed.add, on_end, engine_environment(plan), parent
-            )
+            self._child = Child(program, arguments, self.printed.add, on_end, engine_environment(plan), parent)
         except Problem:
             self._secrets.cleanup()
             raise

@@ -21,6 +21,10 @@ _QUOTED = (
     re.compile(r"(chat template, example_format:).*?(?=chat template, thinking)", re.DOTALL),
 )
 
+_NO_GPU = re.compile(
+    r"warning: (no usable GPU found|one possible reason is that llama|consult docs/build)"
+    r"|([\d.]+ \w )?(ggml_vulkan: No devices found|ggml_cuda_init: failed to initialize \w+: no \w+-capable device)"
+)
 _LINES_KEPT = 500
 LOG_DELAY = 0.3  # seconds: another thread writes the log, so a line can follow the reply that it is about
 _PHRASE_END = re.compile(r'["\r\n]|\\.')
@@ -56,7 +60,9 @@ class _Request:
 class ServerOutput:
     """This holds what an engine has printed. Its methods are safe to call from several threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, hides_gpus: bool = False) -> None:
+        """With `hides_gpus`, complaints about finding no GPU are dropped, which would pass for a driver's fault."""
+        self._hides_gpus = hides_gpus
         self._load: deque[str] = deque(maxlen=10 * _LINES_KEPT)
         self._serving: deque[_Line] = deque(maxlen=_LINES_KEPT)
         self._requests: dict[object, _Request] = {}
@@ -67,7 +73,7 @@ class ServerOutput:
     def add(self, line: str) -> None:
         if self.is_open:
             self._serving.append(_Line(line, time.monotonic()))
-        else:
+        elif not (self._hides_gpus and _NO_GPU.match(line)):
             self._load.append(line)
             self.has_whole_load |= line.rstrip().endswith("model loaded")
 

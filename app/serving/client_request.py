@@ -95,6 +95,9 @@ def read_client_request(path: str, body: bytes) -> ClientRequest:
         dimensions = content.get("dimensions") if role is ModelRole.EMBEDDING else None
         if dimensions is not None and (type(dimensions) is not int or dimensions < 1):
             return replace(plain, mistake="`dimensions` must be a whole number above 0.")
+        if objects_in(content.get("documents")):  # Cohere's clients wrap each text, which build 9222 refuses.
+            texts = [each.get("text", each) if isinstance(each, dict) else each for each in content["documents"]]
+            plain = replace(plain, body=encoded(content | {"documents": texts}))
         return replace(plain, truncates=content.get("truncate") is True, dimensions=dimensions or 0)
     streams = generates and content.get("stream") is True
     translation = translate_tools(content) if api is Api.RESPONSES else keep_chosen_tools(content)

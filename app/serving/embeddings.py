@@ -44,14 +44,12 @@ async def _cut_ranking(engine: Endpoint, content: Json, key: str, limit: int, re
     """
 
     async def tokens_of(given: Any) -> list[int]:
-        text = given.get("text") if isinstance(given, dict) else given
-        return await _tokens(engine, text, special=False) if isinstance(text, str) else []
+        return await _tokens(engine, given, special=False) if isinstance(given, str) else []
 
     async def cut(given: Any, tokens: list[int], most: int) -> Any:
         if len(tokens) <= most:
             return given
-        text = (await _asked(engine, "/detokenize", {"tokens": tokens[:most]}))["content"]
-        return given | {"text": text} if isinstance(given, dict) else text
+        return (await _asked(engine, "/detokenize", {"tokens": tokens[:most]}))["content"]
 
     query, documents = await tokens_of(content.get("query")), [await tokens_of(each) for each in content[key]]
     added = min((rest for each in documents if (rest := refused - len(query) - len(each)) >= 0), default=0)

@@ -55,8 +55,9 @@ def test_a_second_model_goes_beside_the_first_and_for_a_third_the_one_used_longe
     assert not any("llama-server" in line or "ade room" in line for line in app.said)
 
 
+@pytest.mark.each_engine
 @pytest.mark.usefixtures("models")
-def test_an_embedding_model_takes_only_what_the_chat_model_leaves(desktop):
+def test_an_embedding_model_takes_only_what_the_chat_model_leaves(desktop, home):
     card = desktop("4096:Xorg=300")
     with serving("serve", env=card.env) as app:
         app.ask(model="alpha")
@@ -67,6 +68,7 @@ def test_an_embedding_model_takes_only_what_the_chat_model_leaves(desktop):
         assert app.engines["embed"].pid not in card.held_mib()
         assert app.engines["embed"].environ()["CUDA_VISIBLE_DEVICES"] == "-1"
         app.http.post("/control/unload")
+        assert "no usable GPU" not in (home.logs / "engine-embedding.log").read_text()
         assert app.embed("embed").is_success
         assert app.loaded()["embed"]["vram_mib"] > 0
         app.ask(model="alpha")

@@ -160,7 +160,8 @@ def test_a_damaged_file_is_not_retried(wrapped, tmp_path, then):
 def test_a_damaged_file_is_named_although_the_log_broke_off_before_its_reason(wrapped, tmp_path):
     path = write_hollow("tiny", "Q8_0", tmp_path / "cut.gguf")
     cut = f"os.truncate({str(path)!r}, {path.stat().st_size - 50_000})"
-    server, starts = wrapped(f"{cut}; print('0.00.044.066 I srv  init: running without SSL'); sys.exit(1)")
+    said = "warning: no usable GPU found\n0.00.044.066 I srv  init: running without SSL"
+    server, starts = wrapped(f"{cut}; print({said!r}); sys.exit(1)")
     done = elbowroom("run", path, *ASK, "--engine", server)
     assert (done.returncode, "damaged or incomplete. cut.gguf is cut short" in done.stderr) == (1, True)
     assert len(starts()) == 1
