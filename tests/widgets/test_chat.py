@@ -351,13 +351,14 @@ def test_half_an_answer_stays_when_its_engine_goes(user, real_model, event):
     user.start()
     chats, supervisor = ChatState.of(user.app.link), user.app.link.supervisor
     chats.set_options(replace(chats.chat.options, sampling={"temperature": 0}))
+    engine = engine_of(os.getpid())  # Finding it is slow under Wine, and the answer could end meanwhile.
     user.enter(user.monitor.chat.question, "Write a very long story about a lighthouse, in ten chapters.")
     user.wait(lambda: chats.chat.turns and len(chats.chat.turns[-1].text) > 20)
     half = chats.chat.turns[-1].text
     if event == "stop":
         user.click(user.monitor.power)
     else:
-        supervisor.load_again() if event == "restart" else engine_of(os.getpid()).kill()
+        supervisor.load_again() if event == "restart" else engine.kill()
     user.wait(lambda: chats.chat.turns[-1].note == "Cut short")
     assert chats.chat.turns[-1].text.startswith(half)
     if event == "restart":
