@@ -1,7 +1,6 @@
 """Keeps the last requests of other programs, to be shown. Their words are never kept."""
 
 import time
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -34,20 +33,14 @@ class RequestLog:
     """Only the gateway's thread adds to it. Any thread may read it."""
 
     def __init__(self) -> None:
-        self._requests: deque[ServedRequest] = deque(maxlen=_KEPT)
         self.runs: tuple[RequestRun, ...] = ()  # the newest first
         self._listeners: tuple[Callable[[ServedRequest], object], ...] = ()
-
-    def recent(self) -> list[ServedRequest]:
-        """Return the requests, the newest first."""
-        return list(reversed(self._requests.copy()))
 
     def listen(self, listener: Callable[[ServedRequest], object]) -> None:
         """Call `listener` with each new request. It runs on the gateway's thread, so it must not block."""
         self._listeners += (listener,)
 
     def add(self, request: ServedRequest) -> None:
-        self._requests.append(request)
         self.runs = _with_request(self.runs, request)
         for listener in self._listeners:
             listener(request)

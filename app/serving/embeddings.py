@@ -74,6 +74,11 @@ def _is_tokens(given: Any) -> bool:
     return isinstance(given, list) and bool(given) and isinstance(given[0], int)
 
 
+def of_length_one(vector: list[float]) -> list[float]:
+    length = math.hypot(*vector) or 1
+    return [each / length for each in vector]
+
+
 def with_dimensions(reply: bytes, dimensions: int) -> bytes:
     """Keep each vector's first numbers and scale it to length 1, as OpenAI does. llama.cpp ignores the wish."""
     content = json.loads(reply)
@@ -82,7 +87,6 @@ def with_dimensions(reply: bytes, dimensions: int) -> bytes:
             vector = [number for (number,) in struct.iter_unpack("<f", base64.b64decode(vector))]
         if len(vector) < dimensions:
             raise WrongModel(f"This model makes vectors of {len(vector)} numbers.", "Ask for no more dimensions.")
-        length = math.hypot(*(vector := vector[:dimensions])) or 1
-        vector = [each / length for each in vector]
+        vector = of_length_one(vector[:dimensions])
         entry["embedding"] = base64.b64encode(struct.pack(f"<{dimensions}f", *vector)).decode() if is_packed else vector
     return json.dumps(content, separators=(",", ":")).encode()

@@ -94,11 +94,8 @@ class Relay:
                 if not needed or self._asked.only_reads:
                     raise
                 # The longer context may not fit in memory. The present one then answers, or refuses the prompt.
-                self._asked, ticket, needed = (
-                    replace(self._asked, longest_context=0),
-                    replace(ticket, least_context=0),
-                    0,
-                )
+                self._asked = replace(self._asked, longest_context=0)
+                ticket, needed = replace(ticket, least_context=0), 0
                 continue
             if broken or not self._too_many or not self._could_grow():
                 return broken

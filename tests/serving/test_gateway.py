@@ -40,7 +40,7 @@ def test_only_health_needs_no_key_and_it_follows_the_engine(bench, client):
     wrong = {"Authorization": "Bearer wrong"}
     assert client.get("/health", headers=wrong).status_code == 200
     assert client.get("/v1/models", headers=wrong).status_code == 401
-    assert "key is missing or wrong" in bench.client.controls.requests.recent()[0].failure
+    assert "key is missing or wrong" in bench.client.controls.requests.runs[0].last.failure
     assert client.get("/v1/models").json()["data"]
     bench.supervisor.unload()
     bench.supervisor.wait()

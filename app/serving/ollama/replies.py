@@ -1,7 +1,6 @@
 """Turns the replies of our other routes into Ollama's: JSON lines, one whole object, or an error."""
 
 import json
-import math
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,6 +10,7 @@ from starlette.types import Message, Send
 
 from elbowroom.app.engine.http_client import error_message, parse_event
 from elbowroom.app.serving.client_reply import CORS, json_response
+from elbowroom.app.serving.embeddings import of_length_one
 from elbowroom.app.serving.ollama.requests import ForChat, ForText
 from elbowroom.app.session.tickets import Json
 from elbowroom.app.store.schema import json_object
@@ -202,7 +202,4 @@ def _logprob(chance: Json, rivals: int) -> Json:
 
 def shortened(vector: list[float], dimensions: int) -> list[float]:
     """Keep the first dimensions of a vector of length one, and make it that long again."""
-    if not 0 < dimensions < len(vector):
-        return vector
-    length = math.hypot(*vector[:dimensions]) or 1
-    return [each / length for each in vector[:dimensions]]
+    return of_length_one(vector[:dimensions]) if 0 < dimensions < len(vector) else vector
