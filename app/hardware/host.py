@@ -95,11 +95,12 @@ def has_battery() -> bool:
     return True
 
 
-def on_battery() -> bool:
+def on_battery() -> bool | None:
     with suppress(Exception):  # firmware reports all manner of nonsense here
-        battery = psutil.sensors_battery()
-        return battery is not None and battery.power_plugged is False
-    return False
+        if (battery := psutil.sensors_battery()) is None:
+            return False
+        return None if battery.power_plugged is None else not battery.power_plugged
+    return None
 
 
 def processes_killed_for_memory() -> int:

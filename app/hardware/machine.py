@@ -86,6 +86,7 @@ class Gpu:
     pci_address: str | None = None  # such as 0000:01:00.0
     carved_out: bool = False  # It is integrated, but has so much RAM set aside that it is planned as a card.
     link: Link | None = None  # This is set if the card is in another computer.
+    driver: str | None = None  # the driver's version
 
     @property
     def used(self) -> int:
@@ -154,6 +155,7 @@ class Machine:
     gpus: tuple[Gpu, ...] = ()
     notes: tuple[str, ...] = ()  # what could not be read, and what to do about it
     accelerators: tuple[Accelerator, ...] = ()
+    on_battery: bool | None = None  # A computer without a battery is on mains.
 
 
 def free_by_card(machine: Machine) -> dict[str, int]:

@@ -52,6 +52,7 @@ def machine_to_json(machine: Machine) -> dict[str, Any]:
             "bandwidth_source": machine.ram.bandwidth.source,
             "pinnable_mib": _mib(machine.ram.pinnable),
         },
+        "on_battery": machine.on_battery,
         "gpus": [gpu_to_json(gpu) for gpu in machine.gpus],
         "accelerators": [
             {"name": each.name, "total_mib": _mib(each.total), "free_mib": _mib(each.free), "note": each.note}
@@ -66,6 +67,7 @@ def gpu_to_json(gpu: Gpu) -> dict[str, Any]:
         "name": gpu.name,
         "backend": gpu.backend,
         "device": gpu.device,
+        "driver": gpu.driver,
         "uuid": gpu.uuid,
         "total_mib": mib(gpu.total),
         "free_mib": mib(gpu.free),
@@ -163,6 +165,7 @@ class _Gpu:
     pcie: _Pcie | None = None
     uuid: _Text | None = None
     device: _Text | None = None
+    driver: _Text | None = None
     network: _Network | None = None
     unattributed_mib: float = 0  # `hardware --json` writes it, and it follows from the rest
 
@@ -186,6 +189,7 @@ class _Machine(_Format):
     ram: _Ram
     gpus: tuple[_Gpu, ...] = ()
     accelerators: tuple[_Accelerator, ...] = ()
+    on_battery: bool | None = None
     notes: Any = None  # These are for people to read, and are ignored.
 
 
@@ -237,6 +241,7 @@ def machine_from_json(content: object) -> Machine:
         Ram(int(ram.total_mib * MIB), int(available * MIB), bandwidth, _size(ram.pinnable_mib)),
         tuple(_gpu(each, f"gpus[{index}]") for index, each in enumerate(root.gpus)),
         accelerators=tuple(others),
+        on_battery=root.on_battery,
     )
 
 
@@ -257,6 +262,7 @@ def _gpu(given: _Gpu, path: str) -> Gpu:
         pcie=Pcie(given.pcie.generation, given.pcie.width) if given.pcie else None,
         uuid=given.uuid,
         device=given.device,
+        driver=given.driver,
     )
 
 

@@ -10,12 +10,13 @@ from elbowroom.app.hardware import host
 from elbowroom.app.hardware.inventory import Device, join_devices, match_devices, merge_cards, sort_out, without_repeats
 from elbowroom.app.hardware.machine import Figure, Gpu, Machine, Ram, Source, free_by_card
 from elbowroom.app.hardware.measurements import measure_ram_bandwidth, measurements
-from elbowroom.app.hardware.readers.base import Glance, GlancingReader, Reader, Readout, TimeBox
+from elbowroom.app.hardware.readers.base import Glance, GlancingReader, Paced, Reader, Readout, TimeBox
 from elbowroom.app.hardware.readers.nvidia import NvidiaReader
 from elbowroom.app.store.home import Home
 
 # Where no reader has a quick way, a glance does a whole reading at most once in this many seconds.
 _WITHOUT_A_QUICK_WAY = 0.75
+_BATTERY_SECONDS = 2.0  # Some firmware takes tens of milliseconds to answer.
 
 
 class MachineReader:
@@ -28,6 +29,7 @@ class MachineReader:
         self._glancing = [each for each in readers if isinstance(each, GlancingReader)]
         self._bandwidths = measurements(home, "ram_bandwidth")
         self._cpu = host.read_cpu()
+        self._on_battery = Paced(host.on_battery, _BATTERY_SECONDS)
         self._lock = threading.Lock()
         self._bandwidth: float | None = None
         self._devices: Sequence[Device] = ()
@@ -50,7 +52,8 @@ class MachineReader:
             gpus, unplanned = sort_out(join_devices(cards, self._devices, self._match(cards)), ram)
             notes = tuple(note for readout in readouts for note in readout.notes)
             accelerators = tuple(each for readout in readouts for each in readout.accelerators)
-            self._latest = time.monotonic(), (machine := Machine(self._cpu, ram, gpus, notes, unplanned + accelerators))
+            machine = Machine(self._cpu, ram, gpus, notes, unplanned + accelerators, self._on_battery())
+            self._latest = time.monotonic(), machine
             return machine
 
     def free_memory(self) -> dict[str, int]:

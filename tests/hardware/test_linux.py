@@ -45,6 +45,14 @@ def test_views_of_one_buffer_are_not_added_and_cycles_are_not_memory():
     assert parse_fdinfo("pos:\t0\n") is None
 
 
+def test_a_driver_has_the_kernels_version_unless_it_has_its_own(linux):
+    radeon(linux)
+    write(linux.root, {"proc/sys/kernel/osrelease": "6.8.0-45-annas-build"})
+    assert DrmReader(linux.root).read().gpus[0].driver == "amdgpu 6.8.0"
+    write(linux.root, {"sys/module/amdgpu/version": "6.12.12"})
+    assert DrmReader(linux.root).read().gpus[0].driver == "amdgpu 6.12.12"
+
+
 def test_a_radeon_has_its_programs_sensors_and_slowest_link(linux, home):
     link = {"max_link_speed": "16.0 GT/s PCIe", "max_link_width": 16, "current_link_width": 16}
     card = radeon(linux, link | {"hwmon/hwmon3/temp1_input": 101000, "hwmon/hwmon3/temp1_crit": 100000})

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.hardware.machine_file import read_machine_file
+from elbowroom.app.hardware.machine_file import machine_to_json, read_machine_file
 
 CARD = {"backend": "Vulkan", "total_mib": 4096, "free_mib": 2250, "processes": [{"name": "firefox", "mib": 746}]}
 TEXT = json.dumps(
@@ -78,3 +78,10 @@ def test_a_code_page_is_read_and_named_and_a_damaged_byte_is_refused(tmp_path):
     path.write_bytes(text.encode().replace(b"desktop", b"\xff"))
     with pytest.raises(Problem, match=r"a byte is damaged \(line 1, column 18\)"):
         read_machine_file(path)
+
+
+def test_the_power_source_and_the_driver_are_read_as_they_were_written(tmp_path):
+    laptop = read(tmp_path, json.dumps(json.loads(TEXT) | {"on_battery": True, "gpus": [CARD | {"driver": "581.57"}]}))
+    again = read(tmp_path, json.dumps(machine_to_json(laptop)))
+    assert (again.on_battery, again.gpus[0].driver) == (True, "581.57")
+    assert read(tmp_path, TEXT).on_battery is None

@@ -3,6 +3,7 @@ share.
 """
 
 import ctypes
+import platform
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -66,4 +67,5 @@ def parse_ioreg(output: str, limit: int) -> Gpu | None:
     name = one_line(model[1])
     version = f"{name} {cores}-core"  # versions of one chip differ in bandwidth
     gpu = describe_gpu(version if look_up(version, limit) else name, Backend.METAL, limit, max(limit - (used or 0), 0))
-    return replace(gpu, name=name, uuid=name.replace(" ", "-"), load=None if load is None else load / 100)
+    gpu = replace(gpu, name=name, uuid=name.replace(" ", "-"), load=None if load is None else load / 100)
+    return replace(gpu, driver=f"macOS {release}" if (release := platform.mac_ver()[0]) else None)

@@ -215,8 +215,15 @@ class DrmReader:
             programs=fitted(programs, gpu.used if gpu.total else sum(on_card.values())),
             uuid=f"PCI-{card.device.name}" if watched else None,
             pci_address=card.device.name,
+            driver=self._driver_version(card),
         )
         return self._with_sensors(gpu, card)
+
+    def _driver_version(self, card: _Card) -> str | None:
+        """Only a driver that was installed apart has a version of its own. The others come with the kernel."""
+        own = file_text(self._root / "sys/module" / card.driver / "version")
+        number = re.match(r"\d+(\.\d+)*", own or file_text(self._root / "proc/sys/kernel/osrelease"))
+        return f"{card.driver} {number[0]}" if number else None
 
     def _clients(self, card: _Card) -> list[tuple[int, DrmClient]]:
         clients: dict[str, tuple[int, DrmClient]] = {}

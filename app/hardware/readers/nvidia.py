@@ -214,6 +214,7 @@ class NvidiaReader:
             or self._ask("nvmlDeviceGetTemperatureV", handle, _CORE_SENSOR),
             lanes_now=self._ask("nvmlDeviceGetCurrPcieLinkWidth", handle),
             pci_address=pci.pci_address(_text(place.busId)) if place else None,
+            driver=one_line(_text(self._ask("nvmlSystemGetDriverVersion") or "")) or None,
         )
 
     def _memory(self, handle: Any) -> Any:

@@ -115,6 +115,7 @@ def gpu_from(adapter: Adapter, number: int, readings: Readings) -> Gpu:
         # The LUID changes at every boot, so it is no identity.
         uuid=f"PCI-{address or f'{adapter.vendor:04x}:{adapter.device:04x}-{number}'}" if dedicated else None,
         pci_address=address,
+        driver=adapter.driver,
         load=min(max(engines.values()) / 100, 1) if engines else None,
     )
 

@@ -18,6 +18,7 @@ class Adapter:
     flags: int = 0  # DXGI_ADAPTER_FLAG
     kind: int | None = None  # D3DKMT_ADAPTERTYPE
     address: tuple[int, int, int] | None = None  # bus, device, function
+    driver: str | None = None  # the version that Device Manager shows
 
 
 _DESCRIPTION = struct.Struct("@256s4I3N2II0N")  # DXGI_ADAPTER_DESC1
@@ -35,7 +36,7 @@ if sys.platform == "win32":
 
     _FACTORY1 = UUID("770aae78-f26f-4dba-a829-253c83d1b387").bytes_le
     _RELEASE, _GET_DESC1, _ENUM_ADAPTERS1 = 2, 10, 12  # These are the methods' places in the COM interfaces' tables.
-    _ADAPTER_ADDRESS, _ADAPTER_TYPE = 6, 15
+    _ADAPTER_ADDRESS, _ADAPTER_TYPE, _UMD_DRIVER_VERSION = 6, 15, 18
     _LARGE, _MORE_DATA = 0x400, 0x800007D2
     _SYSTEM_FOLDER = 0x800  # LOAD_LIBRARY_SEARCH_SYSTEM32
 
@@ -76,9 +77,12 @@ if sys.platform == "win32":
             query = struct.pack("@IIPI0P", handle, question, ctypes.addressof(reply), ctypes.sizeof(reply))
             return None if gdi.D3DKMTQueryAdapterInfo(ctypes.create_string_buffer(query)) else tuple(reply)
 
-        kind, address = ask(_ADAPTER_TYPE, 1), ask(_ADAPTER_ADDRESS, 3)
+        kind, address, version = ask(_ADAPTER_TYPE, 1), ask(_ADAPTER_ADDRESS, 3), ask(_UMD_DRIVER_VERSION, 2)
         gdi.D3DKMTCloseAdapter(ctypes.byref(ctypes.c_uint32(handle)))
-        return replace(adapter, kind=kind[0] if kind else None, address=address)
+        driver = (
+            ".".join(str(part) for half in reversed(version) for part in divmod(half, 1 << 16)) if version else None
+        )
+        return replace(adapter, kind=kind[0] if kind else None, address=address, driver=driver)
 
     class Counters:
         """Reads performance counters.

@@ -115,7 +115,7 @@ class Sampler:
             other_cores=others,
             busiest_program=self._busiest_program(now, neighbours) if at_work and others >= _WORTH_NAMING else None,
             disk_rate=(read - read_then) / seconds if read_then else 0,
-            on_battery=at_work and host.on_battery(),
+            on_battery=at_work and bool(host.on_battery()),
         )
 
     def _work_of(self, pids: Collection[int]) -> float:
