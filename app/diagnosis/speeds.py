@@ -1,7 +1,7 @@
 """Compares a request's speeds with the plan's predictions, and learns how well speculative decoding guesses."""
 
 from bisect import bisect_left
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from elbowroom.app.common.units import rate_text
 from elbowroom.app.engine.reading import Reading
@@ -14,6 +14,7 @@ _PRIOR_STEPS = 30  # The published acceptance rate weighs as much as this many m
 # Only this many steps are remembered, so that the rate follows what the model is used for at present.
 _MOST_REMEMBERED = 2000
 _SCALE_PULL = 0.3
+_FEWEST_READ = 256  # tokens. A card reads fewer in less time than it takes to start.
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,22 @@ def learn_guessing(known: Guessing, plan: Plan, reading: Reading, times_the_step
     if times_the_step and reading.decode_tps:
         measured = plan.speed.model.guessing.step_scale / reading.decode_tps / expected_token_time(plan, reading).total
         scale *= (min(max(measured, 0.2), 5) / scale) ** (_SCALE_PULL * min(reading.steps / _PRIOR_STEPS, 1))
-    return Guessing(acceptance, scale, known.steps + reading.steps)
+    return replace(known, acceptance=acceptance, step_scale=scale, steps=known.steps + reading.steps)
+
+
+def head_may_slow_reading(plan: Plan) -> bool:
+    return plan.speed.model.reported_head_reading(plan.settings.context, plan.settings.placement) > 1
+
+
+def learn_head_reading(known: Guessing, plan: Plan, reading: Reading) -> Guessing:
+    """Update how much longer the cards read with the head on, from a request whose prompt was long enough to tell."""
+    if reading.read_tokens < _FEWEST_READ or not reading.prefill_tps:
+        return known
+    prompt = plan.prompt_time_at(reading.read_tokens, reading.cached_tokens)
+    planned = plan.speed.model.head_reading(plan.settings.context, plan.settings.placement)
+    seen = min(max(planned * reading.read_seconds / prompt.total, 0.2), 10)
+    before = known.reading_scale or seen
+    return replace(known, reading_scale=before * (seen / before) ** _SCALE_PULL)
 
 
 def _mean_depth(reading: Reading) -> float:

@@ -1,15 +1,19 @@
 """Published records of 2026, most with weights in RAM and some with speculation, each as the planner would see it.
 
-data/real-speeds.csv has each with its source, and says under `basis` what was assumed.
+data/real-speeds.csv has each with its source, and says under `basis` what was assumed. data/head-speeds.csv has
+Qwen3.8 27B wholly on a card, with one to four guesses. Its prompts ask for a paragraph or a shell script.
 """
 
 import csv
 import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from elbowroom.app.common.tables import json_table
 from elbowroom.app.models.shape import Shape
+from elbowroom.app.planning.inputs.calibration import Guessing
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.settings import Context, Placement
@@ -57,14 +61,34 @@ class Record:
     def gain(self):
         guesses, moved = (re.search(rf"{name}(\d+)", self.cells["spec"]) for name in ("n=", "--n-cpu-moe "))
         model, context, placement = self.settings(self.shape.head, moved and moved[1])
+        model.guessing = Guessing(json_table("split_speed.json")["acceptance"][self.cells.get("text") or "code"])
         context = replace(context, guesses=int(guesses[1]) if guesses else USUAL_GUESSES)
         return 1 / model.token(context, placement, self.number("depth") + 64).total / self.decode_tps()
 
 
 @cache
 def records():
-    with (Path(__file__).parent / "data" / "real-speeds.csv").open() as file:
-        return [_record(cells) for cells in csv.DictReader(file)]
+    return [_record(cells) for cells in (*table("real-speeds"), *map(_head_cells, table("head-speeds")))]
+
+
+def table(name):
+    with (Path(__file__).parent / "data" / f"{name}.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def _head_cells(cells):
+    """Spell a row of head-speeds.csv as one of real-speeds.csv."""
+    return defaultdict(
+        str,
+        cells,
+        kind="resident",
+        shape="qwen3.5-27b-mtp",
+        other_type=next((kind for kind in ("Q6_K", "Q8") if kind in cells["quant"]), "Q4_K").replace("Q8", "Q8_0"),
+        args=f"-ngl all -ub 512 -ctk {cells['cache']} -ctv {cells['cache']}",
+        spec=f"draft-mtp n={cells['guesses']}",
+        decode_tps=cells["plain_tps"],
+        decode_tps_spec=cells["head_tps"],
+    )
 
 
 def _record(cells):
@@ -93,4 +117,9 @@ def measurements():
         if each.in_ram and each.number("prefill_tps"):
             yield "Prefill", each, each.number("prefill_tps"), each.prefill_tps
         if "mtp" in each.cells["spec"]:
-            yield "MTP's gain", each, each.number("decode_tps_spec") / each.number("decode_tps"), each.gain
+            yield (
+                f"MTP's gain, {each.cells.get('text') or 'code'}",
+                each,
+                each.number("decode_tps_spec") / each.number("decode_tps"),
+                each.gain,
+            )

@@ -18,8 +18,21 @@ from tests.benchmarks.records import measurements
 from tests.benchmarks.report import print_table, spread
 
 # Where each constant starts, and is held near. ROCm's runtime pins mapped memory in place, so it stages little.
-PRIORS = {"divided_layer": 2.2e-4, "checking": 0.2, "CUDA": 4e-11, "Vulkan": 4e-11, "ROCm": 4e-12}
-PULL = 0.05
+# Acceptance is held near what the sources counted: 0.66 to 0.75 for prose, and about 0.8 for code.
+PRIORS = {
+    ("divided_layer",): 2.2e-4,
+    ("staging", "CUDA"): 4e-11,
+    ("staging", "Vulkan"): 4e-11,
+    ("staging", "ROCm"): 4e-12,
+    ("acceptance", "prose"): 0.68,
+    ("acceptance", "code"): 0.8,
+    ("guess",): 3e-4,
+    ("checking", "CUDA"): 0.08,
+    ("checking", "Vulkan"): 0.08,
+    ("checking", "ROCm"): 0.08,
+    ("checking", "Metal"): 0.6,
+}
+PULLS = numpy.array([1 if path[0] == "acceptance" else 0.05 for path in PRIORS])
 TYPICAL_ERROR = 0.1
 
 
@@ -30,8 +43,8 @@ def machine_of(record):
 
 def use(values):
     table = json_table("split_speed.json")
-    for (name, prior), value in zip(PRIORS.items(), values, strict=True):
-        (table if name in table else table["staging"])[name] = float(f"{prior * numpy.exp(value):.6g}")
+    for ((*group, name), prior), value in zip(PRIORS.items(), values, strict=True):
+        (table[group[0]] if group else table)[name] = float(f"{prior * numpy.exp(value):.6g}")
 
 
 def errors(rows):
@@ -44,7 +57,9 @@ def fit(rows):
 
     def residuals(values):
         use(values)
-        return numpy.concatenate((TYPICAL_ERROR * numpy.arcsinh(errors(rows) / TYPICAL_ERROR) * weights, values * PULL))
+        return numpy.concatenate(
+            (TYPICAL_ERROR * numpy.arcsinh(errors(rows) / TYPICAL_ERROR) * weights, values * PULLS)
+        )
 
     use(least_squares(residuals, numpy.ones(len(PRIORS)) / 10, diff_step=1e-2, ftol=1e-4).x)
 
@@ -60,8 +75,9 @@ def main():
         resource_path("split_speed.json").write_text(json.dumps(json_table("split_speed.json"), indent=1) + "\n")
     table = []
     for kind in dict.fromkeys(kind for kind, _, _ in scored):
-        for machine in (None, *dict.fromkeys(record.cells["machine"] for each, record, _ in scored if each == kind)):
-            found = [e for each, record, e in scored if each == kind and machine in (None, record.cells["machine"])]
+        by = "backend" if "MTP" in kind else "machine"
+        for machine in (None, *dict.fromkeys(record.cells[by] for each, record, _ in scored if each == kind)):
+            found = [e for each, record, e in scored if each == kind and machine in (None, record.cells[by])]
             figures = (*(f"{each:.0%}" for each in spread(found)), f"{statistics.median(found):+.0%}")
             table.append((f"- {machine}" if machine else kind, len(found), *figures))
     print_table(("Rows", "Count", "Median error", "90th", "Bias"), table)

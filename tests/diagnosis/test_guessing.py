@@ -8,8 +8,11 @@ from elbowroom.app.diagnosis.live.rules import examine
 from elbowroom.app.diagnosis.speeds import compare_decode, gain_of, guessing_text
 from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.planning.inputs.calibration import Work, device_key, factor_keys
+from elbowroom.app.planning.inputs.oom_limits import model_machine_key
 from elbowroom.app.planning.inputs.traits import EngineTraits
+from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.session.loading.calibration_store import CalibrationStore
+from elbowroom.app.store.document import Document
 from tests.diagnosis.test_live import desktop, observe
 from tests.support.machines import card, machine, plan
 
@@ -24,7 +27,7 @@ def reply(steps, accepted, guesses=2, slowness=1.0):
 
 
 def test_right_guesses_are_counted_and_their_gain_is_said():
-    assert "150 of 200 guesses were right (75%). That makes writing 1.5 times as fast" in guessing_text(
+    assert "150 of 200 guesses were right (75%). That makes writing 1.4 times as fast" in guessing_text(
         PLAN, reply(100, 150)
     )
     assert "slower" in guessing_text(PLAN, reply(100, 0))
@@ -55,6 +58,29 @@ def test_on_a_measured_machine_a_slow_step_is_blamed_on_guessing(home):
         store.learn_speed(measured, reply(100, 150, slowness=2))
     assert store.load().factors[key] == 1
     assert [each.step_scale for each in store.load().guessing.values()] == pytest.approx([2], rel=0.05)
+
+
+def test_a_head_that_does_not_slow_the_reading_on_rocm_is_believed_and_the_card_is_not_credited(home):
+    store, on_rocm = CalibrationStore(home), machine(card(12288, backend="ROCm"))
+    guessing, plain = (plan("qwen3.5-4b-mtp", on_rocm, spec_draft_n_max=guesses) for guesses in (2, 0))
+    seconds = plain.prompt_time_at(2000, 0).total
+    assert guessing.prompt_time_at(2000, 0).total > 2 * seconds
+    timings = {"prompt_n": 2000, "prompt_ms": seconds * 1000, "predicted_n": 1, "predicted_ms": 1}
+    store.learn_speed(guessing, Reading(1, 0).after({"timings": timings}, 1))
+    again = plan_variant(guessing.model, guessing.variant, replace(guessing.situation, calibration=store.load()))
+    assert again.prompt_time_at(2000, 0).total == pytest.approx(seconds, rel=0.02)
+    assert store.load().factors == {}
+
+
+def test_what_an_earlier_release_learned_is_not_counted_twice(home):
+    store, key = CalibrationStore(home), model_machine_key(PLAN.variant.shape, PLAN.situation.machine)
+    stored = {key: {"acceptance": 0.6, "step_scale": 1.65, "steps": 900}, "untimed": {"acceptance": 0.7, "steps": 9}}
+    Document(home.root / "guessing.json").write({"guessing": stored})
+    for _ in range(2):
+        known = store.load().guessing
+        assert (known[key].acceptance, known[key].step_scale) == pytest.approx((0.6, 1.5), abs=0.01)
+        assert known["untimed"].step_scale == 1
+        store.learn_speed(PLAN, reply(100, 96))
 
 
 @pytest.mark.parametrize(("steps", "accepted", "raised"), [(100, 5, True), (100, 150, False), (5, 0, False)])

@@ -47,7 +47,7 @@ def test_a_head_is_used_where_it_gains_and_its_memory_is_in_the_plan():
     on, off = planned("qwen3.5-27b-mtp", ROOMY), planned("qwen3.5-27b-mtp", ROOMY, spec_type="none")
     assert "--spec-type draft-mtp --spec-draft-n-max" in flags(on)
     assert "spec" not in flags(off)
-    assert 1.5 < on.speed.decode.value / off.speed.decode.value < 2.4
+    assert 1.35 < on.speed.decode.value / off.speed.decode.value < 1.75
     assert on.memory.gpus[0].taken - off.memory.gpus[0].taken > 500 * MIB
     assert " is on" in about_the_head(on)
     assert "your settings" in about_the_head(off)
@@ -112,7 +112,8 @@ def test_an_engine_without_the_levers_gets_a_plain_plan():
 
 def test_ngram_speculation_is_for_the_goal_that_rewrites_text():
     kinds = [planned("qwen3.5-4b-mtp", ROOMY, Goal(each)).settings.context.speculation for each in Purpose]
-    assert kinds == [("draft-mtp",), ("draft-mtp", "ngram-mod")] * 2
+    assert ["ngram-mod" in each for each in kinds] == [False, True] * 2
+    assert kinds[1] == ("draft-mtp", "ngram-mod")
 
 
 def test_a_twin_with_a_head_is_offered_only_where_it_is_faster():
@@ -227,4 +228,28 @@ def test_published_records_are_predicted_within_their_targets():
     for kind, _, measured, predict in measurements():
         errors.setdefault(kind, []).append(predict() / measured - 1)
     medians = {kind: spread(each)[0] for kind, each in errors.items()}
-    assert (medians["Decode"] <= 0.15, medians["Prefill"] <= 0.25, medians["MTP's gain"] <= 0.2) == (True,) * 3
+    targets = {"Decode": 0.15, "Prefill": 0.25, "MTP's gain, prose": 0.1, "MTP's gain, code": 0.1}
+    assert {kind: median for kind, median in medians.items() if median > targets[kind]} == {}
+
+
+def named(name, backend, *sizes):
+    return machine(*({"name": name, "backend": backend, "total_mib": size, "free_mib": size - 500} for size in sizes))
+
+
+def test_a_chat_guesses_two_ahead_on_the_fastest_card_until_more_prove_right():
+    """An owner measured 1.69 times the speed at two guesses, and less at three and four (llama.cpp issue 28196)."""
+    on = named("NVIDIA GeForce RTX 5090", "CUDA", 32607)
+    chat, plain = planned("qwen3.5-27b-mtp", on), planned("qwen3.5-27b-mtp", on, spec_type="none")
+    assert chat.settings.context.guesses == 2
+    assert chat.speed.decode.value / plain.speed.decode.value == pytest.approx(1.69, rel=0.1)
+    learned = Calibration(guessing={model_machine_key(chat.variant.shape, on): Guessing(0.9, steps=300)})
+    assert plan_variant(chat.model, chat.variant, Situation(on, calibration=learned)).settings.context.guesses == 4
+
+
+@pytest.mark.parametrize(("backend", "for_documents"), [("ROCm", False), ("Vulkan", True)])
+def test_on_rocm_the_head_is_off_for_a_goal_that_mostly_reads(backend, for_documents):
+    on = named("AMD Radeon RX 7900 XTX", backend, 24560)
+    assert planned("qwen3.5-27b-mtp", on).settings.context.guesses
+    chosen = planned("qwen3.5-27b-mtp", on, DOCUMENTS)
+    assert bool(chosen.settings.context.guesses) is for_documents
+    assert ("slow the reading" in about_the_head(chosen)) is not for_documents

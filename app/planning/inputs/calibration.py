@@ -61,11 +61,13 @@ def factor_keys(device: str, work: Work, shape: Shape) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class Guessing:
-    """Records how well a model's prediction head guesses. The default comes from published runs of Qwen's heads."""
+    """Records how well a model's prediction head guesses, and what that costs."""
 
-    acceptance: Annotated[float, Range(0, 1)] = 0.82  # of a guess, where those before it were right
+    acceptance: Annotated[float, Range(0, 1)]  # of a guess, where those before it were right
     step_scale: Annotated[float, Range(0.2, 5)] = 1.0  # a step's measured time over its calculated time
     steps: Annotated[int, Range(0, 1 << 40)] = 0  # that were seen
+    reading_scale: Annotated[float, Range(0.2, 10)] | None = None  # as measured, where a head may slow the reading
+    by_guess: bool = False  # whether `step_scale` is over a time that grows with each guess, as it is calculated today
 
     def tokens_per_step(self, guesses: int) -> float:
         return sum(self.acceptance**right for right in range(guesses + 1))

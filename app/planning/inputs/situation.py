@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from elbowroom.app.common.tables import json_table
 from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Gpu, Machine
 from elbowroom.app.models.shape import Shape
@@ -54,7 +55,13 @@ class Situation:
 
     def guessing(self, shape: Shape) -> Guessing:
         known = self.calibration.guessing
-        return (known and known.get(model_machine_key(shape, self.machine))) or Guessing()
+        return (known and known.get(model_machine_key(shape, self.machine))) or self.usual_guessing
+
+    @property
+    def usual_guessing(self) -> Guessing:
+        """Return the rate of Qwen's heads in published runs. A coding answer is taken to be half prose, half code."""
+        fitted = json_table("split_speed.json")["acceptance"]
+        return Guessing((fitted["prose"] + fitted["code"]) / 2 if self.goal.turn.rewrites else fitted["prose"])
 
     def footprint_key(self, shape: Shape) -> str:
         return f"{self.traits.identity}; {model_machine_key(shape, self.machine)}"

@@ -18,6 +18,7 @@ from elbowroom.app.planning.speed.times import SpeedModel
 
 WORTH_PINNING = 1.01  # times the reading speed
 USUAL_GUESSES, MOST_GUESSES = 2, 4
+_WORTH_A_GUESS = 1.02  # times as quick. A further guess takes memory, and loses more where the text is hard to guess
 _OTHER_GUESSES = (1, 3, MOST_GUESSES)
 
 
@@ -98,7 +99,8 @@ def _finished(search: Search, best: Candidate, situation: Situation, correction:
     if best.context.guesses and situation.goal.pins.spec_draft_n_max is None:
         for guesses in (each for each in _OTHER_GUESSES if each <= most_guesses(situation.goal.pins)):
             other = Searched(search, search.refitted(best, replace(best.context, guesses=guesses)))
-            choice = other if _gains(other, choice) else choice
+            times = _WORTH_A_GUESS if guesses > choice.candidate.context.guesses else 1
+            choice = other if _gains(other, choice, times) else choice
     if adds_ngram(search.layout.shape, situation) and not correction.plain:
         context = replace(choice.candidate.context, other_speculation=(NGRAM_TYPE,))
         other = Searched(search, search.refitted(choice.candidate, context))

@@ -29,8 +29,9 @@ _QUANTIZED_CACHE_ON_CPU = 3  # how much slower the processor's attention reads a
 _ROUTING_SKEW = 0.55  # tokens favour the same experts, so a batch wakes fewer than chance would
 _NEIGHBOURS_SKEW = 0.85  # the same, for the few tokens whose guesses are checked together
 _FURTHER_TOKEN_ON_CPU = 0.6  # of the first token's arithmetic: a weight is unpacked once for all of them
-_FURTHER_TOKEN_ON_METAL = 0.6  # of the first token's time: its kernels for a few tokens share little
-_GUESS = 0.3e-3  # seconds to pick each guess, assumed
+# How many times as long a card reads with a prediction head on. One owner of a Radeon card saw 2.5 on ROCm, and another
+# is said to have seen 5 (llama.cpp issue 31495). Layers split over two cards have cost 1.2 and 2 (issue 27428).
+_HEAD_READING_ON_ROCM, _HEAD_READING_ON_CARDS = 2.5, 1.5
 _NGRAM_GAIN = 1.09  # published as 15 to 24% where a file is rewritten, which is assumed of every other answer
 _WIDE_HEAD = 256  # from this length, CUDA and ROCm turn a quantized cache into 16-bit floats for every token
 _HALF_CACHE = Context(1, 1)
@@ -101,6 +102,7 @@ class SpeedModel:
         self._links = {index: gpu.link for index, gpu in enumerate(situation.machine.gpus) if gpu.link}
         self.guessing = situation.guessing(layout.shape)
         self._backends = [gpu.backend for gpu in situation.machine.gpus]
+        self._shares_ram = [gpu.unified or gpu.carved_out for gpu in situation.machine.gpus]
         self._rewrites = situation.goal.turn.rewrites
         self._fitted = json_table("split_speed.json")
         self._copies_weights = not situation.traits.blas
@@ -171,8 +173,8 @@ class SpeedModel:
         rates = self.gpus[index]
         if tokens == 1:
             return weights.read * rates.byte + weights.active * rates.weight
-        slower: float = self._fitted["checking"]  # kernels for several tokens reach less of the bandwidth
-        slower += _FURTHER_TOKEN_ON_METAL * (tokens - 1) if self._backends[index] is Backend.METAL else 0
+        further = self._fitted["checking"]  # each further token adds this share of the time to read the weights
+        slower: float = further.get(self._backends[index], further["Vulkan"]) * (tokens - 1)
         return (
             self._read(weights, tokens) + slower * weights.read
         ) * rates.byte + tokens * weights.active * rates.weight
@@ -180,7 +182,7 @@ class SpeedModel:
     def _guessing_times(self, placement: Placement, guesses: int) -> tuple[float, float]:
         """The head makes its guesses one after another."""
         in_ram, on_card = self.layout.head_shares(placement)
-        on_gpu = self._gpu_time(on_card, placement.gpus[-1], 1) + _GUESS if placement.gpus else 0.0
+        on_gpu = self._gpu_time(on_card, placement.gpus[-1], 1) + self._fitted["guess"] if placement.gpus else 0.0
         return guesses * on_gpu, guesses * _overlapped(*self.cpu_times(in_ram))
 
     def _read(self, weights: Weights, tokens: int) -> float:
@@ -197,7 +199,7 @@ class SpeedModel:
     ) -> PromptTime:
         host, cards = self.layout.shares(placement)
         passes, middle = _passes(tokens, context), depth + tokens / 2
-        gpu = sum(
+        gpu = self.head_reading(context, placement) * sum(
             self._prompt_time(share, self.gpus[index], context, tokens, middle)
             for index, share in zip(placement.gpus, cards, strict=True)
         )
@@ -213,6 +215,18 @@ class SpeedModel:
             copy = (touched + passes * self._attention_work(host, context, middle)[0]) * byte
             return PromptTime(gpu + self._prompt_time(host, rates, context, tokens, middle), 0, copy, disk, network)
         return PromptTime(gpu, self._prompt_time(host, self.cpu, context, tokens, middle), 0, disk, network)
+
+    def head_reading(self, context: Context, placement: Placement) -> float:
+        """Return how many times as long the cards take to read a prompt because the prediction head is on."""
+        reported = self.reported_head_reading(context, placement)
+        return reported if reported == 1 else self.guessing.reading_scale or reported
+
+    def reported_head_reading(self, context: Context, placement: Placement) -> float:
+        if not context.guesses:
+            return 1.0
+        if any(self._backends[index] is Backend.ROCM and not self._shares_ram[index] for index in placement.gpus):
+            return _HEAD_READING_ON_ROCM
+        return _HEAD_READING_ON_CARDS if len(placement.gpus) > 1 else 1.0
 
     def _network_time(self, placement: Placement, cards: list[Share], tokens: int, passes: int, depth: float) -> float:
         """Each token's state goes to a device and back, with its row of the attention mask. Weights stay there."""

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from elbowroom.app.common.units import count_text, duration_text, rate_text, size_text
 from elbowroom.app.models.shape import ModelRole
-from elbowroom.app.planning.inputs.calibration import Guessing
 from elbowroom.app.planning.inputs.extra_flags import brings_draft_file, may_call_tools, uncounted_flags
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
@@ -77,10 +76,13 @@ def _why_off(plan: Plan) -> str:
     turn = f"A typical turn would take {effect} with it"
     if longer < 1 / WORTH_A_DRAWBACK - 1:
         return "it would be quicker, but only at the cost of context or precision"
-    if guessing.steps and guessing.acceptance < Guessing().acceptance * 0.8:
+    if guessing.steps and guessing.acceptance < plan.situation.usual_guessing.acceptance * 0.8:
         return f"too few of its guesses were right here. {turn}. `elbowroom forget` gives it another try"
     if plan.speed.paged:
         return f"part of the model is read from disk, and checking guesses would read more. {turn}"
+    if plan.speed.model.head_reading(replace(plan.settings.context, guesses=1), plan.settings.placement) > 1.1:
+        source = "was seen to" if guessing.reading_scale else "is reported to"
+        return f"it {source} slow the reading of prompts on this hardware. {turn}"
     reading = plan.prompt_time_at(plan.situation.goal.turn.prompt, plan.situation.goal.turn.history).total
     if other.decode >= WORTH_A_DRAWBACK * plan.speed.decode.value and reading > plan.turn_seconds / 2:
         return f"it speeds up only writing, and this goal is mostly reading. {turn}"

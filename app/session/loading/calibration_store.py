@@ -1,6 +1,7 @@
 """What loads, requests and tuning have shown about this computer, kept for later plans."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.diagnosis.compiling import kernels_of, slow_kernels, without_compiling
 from elbowroom.app.diagnosis.learning import is_telling, knows_writing, learn
-from elbowroom.app.diagnosis.speeds import is_by_head_alone, learn_guessing
+from elbowroom.app.diagnosis.speeds import head_may_slow_reading, is_by_head_alone, learn_guessing, learn_head_reading
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.hardware.measurements import measurements
@@ -23,6 +24,7 @@ from elbowroom.app.store.document import Document, Records
 from elbowroom.app.store.home import Home
 
 _SLOW_KERNELS_LAST = 7 * 24 * 3600  # seconds, after which a new driver may have come
+_STEP_GREW = 1.1  # times, for the four guesses that release 1d070e7 mostly chose
 _IMPLAUSIBLE = 3  # times slower than a card of its kind
 
 
@@ -40,7 +42,8 @@ class CalibrationStore:
         tunings = {key: _without_lost_draft(tuning) for key, tuning in self.tunings.load().items()}
         limits = {key: each for key, each in self.oom_limits.load().items() if each.loads_left > 0}
         factors = self._believed(self.speed_factors.load())
-        return Calibration(factors, limits, tunings, self.footprints.load(), self.guessing.load())
+        guessing = {key: _by_guess(each) for key, each in self.guessing.load().items()}
+        return Calibration(factors, limits, tunings, self.footprints.load(), guessing)
 
     def slow_before(self) -> set[str]:
         """Return the kernels whose last run was slow. They are compiled by now, so another slow run is believed."""
@@ -50,11 +53,18 @@ class CalibrationStore:
         """Any request shows the rate of the model's head. Only an unhindered one shows this computer's speed."""
         reading = self._without_compiling(plan, reading)
         if is_by_head_alone(plan, reading) and is_telling(plan, reading):
-            key = model_machine_key(plan.variant.shape, plan.situation.machine)
             timed = unhindered and knows_writing(plan.situation.calibration.factors, plan)
-            self.guessing.learn(lambda known: {key: learn_guessing(known.get(key, Guessing()), plan, reading, timed)})
+            self._learn_of_head(plan, lambda known: learn_guessing(known, plan, reading, timed))
+        if head_may_slow_reading(plan):  # That is the head's doing, and must not be learned as the card's speed.
+            if unhindered and is_telling(plan, reading):
+                self._learn_of_head(plan, lambda known: learn_head_reading(known, plan, reading))
+            reading = replace(reading, read_seconds=0.0)
         if unhindered:
             self._learn_factors(plan, reading)
+
+    def _learn_of_head(self, plan: Plan, change: Callable[[Guessing], Guessing]) -> None:
+        key = model_machine_key(plan.variant.shape, plan.situation.machine)
+        self.guessing.learn(lambda known: {key: change(_by_guess(known.get(key, plan.situation.usual_guessing)))})
 
     def _learn_factors(self, plan: Plan, reading: Reading) -> None:
         learned: dict[str, float] = {}
@@ -116,6 +126,14 @@ class CalibrationStore:
 
 def _is_implausible(key: str, factor: float) -> bool:
     return factor > _IMPLAUSIBLE and any(f", {backend}, " in key for backend in Backend if backend is not Backend.RPC)
+
+
+def _by_guess(guessing: Guessing) -> Guessing:
+    """Restate a step's scale that an earlier release measured. It calculated too short a step, and learned the rest."""
+    is_current = guessing.by_guess or guessing.step_scale == 1
+    return replace(
+        guessing, step_scale=max(guessing.step_scale / (1 if is_current else _STEP_GREW), 0.2), by_guess=True
+    )
 
 
 def _without_lost_draft(tuning: Tuning) -> Tuning:
