@@ -13,6 +13,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import count_text
 from elbowroom.app.diagnosis.plan_json import recommendation_to_json
+from elbowroom.app.engine.environment import own_min_batch
 from elbowroom.app.engine.export import OWN_SHELL, Form, export, saved_form
 from elbowroom.app.hardware.machine_file import read_machine_file
 from elbowroom.app.models.local import read_projector
@@ -59,7 +60,10 @@ def model_of(reference: str, options: argparse.Namespace, home: Home, job: Job) 
 
 
 def described_situation(options: argparse.Namespace) -> Situation | None:
-    return _asked(Situation(read_machine_file(options.machine), goal_of(options)), options) if options.machine else None
+    if not options.machine:
+        return None
+    machine = read_machine_file(options.machine)
+    return _asked(Situation(machine, goal_of(options), own_min_batch=own_min_batch()), options)
 
 
 def _asked(situation: Situation, options: argparse.Namespace) -> Situation:

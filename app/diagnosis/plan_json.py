@@ -4,6 +4,7 @@ from typing import Any
 
 from elbowroom.app.common.units import mib
 from elbowroom.app.diagnosis.finding import Finding
+from elbowroom.app.engine.environment import engine_environment
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.setting_values import speculation_kind
 from elbowroom.app.engine.settings import SETTINGS
@@ -38,6 +39,7 @@ def plan_to_json(plan: Plan) -> Json:
         | {"speculation": speculation_kind(plan)},
         "llama_args": llama_args(plan),
         "server_args": server_args(plan),
+        "env": engine_environment(plan),
         "memory": {
             "gpus": [_use(use) for use in plan.memory.gpus],
             "host": _use(plan.memory.host),

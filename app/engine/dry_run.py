@@ -17,7 +17,7 @@ from elbowroom.app.engine.behaviour import TRACE
 from elbowroom.app.engine.buffers import HOST, Breakdown, projections
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.child import Outcome, run_to_end, servers_in_use
-from elbowroom.app.engine.environment import server_for
+from elbowroom.app.engine.environment import engine_environment, server_for
 from elbowroom.app.engine.flags import llama_args, memory_args
 from elbowroom.app.engine.server_output import without_model_text
 from elbowroom.app.engine.setting_values import device_names, servers_of
@@ -39,7 +39,7 @@ def dry_run(engine: Engine, plan: Plan, file: Path, job: Job, home: Home | None 
     """Return what the plan would take, or the Outcome if the engine gave no figures. `home` keeps earlier answers."""
     arguments = ["-m", str(file), *llama_args(plan), *memory_args(plan), "--fit", "on", *TRACE]
     arguments += ["--host", "127.0.0.1", "--port", "0"]
-
+    program = server_for(engine, plan).with_variables(engine_environment(plan))
     tables = 2 if plan.settings.context.guesses and plan.variant.shape.head and not engine.traits.older_graph else 1
 
     def has_projected(output: str) -> bool:
@@ -47,7 +47,7 @@ def dry_run(engine: Engine, plan: Plan, file: Path, job: Job, home: Home | None 
         return len(list(islice(projections(output), tables))) == tables or _ENDED.search(output) is not None
 
     def run(seconds: float) -> Outcome:
-        outcome = run_to_end(server_for(engine, plan), arguments, job, seconds, until=has_projected)
+        outcome = run_to_end(program, arguments, job, seconds, until=has_projected)
         return Outcome(outcome.status, without_model_text(outcome.output))
 
     outcome = Outcome(1, "")

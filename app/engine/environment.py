@@ -1,6 +1,7 @@
 """The variables that an engine is started with, for the few things that llama.cpp has no flag for."""
 
 import os
+import re
 
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.executable import Executable
@@ -9,11 +10,23 @@ from elbowroom.app.hardware.host import has_battery
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.settings import MIN_BATCH_VARIABLE
 
 _KEEPALIVE, _KEEPALIVE_SECONDS = "GGML_VK_KEEPALIVE", 3
 
 
+def own_min_batch() -> int | None:
+    """Return the threshold that the user's environment sets. A plan replaces one that is no whole number."""
+    found = re.fullmatch(r"\s*([0-9]{1,9})\s*", os.environ.get(MIN_BATCH_VARIABLE, ""))
+    return int(found[1]) if found else None
+
+
 def engine_environment(plan: Plan) -> dict[str, str]:
+    """Return the variables that belong to a plan, wherever its engine is started."""
+    return ({} if (least := plan.min_batch) is None else {MIN_BATCH_VARIABLE: str(least)}) | _keepalive(plan)
+
+
+def _keepalive(plan: Plan) -> dict[str, str]:
     """Keep an idle AMD or Intel card from moving the model to RAM, which makes the next prompt wait for seconds.
 
     That also keeps the card awake. A laptop may be unplugged while the engine runs, so it never gets this.

@@ -41,7 +41,10 @@ class Executable:
         return cls(program, program.parent, {_LIBRARY_PATH: os.pathsep.join(filter(None, folders))})
 
     def without_gpus(self) -> "Executable":
-        return replace(self, variables={**self.variables, **_NO_GPUS})
+        return self.with_variables(_NO_GPUS)
+
+    def with_variables(self, variables: Mapping[str, str]) -> "Executable":
+        return replace(self, variables={**self.variables, **variables})
 
     def __str__(self) -> str:
         return str(self.path)

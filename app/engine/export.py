@@ -10,6 +10,7 @@ from enum import StrEnum
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line, printable
+from elbowroom.app.engine.environment import engine_environment
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.engine.setting_values import layers_by_card, missing_pooling
 from elbowroom.app.engine.settings import SETTINGS
@@ -49,7 +50,8 @@ def export(plan: Plan, form: Form) -> str:
         return _python(plan, path)
     if form is Form.OLLAMA:
         return _modelfile(plan, path)
-    return shell_line(["llama-server", "-m", path, *llama_args(plan), *server_args(plan)], form)
+    words = ["llama-server", "-m", path, *llama_args(plan), *server_args(plan)]
+    return shell_line_with(engine_environment(plan), words, form, inline=True)
 
 
 def saved_form(text: str, form: Form) -> bytes:
@@ -57,12 +59,14 @@ def saved_form(text: str, form: Form) -> bytes:
     return f"{text}\n".encode("utf-8-sig" if form is Form.POWERSHELL else "utf-8", "replace")
 
 
-def shell_line_with(variables: Mapping[str, str], words: Sequence[str], form: Form) -> str:
-    """Return a command with variables in its environment, one on each line."""
+def shell_line_with(variables: Mapping[str, str], words: Sequence[str], form: Form, inline: bool = False) -> str:
+    """Return a command with variables in its environment. Each has a line of its own, unless they are `inline`."""
     if form is Form.POWERSHELL:
-        lines = (f"$env:{name} = {_in_single_quotes(value)}\n" for name, value in variables.items())
+        end = "; " if inline else "\n"
+        lines = (f"$env:{name} = {_in_single_quotes(value)}{end}" for name, value in variables.items())
     else:
-        lines = (f"{name}={_for_sh(value)} \\\n" for name, value in variables.items())
+        end = " " if inline else " \\\n"
+        lines = (f"{name}={_for_sh(value)}{end}" for name, value in variables.items())
     return "".join(lines) + shell_line(words, form)
 
 
@@ -133,7 +137,10 @@ def _python(original: Plan, path: str) -> str:
     if plan.role is ModelRole.EMBEDDING:  # It cuts an input short at its batch, so that must hold the longest.
         arguments |= {"n_batch": max(plan.context_per_request, plan.settings.context.ubatch), "embedding": True}
         arguments |= {"pooling_type": _MEAN_POOLING} if missing_pooling(plan) else {}
-    lines = ["from llama_cpp import Llama", "", *_left_out("llama-cpp-python", original)]
+    # llama.cpp reads its variables as its library is loaded.
+    variables = [f"os.environ[{name!r}] = {value!r}" for name, value in engine_environment(plan).items()]
+    lines = ["import os", "", *variables, ""] if variables else []
+    lines += ["from llama_cpp import Llama", "", *_left_out("llama-cpp-python", original)]
     return "\n".join((*lines, "llm = Llama(", *(f"    {name}={value!r}," for name, value in arguments.items()), ")"))
 
 
@@ -146,6 +153,7 @@ def _modelfile(original: Plan, path: str) -> str:
     parameters = {each.ollama: each.value(plan) for each in SETTINGS if each.ollama} | {"num_ctx": context.per_slot}
     parameters |= {"use_mmap": "false"} if plan.settings.placement.pinned else {}
     variables = f"OLLAMA_FLASH_ATTENTION={context.flash_attn:d} OLLAMA_KV_CACHE_TYPE={kind}"
+    variables += "".join(f" {name}={value}" for name, value in engine_environment(plan).items())
     return "\n".join(
         (
             "# ollama create NAME -f Modelfile",

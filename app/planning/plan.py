@@ -181,6 +181,11 @@ class Plan:
         return self.gpu_layers == self.variant.shape.layers and not self.settings.placement.parts_in_ram
 
     @property
+    def min_batch(self) -> int | None:
+        """Return the fewest tokens for which the weights in RAM are copied to a card, or None where none ever are."""
+        return self.speed.model.min_batch(self.settings.context, self.settings.placement)
+
+    @property
     def context_per_request(self) -> int:
         """Return the most tokens of one request. For a model that writes nothing, an input this long still works."""
         shape, context = self.variant.shape, self.settings.context

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-SMALLEST_COPIED_BATCH = 32  # for fewer tokens, llama.cpp leaves the weights in RAM to the processor
+# For a batch of fewer tokens than this variable says, llama.cpp leaves the weights in RAM to the processor.
+MIN_BATCH_VARIABLE, DEFAULT_MIN_BATCH = "GGML_OP_OFFLOAD_MIN_BATCH", 32
 HEAD_TYPE = "draft-mtp"  # llama.cpp's names for speculation: by the model's own prediction head,
 NGRAM_TYPE = "ngram-mod"  # and from text that it has seen
 CELL_PADDING = 256

@@ -25,7 +25,7 @@ from elbowroom.app.planning.inputs.goal import TURNS, Goal, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.planning.settings import HEAD_TYPE, Context, Placement
+from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, HEAD_TYPE, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
 from tests.benchmarks.report import print_table
 from tests.support import real
@@ -91,7 +91,8 @@ def seconds_by_lever(offered, path, situation, env):
     """The turn of plain llama-server, and then after each of LEVERS in turn. The last is our plan's."""
     variant, turn = offered.variants[0], situation.goal.turn
     plan = plan_variant(offered, variant, situation)
-    context, use, plain = plan.settings.context, plan.memory.gpus[0], SpeedModel(Layout(variant.shape), situation)
+    context, use = plan.settings.context, plan.memory.gpus[0]
+    plain = SpeedModel(Layout(variant.shape), replace(situation, own_min_batch=DEFAULT_MIN_BATCH))
     seconds = []
     for margin in ([], ["-np", 1, "-fitt", mib(use.reserve + use.overhead)]):
         placement = loaded_placement(plain.layout, load_log(path, ["-c", context.size, *margin], env, fit="on"))

@@ -1,4 +1,6 @@
 import ast
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import pytest
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.export import Form, export
 from elbowroom.app.engine.flags import llama_args, server_args
+from elbowroom.app.planning.settings import MIN_BATCH_VARIABLE
 from tests.support.commands import elbowroom
 from tests.support.machines import plan, reference_desktop
 
@@ -23,18 +26,31 @@ def planned(shape, path):
 
 
 @pytest.mark.skipif(not shutil.which("sh"), reason="this system has no sh")
-def test_sh_gets_back_exactly_the_plans_words():
+def test_sh_gets_back_exactly_the_plans_words(tmp_path):
     chosen = planned("qwen3-30b-a3b", AWKWARD)
     command = export(chosen, Form.SH)
-    words = subprocess.check_output(["sh"], input=f"printf '%s\\0' {command}".encode()).decode().split("\0")[:-1]
-    assert words == ["llama-server", "-m", AWKWARD, *llama_args(chosen), *server_args(chosen)]
+    (server := tmp_path / "llama-server").write_text(f'#!/bin/sh\nprintf \'%s\\0\' "${MIN_BATCH_VARIABLE}" "$@"')
+    server.chmod(0o755)
+    script = f"PATH={shlex.quote(str(tmp_path))}:$PATH\n{command}".encode()
+    words = subprocess.check_output(["sh"], input=script).decode().split("\0")[:-1]
+    assert words == [str(chosen.min_batch), "-m", AWKWARD, *llama_args(chosen), *server_args(chosen)]
     assert "\x1b" not in command
 
 
 def test_powershell_gets_single_quotes_with_every_kind_doubled():
-    assert export(planned("qwen3-1.7b", AWKWARD), Form.POWERSHELL).startswith(
-        "llama-server -m '/m/it''s $(a) `b` \u2019\u2019é; x.gguf' -c "
-    )
+    command = export(planned("qwen3-1.7b", AWKWARD), Form.POWERSHELL)
+    assert "llama-server -m '/m/it''s $(a) `b` \u2019\u2019é; x.gguf' -c " in command
+
+
+def test_every_form_sets_the_plans_variables_before_the_engine_starts():
+    chosen = planned("qwen3.5-9b", "/m.gguf")
+    starts = {
+        Form.SH: rf"{MIN_BATCH_VARIABLE}={chosen.min_batch} .*llama-server -m ",
+        Form.POWERSHELL: rf"\$env:{MIN_BATCH_VARIABLE} = '{chosen.min_batch}'; .*llama-server -m ",
+        Form.PYTHON: rf"import os\n\nos.environ\['{MIN_BATCH_VARIABLE}'\] = '\d+'\n.*from llama_cpp import",
+        Form.OLLAMA: rf".*\n# Start Ollama with [^\n]* {MIN_BATCH_VARIABLE}=\d+",
+    }
+    assert [form for form in Form if not re.match(starts[form], export(chosen, form), re.DOTALL)] == []
 
 
 def test_where_overrides_cannot_be_said_the_layers_that_fit_whole_are():

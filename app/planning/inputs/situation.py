@@ -13,6 +13,7 @@ from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, cards_key, model_machine_key
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.memory.budget import usual_overhead
+from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, Context
 
 STANDARD_PROMPT = 512  # tokens
 _MOST_THREADS = 32
@@ -28,6 +29,7 @@ class Situation:
     calibration: Calibration = field(default_factory=Calibration)
     set_aside: int = 0  # on each card, by one plan's tuning; negative where that borrows from the reserve
     prompt_tokens: int = STANDARD_PROMPT  # the prompt that a plan's reading speed is given for
+    own_min_batch: int | None = None  # the user's own GGML_OP_OFFLOAD_MIN_BATCH
 
     def with_pins(self, **pins: Any) -> "Situation":
         """Return a copy with these pins changed. None leaves a setting to the planner."""
@@ -90,6 +92,11 @@ class Situation:
             each for key, each in self.calibration.footprints.items() if key.startswith(start) and key.endswith(end)
         ]
         return stored[-_FOOTPRINTS_COMPARED:]
+
+    def copies_weights(self, context: Context) -> bool:
+        """Say whether a full micro-batch has the weights in RAM copied to a card, as any planned threshold allows."""
+        least = DEFAULT_MIN_BATCH if self.own_min_batch is None else self.own_min_batch
+        return not self.traits.blas and context.batch_tokens >= least
 
     @property
     def usable_gpus(self) -> list[int]:

@@ -14,7 +14,7 @@ from elbowroom.app.planning.memory.budget import split_overhead
 from elbowroom.app.planning.memory.compute_buffer.sizes import ComputeBuffer
 from elbowroom.app.planning.memory.compute_buffer.tensors import Role
 from elbowroom.app.planning.memory.layout import Layout
-from elbowroom.app.planning.settings import SMALLEST_COPIED_BATCH, Context, Placement
+from elbowroom.app.planning.settings import Context, Placement
 
 PLAINEST = 2
 
@@ -98,7 +98,7 @@ class MemoryModel:
         sizes = kv_cache.layer_sizes(layout.shape, context, rotated=not situation.traits.older_graph)
         sizes = sizes if scales.context == 1 else [int(size * scales.context) for size in sizes]
         self._cache_sums = [0, *accumulate([*sizes, 0])]
-        self._copies = not situation.traits.blas and context.batch_tokens >= SMALLEST_COPIED_BATCH
+        self._copies = situation.copies_weights(context)
         self._head = HeadMemory(layout, context, situation, scratch) if context.guesses else None
         self._on_disk = table_on_disk(layout.shape, situation)
         self._compute: dict[Role, int] = {}
@@ -160,7 +160,7 @@ class MemoryModel:
             cards.append(Buffers(int(weights * self._scales.weights), context, compute, own_head))
             in_ram -= weights
             start += count
-        on_cpu = self._situation.traits.blas or self._copier(placement.gpus) is None
+        on_cpu = not self._copies or self._copier(placement.gpus) is None
         if not placement.gpus or (on_cpu and (first or moved)):
             compute = self._device(Role(None))
         else:

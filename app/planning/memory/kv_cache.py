@@ -48,6 +48,12 @@ def _rotation_size(attention: Attention, context: Context) -> int:
     return 4 * (keys * (attention.key_length & -attention.key_length) ** 2 + values * _LEAST_ROTATION**2)
 
 
+def rotated_rows(attention: Attention, context: Context) -> int:
+    """Return the most rows that one token has in a product with a rotation matrix."""
+    keys = attention.key_length // (attention.key_length & -attention.key_length) if "q" in context.type_k else 0
+    return attention.heads * max(keys, attention.value_length // _LEAST_ROTATION if "q" in context.type_v else 0)
+
+
 def checkpoint_size(blocks: tuple[Block, ...], context: Context) -> int:
     """Windows and recurrent state cannot be rewound, so the server keeps copies of them in RAM."""
     windowed = (a for block in blocks if (a := block.attention) and a.window and a.caches_keys)

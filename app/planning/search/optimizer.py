@@ -22,7 +22,7 @@ from elbowroom.app.planning.search.choices import (
     pinned_context,
 )
 from elbowroom.app.planning.search.filling import Cut, Filler, holding_at_most, ladders
-from elbowroom.app.planning.settings import NGRAM_TYPE, SMALLEST_COPIED_BATCH, Context, Placement
+from elbowroom.app.planning.settings import NGRAM_TYPE, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
 
 _USUAL_UBATCH, _LARGER_UBATCHES, _SMALLER_UBATCHES = 512, (1024, 2048, 4096, 8192), (256, 128, 64)
@@ -281,7 +281,7 @@ class Search:
         if mode or not self._pins_ram:
             return bool(mode and not mode.startswith("mmap"))
         copied = any(self.speed.gpus[index].copy_byte for index in placement.gpus if index not in self._remote)
-        copied = copied and context.batch_tokens >= SMALLEST_COPIED_BATCH and not self.layout.all_on_gpu(placement)
+        copied = copied and self._situation.copies_weights(context) and not self.layout.all_on_gpu(placement)
         most = _MOST_OF_RAM_PINNED * machine.ram.total if machine.ram.pinnable is None else machine.ram.pinnable
         return copied and ram_spare >= _SPARE_BESIDE_PINNED and in_ram <= most
 

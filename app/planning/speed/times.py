@@ -1,5 +1,6 @@
 """Predicts where the time goes, for one token written and for one prompt read."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -10,7 +11,7 @@ from elbowroom.app.models.shape import Attention, Weights
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import kv_cache
 from elbowroom.app.planning.memory.layout import Layout, Share
-from elbowroom.app.planning.settings import NGRAM_TYPE, SMALLEST_COPIED_BATCH, Context, Placement
+from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, NGRAM_TYPE, Context, Placement
 from elbowroom.app.planning.speed.rates import Rates, cpu_rates, gpu_rates
 
 PART_NAMES = {
@@ -34,6 +35,9 @@ _FURTHER_TOKEN_ON_CPU = 0.6  # of the first token's arithmetic: a weight is unpa
 _HEAD_READING_ON_ROCM, _HEAD_READING_ON_CARDS = 2.5, 1.5
 _NGRAM_GAIN = 1.09  # published as 15 to 24% where a file is rewritten, which is assumed of every other answer
 _WIDE_HEAD = 256  # from this length, CUDA and ROCm turn a quantized cache into 16-bit floats for every token
+_MIN_BATCH_STEP, _MOST_MIN_BATCH = 16, 256  # a higher threshold would stake too much on the processor's speed
+_MOST_FOR_WRITING = 160  # a higher threshold would cost a usual question more time than it saves in the answer
+_STATE_OF_A_HEAD = 4 * 128 * 128  # bytes, in a gated delta net such as Qwen3.5's
 _HALF_CACHE = Context(1, 1)
 _MOST_WORK_KEPT = 1024  # a search needs a few hundred, and a running model asks about ever new depths
 _OVERLAP = 4  # the processor reads and multiplies at once, so the slower of the two nearly decides
@@ -105,7 +109,9 @@ class SpeedModel:
         self._shares_ram = [gpu.unified or gpu.carved_out for gpu in situation.machine.gpus]
         self._rewrites = situation.goal.turn.rewrites
         self._fitted = json_table("split_speed.json")
-        self._copies_weights = not situation.traits.blas
+        self._copies_weights, self._own_min_batch = situation.copies_weights, situation.own_min_batch
+        self._history = situation.goal.turn.history
+        self._floors: dict[tuple[object, ...], int] = {}
         blocks = layout.shape.blocks
         self._attentions = {
             kind: [0, *accumulate([*(block.attention == kind for block in blocks), False])]
@@ -114,6 +120,7 @@ class SpeedModel:
         }
         self._known_work: dict[tuple[object, ...], tuple[float, float, float]] = {}
         self._state_sums = [0, *accumulate([*(block.state for block in blocks), 0])]
+        self._most_state = max(state for _, state in layout.shape.cache_kinds[0])
 
     def token(self, context: Context, placement: Placement, depth: float, paged: float = 0.0) -> TokenTime:
         """Time an average token. `paged` is the share of the weights in RAM that do not fit there."""
@@ -203,18 +210,78 @@ class SpeedModel:
             self._prompt_time(share, self.gpus[index], context, tokens, middle)
             for index, share in zip(placement.gpus, cards, strict=True)
         )
-        touched = self._touched(host.weights, tokens / passes) * passes
-        disk = paged * touched / _DISK_BANDWIDTH
-        here, network = placement.gpus, 0.0
-        if self._links:
-            here = tuple(index for index in here if index not in self._links)
-            gpu += (network := self._network_time(placement, cards, tokens, passes, middle))
-        if here and self._copies_weights and tokens / passes >= SMALLEST_COPIED_BATCH:
-            rates = self.gpus[here[0]]
-            byte = rates.copy_byte + (0 if placement.pinned else rates.staged_byte)
-            copy = (touched + passes * self._attention_work(host, context, middle)[0]) * byte
-            return PromptTime(gpu + self._prompt_time(host, rates, context, tokens, middle), 0, copy, disk, network)
-        return PromptTime(gpu, self._prompt_time(host, self.cpu, context, tokens, middle), 0, disk, network)
+        disk = paged * self._touched(host.weights, tokens / passes) * passes / _DISK_BANDWIDTH if paged else 0.0
+        network = self._network_time(placement, cards, tokens, passes, middle) if self._links else 0.0
+        if not host.weights.size:
+            return PromptTime(gpu + network, 0, 0, disk, network)
+        # Every micro-batch but the last is full.
+        last = tokens - (passes - 1) * context.batch_tokens
+        if self._is_copied(context, placement, last):
+            on_cpu = 0
+        else:
+            on_cpu = last if passes > 1 and self._is_copied(context, placement, context.batch_tokens) else tokens
+        work, copy = self._copied_times(context, placement, tokens - on_cpu, middle) if on_cpu < tokens else (0, 0)
+        cpu = self._prompt_time(host, self.cpu, context, on_cpu, middle) if on_cpu else 0
+        return PromptTime(gpu + network + work, cpu, copy, disk, network)
+
+    def min_batch(self, context: Context, placement: Placement) -> int | None:
+        """Return the fewest tokens for which the weights in RAM go to a card, or None where none ever could."""
+        if self._copier(placement) is None or self.layout.all_on_gpu(placement):
+            return None
+        if self._own_min_batch is not None:
+            return self._own_min_batch
+        if not self._copies_weights(context):
+            return self._above_writing(context, placement)
+        batches = range(_MOST_MIN_BATCH + 1)
+        return bisect_left(batches, True, key=lambda batch: self._is_copied(context, placement, batch))
+
+    def _is_copied(self, context: Context, placement: Placement, batch: int) -> bool:
+        """Say whether a batch of so many tokens reaches the threshold that the engine is started with."""
+        if not self._copies_weights(context) or self._copier(placement) is None:
+            return False
+        if self._own_min_batch is not None:
+            return batch >= self._own_min_batch
+        # llama.cpp sizes its scratch space for a full micro-batch, so that one must be copied.
+        if batch >= max(min(context.batch_tokens // context.slots, _MOST_MIN_BATCH), DEFAULT_MIN_BATCH):
+            return True
+        if batch < self._above_writing(context, placement):
+            return False
+        batch -= batch % _MIN_BATCH_STEP
+        depth = self._history + batch / 2
+        on_cpu = self._prompt_time(self.layout.shares(placement)[0], self.cpu, context, batch, depth)
+        return sum(self._copied_times(context, placement, batch, depth)) <= on_cpu
+
+    def _above_writing(self, context: Context, placement: Placement) -> int:
+        """Return the lowest threshold at which the layers in RAM stay on the processor while the model writes.
+
+        Where a weight is applied to each head, llama.cpp counts the heads as the batch (get_op_batch_size).
+        """
+        if (first := self.layout.layers - placement.gpu_layers) == 0:
+            return DEFAULT_MIN_BATCH
+        if (key := (first, context.type_k, context.type_v, context.guesses, context.slots)) not in self._floors:
+            rows = [self._state_sums[first] and self._most_state // _STATE_OF_A_HEAD]
+            for kind in (kind for kind, counts in self._attentions.items() if counts[first]):
+                rows += [kind.heads, kv_cache.rotated_rows(kind, context)]
+            steps = (1, 1 + context.guesses, (1 + context.guesses) * context.slots)
+            cleared = (each * tokens for each in rows for tokens in steps if each * tokens < _MOST_FOR_WRITING)
+            self._floors[key] = max(max(cleared, default=0) + 1, DEFAULT_MIN_BATCH)
+        return self._floors[key]
+
+    def _copied_times(self, context: Context, placement: Placement, tokens: int, depth: float) -> tuple[float, float]:
+        """Return the seconds that a card works on the weights in RAM, and those that it takes to copy them there."""
+        host, passes, card = self.layout.shares(placement)[0], _passes(tokens, context), self._copier(placement)
+        assert card is not None
+        rates = self.gpus[card]
+        sent = self._touched(host.weights, tokens / passes) + self._attention_work(host, context, depth)[0]
+        byte = rates.copy_byte + (0 if placement.pinned else rates.staged_byte)
+        return self._prompt_time(host, rates, context, tokens, depth), passes * sent * byte
+
+    def _copier(self, placement: Placement) -> int | None:
+        """Return the card that weights in RAM are copied to. They never go to another computer."""
+        for index in placement.gpus:
+            if index not in self._links:
+                return index
+        return None
 
     def head_reading(self, context: Context, placement: Placement) -> float:
         """Return how many times as long the cards take to read a prompt because the prediction head is on."""

@@ -15,7 +15,7 @@ from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 from elbowroom.app.planning.search.levers import USUAL_GUESSES, WORTH_PINNING, reading_speeds
 from elbowroom.app.planning.search.optimizer import WORTH_A_DRAWBACK, is_unsure
-from elbowroom.app.planning.settings import NGRAM_TYPE
+from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, MIN_BATCH_VARIABLE, NGRAM_TYPE
 from elbowroom.app.planning.speed.times import SpeedModel
 from elbowroom.app.planning.wording import limits
 from elbowroom.app.planning.wording.changes import describe_tuning
@@ -32,10 +32,20 @@ def lever_reasons(plan: Plan) -> Iterator[str]:
     if context.expert_cache and not plan.all_on_gpu:
         yield f"{size_text(context.expert_cache)} of the context's memory caches the experts that were used last."
     yield from _pinning(plan)
+    yield from _short_prompts(plan)
     if context.ubatch > 512 and plan.speed.prompt_time.copy and not plan.situation.goal.pins.ubatch_size:
         yield f"Prompts are read {context.ubatch:,} tokens at a time, so the weights in RAM are copied less often."
     if size := table_on_disk(plan.variant.shape, plan.situation):
         yield f"A table of {size_text(size)} stays on disk and needs no RAM. It is quick only on an SSD."
+
+
+def _short_prompts(plan: Plan) -> Iterator[str]:
+    if (least := plan.min_batch) is None:
+        return
+    if plan.situation.own_min_batch is not None:
+        yield f"The weights in RAM are copied to the card for {least:,} tokens or more, by your {MIN_BATCH_VARIABLE}."
+    elif least > DEFAULT_MIN_BATCH and plan.situation.copies_weights(plan.settings.context):
+        yield f"For a prompt of under {least} tokens, the weights in RAM are not copied to the card."
 
 
 def _head_on(plan: Plan) -> str:
@@ -158,6 +168,11 @@ def warnings_for(plan: Plan) -> Iterator[str]:
         yield (
             f"The plan does not count the memory that {' and '.join(flags)} may take or move, so its figures may be "
             "wrong. If the model fails to load, raise the reserve."
+        )
+    if (least := plan.min_batch) is not None and least <= 1 + plan.settings.context.guesses:
+        yield (
+            f"Your {MIN_BATCH_VARIABLE} of {least} copies the weights in RAM to the card for every token that is "
+            "written, so writing will be slower than predicted. Take that variable out of your environment."
         )
     if brings_draft_file(situation.goal.pins) and situation.goal.pins.spec_type is None:
         yield "Unless your draft file is a prediction head, llama.cpp uses it only if you add --spec-type draft-simple."

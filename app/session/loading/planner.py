@@ -9,6 +9,7 @@ from elbowroom.app.common.errors import EngineTooOld, Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.engines import Engines
+from elbowroom.app.engine.environment import own_min_batch
 from elbowroom.app.engine.quantize import quantize
 from elbowroom.app.engine.remotes.registry import Remotes
 from elbowroom.app.hardware.machine import Machine
@@ -79,7 +80,8 @@ class Planner:
     def situation(self, goal: Goal, machine: Machine | None = None) -> Situation:
         """`machine` is a reading of this computer that was just taken."""
         traits = self.traits
-        return Situation(machine or self.on(traits.engine).machine(), goal, traits, self.calibration.load())
+        machine = machine or self.on(traits.engine).machine()
+        return Situation(machine, goal, traits, self.calibration.load(), own_min_batch=own_min_batch())
 
     def use_fastest_engine(self, model: Model, variant: Variant, goal: Goal, job: Job) -> bool:
         """Switch to the engine that is fastest for this model, unless the user chose one. Return whether it changed."""

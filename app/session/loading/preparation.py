@@ -6,6 +6,7 @@ from pathlib import Path
 
 from elbowroom.app.common.errors import Missing, Problem
 from elbowroom.app.common.jobs import Job
+from elbowroom.app.engine.environment import own_min_batch
 from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.local import read_projector
 from elbowroom.app.models.model import Model, Variant
@@ -43,7 +44,9 @@ def prepare(
     if not may_download:
         model = _as_on_disk(model, planner, job)
     engine = planner.engines.require(job)
-    described = request.machine and Situation(request.machine, goal, _only_flags(engine.traits))
+    described = request.machine and Situation(
+        request.machine, goal, _only_flags(engine.traits), own_min_batch=own_min_batch()
+    )
     variant = request.variant_in(model) or choose_quant(model, described or planner.situation(goal))[0].variant
     check_pins(model, variant, described or planner.situation(goal))  # before the download
     _require_files(variant.path, model.projector.path if model.projector and goal.vision else None)
