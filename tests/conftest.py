@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 from contextlib import ExitStack, closing
+from unittest.mock import patch
 
 import pytest
 from huggingface_hub import constants, hf_api
@@ -42,7 +43,8 @@ def measured_home(tmp_path_factory):
     """Holds the RAM's bandwidth, so that each test need not measure it again."""
 
     home = Home(tmp_path_factory.mktemp("measured"))
-    Client(home).planner.machine()
+    with patch("elbowroom.app.hardware.measurements._DISTURBED_READING_LASTS", 24 * 3600):
+        Client(home).planner.machine()
     return home
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from elbowroom.app.diagnosis.speeds import expected_token_time, is_by_head_alone
 from elbowroom.app.engine.reading import Reading
-from elbowroom.app.planning.inputs.calibration import Work, device_key, factor_keys
+from elbowroom.app.planning.inputs.calibration import Work, factor_keys
 from elbowroom.app.planning.inputs.extra_flags import distorts_speed
 from elbowroom.app.planning.plan import Plan
 
@@ -54,7 +54,7 @@ def is_telling(plan: Plan, reading: Reading) -> bool:
 def knows_writing(known: Mapping[str, float], plan: Plan) -> bool:
     """Tell whether the device that takes most of a token's time has been measured."""
     time = plan.speed.token_time
-    devices = [plan.situation.cpu_key] if time.on_cpu > time.on_gpu else map(device_key, plan.used_gpus)
+    devices = [plan.situation.cpu_key] if time.on_cpu > time.on_gpu else map(plan.situation.gpu_key, plan.used_gpus)
     return all(factor_keys(device, Work.DECODE, plan.variant.shape)[0] in known for device in devices)
 
 
@@ -80,7 +80,7 @@ def _factors(plan: Plan, work: Work, on_cpu: float, on_gpu: float, measured: flo
     It cannot tell two devices apart, so the one that takes most of the time gets the difference.
     """
     situation, shape, predicted = plan.situation, plan.variant.shape, on_cpu + on_gpu
-    cpu, gpus = [situation.cpu_key], [device_key(gpu) for gpu in plan.used_gpus]
+    cpu, gpus = [situation.cpu_key], [situation.gpu_key(gpu) for gpu in plan.used_gpus]
     devices, ratio = cpu + gpus, measured / predicted
     for candidates, own in ((cpu, on_cpu), (gpus, on_gpu)):
         if own >= _MOST_OF_THE_TIME * predicted and measured > 2 * (predicted - own):

@@ -106,6 +106,7 @@ def _speed(plan: Plan) -> Json:
         **{key: _rounded(estimate.value) for key, estimate in estimates.items()},
         **{f"{key}_range": [_rounded(each.low), _rounded(each.high)] for key, each in estimates.items()},
         "first_prompt_s": plan.first_prompt_seconds and _rounded(plan.first_prompt_seconds),
+        "source": speed.source,
         "prefill_limit": speed.prefill_limit,
         "decode_limit": speed.decode_limit,
         "token_ms": {name: _rounded(seconds * 1000) for name, seconds in time.parts().items()},

@@ -1,7 +1,5 @@
 """Learns how an engine takes memory, by loading a tiny model of our own making."""
 
-import math
-import struct
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from elbowroom.app.engine.child import run_to_end
 from elbowroom.app.engine.executable import Executable
 from elbowroom.app.engine.http_client import health
 from elbowroom.app.engine.loopback import Endpoint, free_port
+from elbowroom.app.models.gguf_header import header_bytes, tensor_of
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.store.scratch import scratch_folder
 
@@ -22,11 +21,8 @@ HALF_MASK = 2 * CONTEXT * UBATCH
 _WIDTH, _VOCABULARY = 32, 16384
 ALL_LOGITS = 4 * _VOCABULARY * UBATCH
 
-_UINT32, _INT32, _FLOAT32, _STRING, _ARRAY = 4, 5, 6, 8, 9
-_ALIGNMENT = 32
 _KEYS: dict[str, str | int | float] = {
     "general.architecture": "llama",
-    "tokenizer.ggml.model": "llama",
     "llama.block_count": 1,
     "llama.context_length": 1 << 20,
     "llama.embedding_length": _WIDTH,
@@ -46,39 +42,10 @@ _DEBUG_LINE = "assigned to device"  # where level 4 prints this, it prints promp
 
 
 def write_probe_model(path: Path) -> None:
-    """Write a tiny model of zeros. The gguf package is not used, since it would bring numpy into every start."""
-    parts = [b"GGUF", struct.pack("<IQQ", 3, len(_TENSORS), len(_KEYS) + 2)]
-    parts += [_text(key) + _value(value) for key, value in _KEYS.items()]
-    parts += _vocabulary()
-    offset = 0
-    for name, shape in _TENSORS.items():
-        parts += [_text(f"{name}.weight"), struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, 0, offset)]
-        offset += 4 * math.prod(shape)
-    header = b"".join(parts)
+    """Write a tiny model of zeros."""
+    tensors = [tensor_of(f"{name}.weight", shape, "F32") for name, shape in _TENSORS.items()]
     with using_file(path):
-        path.write_bytes(header + bytes(-len(header) % _ALIGNMENT + offset))
-
-
-def _vocabulary() -> list[bytes]:
-    """The server aborts on a model without one. It needs three control tokens and every byte; the rest is filler."""
-    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    kinds = [2, 3, 3, *[6] * 256, *[1] * (_VOCABULARY - len(tokens))]  # llama_token_type
-    tokens += map(str, range(_VOCABULARY - len(tokens)))
-    return [
-        _text("tokenizer.ggml.tokens") + struct.pack("<IIQ", _ARRAY, _STRING, _VOCABULARY),
-        *map(_text, tokens),
-        _text("tokenizer.ggml.token_type") + struct.pack(f"<IIQ{_VOCABULARY}i", _ARRAY, _INT32, _VOCABULARY, *kinds),
-    ]
-
-
-def _text(text: str) -> bytes:
-    return struct.pack("<Q", len(text)) + text.encode()
-
-
-def _value(value: str | int | float) -> bytes:
-    if isinstance(value, str):
-        return struct.pack("<I", _STRING) + _text(value)
-    return struct.pack("<II", _UINT32, value) if isinstance(value, int) else struct.pack("<If", _FLOAT32, value)
+        path.write_bytes(header_bytes(_KEYS, tensors, _VOCABULARY) + bytes(sum(each.size for each in tensors)))
 
 
 def load_probe_model(server: Executable, job: Job) -> str:

@@ -1,8 +1,10 @@
 """Describes a computer at one moment. Sizes are bytes, bandwidths are bytes a second, and unknown is None."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
+
+from elbowroom.app.hardware.measured_rates import MeasuredRates
 
 
 class Backend(StrEnum):
@@ -156,6 +158,8 @@ class Machine:
     notes: tuple[str, ...] = ()  # what could not be read, and what to do about it
     accelerators: tuple[Accelerator, ...] = ()
     on_battery: bool | None = None  # A computer without a battery is on mains.
+    # A machine file brings its own rates, if any. None stands for this computer, whose rates are in the store.
+    rates: tuple[MeasuredRates, ...] | None = field(default=None, compare=False)
 
 
 def free_by_card(machine: Machine) -> dict[str, int]:

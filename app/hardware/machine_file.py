@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import MISSING, dataclass, replace
+from dataclasses import MISSING, asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +23,7 @@ from elbowroom.app.hardware.machine import (
     Ram,
     Source,
 )
+from elbowroom.app.hardware.measured_rates import MeasuredRates
 from elbowroom.app.hardware.remote import ASSUMED_NETWORK, parse_address, remote_gpu
 from elbowroom.app.store.schema import BadValue, Range, load, refuse_unknown_keys
 
@@ -58,6 +59,7 @@ def machine_to_json(machine: Machine) -> dict[str, Any]:
             {"name": each.name, "total_mib": _mib(each.total), "free_mib": _mib(each.free), "note": each.note}
             for each in machine.accelerators
         ],
+        **({"rates": [asdict(each) for each in machine.rates]} if machine.rates else {}),
         "notes": list(machine.notes),
     }
 
@@ -190,6 +192,7 @@ class _Machine(_Format):
     gpus: tuple[_Gpu, ...] = ()
     accelerators: tuple[_Accelerator, ...] = ()
     on_battery: bool | None = None
+    rates: tuple[MeasuredRates, ...] = ()
     notes: Any = None  # These are for people to read, and are ignored.
 
 
@@ -242,6 +245,7 @@ def machine_from_json(content: object) -> Machine:
         tuple(_gpu(each, f"gpus[{index}]") for index, each in enumerate(root.gpus)),
         accelerators=tuple(others),
         on_battery=root.on_battery,
+        rates=root.rates,
     )
 
 

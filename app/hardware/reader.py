@@ -9,7 +9,7 @@ from elbowroom.app.common.units import GIB
 from elbowroom.app.hardware import host
 from elbowroom.app.hardware.inventory import Device, join_devices, match_devices, merge_cards, sort_out, without_repeats
 from elbowroom.app.hardware.machine import Figure, Gpu, Machine, Ram, Source, free_by_card
-from elbowroom.app.hardware.measurements import measure_ram_bandwidth, measurements
+from elbowroom.app.hardware.measurements import ram_bandwidth
 from elbowroom.app.hardware.readers.base import Glance, GlancingReader, Paced, Reader, Readout, TimeBox
 from elbowroom.app.hardware.readers.nvidia import NvidiaReader
 from elbowroom.app.store.home import Home
@@ -27,7 +27,7 @@ class MachineReader:
         readers = (self.nvidia, *_system_readers()) if readers is None else readers
         self._boxes = [TimeBox(each) for each in readers]
         self._glancing = [each for each in readers if isinstance(each, GlancingReader)]
-        self._bandwidths = measurements(home, "ram_bandwidth")
+        self._home = home
         self._cpu = host.read_cpu()
         self._on_battery = Paced(host.on_battery, _BATTERY_SECONDS)
         self._lock = threading.Lock()
@@ -45,8 +45,9 @@ class MachineReader:
     def read(self) -> Machine:
         with self._lock:
             total, available = host.read_memory()
-            self._bandwidth = self._bandwidth or self._ram_bandwidth(total, available)
-            ram = Ram(total, available, Figure(self._bandwidth, Source.MEASURED), _pinnable(total))
+            ram = Ram(
+                total, available, Figure(self._ram_bandwidth(total, available), Source.MEASURED), _pinnable(total)
+            )
             readouts = self._readouts()
             cards = merge_cards(readouts)
             gpus, unplanned = sort_out(join_devices(cards, self._devices, self._match(cards)), ram)
@@ -102,13 +103,10 @@ class MachineReader:
         return {index: device for index, each in enumerate(identities) if (device := self._device_of_card.get(each))}
 
     def _ram_bandwidth(self, total: int, available: int) -> float:
-        # New memory, a new processor or a home folder shared between computers each change the key.
-        key = f"{self._cpu.name}, {self._cpu.cores} cores, {round(total / GIB)} GiB"
-        if known := self._bandwidths.load().get(key):
-            return known
-        measured = round(measure_ram_bandwidth(self._cpu.cores, available))
-        self._bandwidths.learn(lambda _: {key: measured})
-        return measured
+        """Only the first reading may measure. A later change of power source finds a model at work."""
+        if self._bandwidth is None:
+            self._bandwidth = ram_bandwidth(self._home, self._cpu, total, available, bool(self._on_battery()))
+        return self._bandwidth
 
 
 def _filled(glance: Glance, rest: Glance) -> Glance:

@@ -73,6 +73,23 @@ class Limit(StrEnum):
     DISK = "disk"
 
 
+class SpeedSource(StrEnum):
+    """Says where the rates behind a prediction come from."""
+
+    MEASURED = "measured"
+    PARTLY_MEASURED = "partly_measured"  # Only some of the plan's devices were.
+    DATA_SHEET = "data_sheet"
+
+    @property
+    def words(self) -> str:
+        """Complete "Speeds are predicted from ..."."""
+        return {
+            SpeedSource.MEASURED: "this computer's measured rates",
+            SpeedSource.PARTLY_MEASURED: "measured rates and data sheets",
+            SpeedSource.DATA_SHEET: "data sheets",
+        }[self]
+
+
 @dataclass(frozen=True)
 class Speed:
     prefill: Estimate  # for the situation's prompt
@@ -87,6 +104,7 @@ class Speed:
     ram_read: int
     paged: float
     model: SpeedModel = field(compare=False, repr=False)
+    source: SpeedSource = SpeedSource.DATA_SHEET
 
 
 @dataclass(frozen=True)

@@ -8,4 +8,4 @@ from elbowroom.app.hardware import host
 def ram(monkeypatch):
     """32 GiB, with 20 available."""
     monkeypatch.setattr(host, "read_memory", lambda: (32 * GIB, 20 * GIB))
-    monkeypatch.setattr("elbowroom.app.hardware.reader.measure_ram_bandwidth", lambda *_: 40e9)
+    monkeypatch.setattr("elbowroom.app.hardware.measurements.measure_ram_bandwidth", lambda *_: (40e9, True))

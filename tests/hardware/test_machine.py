@@ -91,7 +91,9 @@ def test_container_limits_are_the_tightest_of_all_enclosing_groups(tmp_path):
 
 
 def test_ram_bandwidth_is_measured_once(home, monkeypatch):
-    monkeypatch.setattr(reader, "measure_ram_bandwidth", lambda *_: pytest.fail("it was measured again"))
+    monkeypatch.setattr(
+        "elbowroom.app.hardware.measurements.measure_ram_bandwidth", lambda *_: pytest.fail("it was measured again")
+    )
     bandwidth = reader.MachineReader(home).read().ram.bandwidth
     assert 1e9 < bandwidth.value < 2e12
     assert bandwidth.source is Source.MEASURED

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 from elbowroom.app.hardware.machine import Gpu
+from elbowroom.app.hardware.measured_rates import MeasuredRates
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.oom_limits import OomLimits
 from elbowroom.app.store.schema import Range
@@ -81,6 +82,7 @@ class Calibration:
     footprints: Mapping[str, Footprint] = field(default_factory=dict)
     guessing: Mapping[str, Guessing] = field(default_factory=dict)
     scales: Mapping[Work, float] = field(default_factory=dict)  # of the one tuning that is being planned with
+    rates: tuple[MeasuredRates, ...] = ()  # of this computer, on any engine and power source
 
     def factor(self, device: str, work: Work, shape: Shape) -> float:
         known = next((self.factors[key] for key in factor_keys(device, work, shape) if key in self.factors), 1.0)

@@ -7,8 +7,9 @@ from typing import Any
 from elbowroom.app.common.tables import json_table
 from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Gpu, Machine
+from elbowroom.app.hardware.measured_rates import MeasuredRates
 from elbowroom.app.models.shape import Shape
-from elbowroom.app.planning.inputs.calibration import NO_FOOTPRINT, Calibration, Footprint, Guessing
+from elbowroom.app.planning.inputs.calibration import NO_FOOTPRINT, Calibration, Footprint, Guessing, device_key
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, cards_key, model_machine_key
 from elbowroom.app.planning.inputs.traits import EngineTraits
@@ -106,10 +107,39 @@ class Situation:
     @property
     def cpu_key(self) -> str:
         """Name the processor with the kind of build, since what was learned with one kind does not hold for another."""
-        build = ("" if self.traits.fast_cpu_kernels else ", no AVX2") + (", BLAS" if self.traits.blas else "")
-        return f"{self.machine.cpu.name}, {self.threads} threads{build}"
+        name = ", ".join(filter(None, (self.machine.cpu.name, f"{self.threads} threads", self.traits.cpu_build)))
+        return _against(name, self.rates(None))
+
+    def gpu_key(self, gpu: Gpu) -> str:
+        return _against(device_key(gpu), self.rates(gpu))
+
+    def rates(self, gpu: Gpu | None) -> MeasuredRates | None:
+        """Return what was measured of a card, or of the processor for None, on the present power source.
+
+        Rates from an earlier engine of the same kind, or an earlier driver, serve until there are new ones: they still
+        know of a power limit or a single stick of RAM, which the data sheet does not.
+        """
+        device = device_key(gpu) if gpu else self.machine.cpu.name
+        if self.machine.rates is not None:
+            return next((each for each in self.machine.rates if each.device == device), None)
+        wanted = device, "" if gpu else self.traits.cpu_build, bool(self.machine.on_battery)
+        found = [each for each in self.calibration.rates if (each.device, each.build, each.on_battery) == wanted]
+        return max(found, key=lambda each: (not self.changed_since(each, gpu), each.taken), default=None)
+
+    def changed_since(self, rates: MeasuredRates, gpu: Gpu | None) -> str:
+        """Return "engine" or "driver" if that is no longer the one that was measured, and otherwise nothing."""
+        if self.machine.rates is not None:
+            return ""
+        if self.traits.identity and rates.engine != self.traits.digest:
+            return "engine"
+        return "driver" if gpu and gpu.driver and rates.driver and gpu.driver != rates.driver else ""
 
     @property
     def threads(self) -> int:
         """Use one for each performance core: a second thread adds no memory bandwidth, and a slow core holds up all."""
         return self.goal.pins.threads or min(self.machine.cpu.fast_cores, _MOST_THREADS)
+
+
+def _against(device: str, rates: MeasuredRates | None) -> str:
+    """A learned factor corrects the rates that it was learned against, so its key names them."""
+    return f"{device}, measured at {rates.taken:.0f}" if rates else device

@@ -1,5 +1,6 @@
 """What a build of llama.cpp can do. It changes both memory and speed."""
 
+import zlib
 from dataclasses import dataclass
 
 
@@ -50,6 +51,16 @@ class EngineTraits:
         """Return False for an x86 build without AVX2, which is several times slower on the processor."""
         features = self.cpu_features or frozenset()
         return "SSE3" not in features or "AVX2" in features
+
+    @property
+    def cpu_build(self) -> str:
+        """Name what sets this kind of build apart on the processor. It is empty for an official one."""
+        return ", ".join(kind for kind, holds in (("no AVX2", not self.fast_cpu_kernels), ("BLAS", self.blas)) if holds)
+
+    @property
+    def digest(self) -> str:
+        """Stand for the identity where its path must not be shown."""
+        return f"{zlib.crc32(self.identity.encode(errors='replace')):08x}"
 
     @property
     def slow_blas(self) -> bool:

@@ -89,9 +89,7 @@ def model_key(shape: Shape, situation: Situation) -> str:
 
 def tuning_key(shape: Shape, situation: Situation) -> str:
     """A gain holds for one kind of engine, and for one goal's mix of reading and writing."""
-    traits = situation.traits
-    kinds = {"no AVX2": not traits.fast_cpu_kernels, "BLAS": traits.blas}
-    engine = ", ".join(kind for kind, holds in kinds.items() if holds) or "official"
+    engine = situation.traits.cpu_build or "official"
     return f"{model_key(shape, situation)}{situation.machine.cpu.cores} cores; {engine}; {situation.goal.purpose}"
 
 

@@ -1,14 +1,15 @@
 """Predicts the speeds to expect of a candidate, each with its range and its limit."""
 
-from elbowroom.app.hardware.machine import Source
-from elbowroom.app.planning.inputs.calibration import Work, device_key
+from elbowroom.app.hardware.machine import Gpu, Source
+from elbowroom.app.planning.inputs.calibration import Work
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.planning.plan import Estimate, Limit, Speed
+from elbowroom.app.planning.plan import Estimate, Limit, Speed, SpeedSource
 from elbowroom.app.planning.search.optimizer import Candidate
 from elbowroom.app.planning.speed.times import PromptTime, SpeedModel, TokenTime
 
 # Factors either way that hold about nine measurements in ten.
 _SPREAD = {Work.DECODE: 1.3, Work.PREFILL: 1.7}
+_MEASURED_SPREAD = {Work.DECODE: 1.2, Work.PREFILL: 1.35}
 _LEARNED_SPREAD = {Work.DECODE: 1.15, Work.PREFILL: 1.35}
 _DEEP_SPREAD = 1.3
 _GUESSING_SPREAD = 1.15  # code is easier to guess than prose
@@ -39,6 +40,7 @@ def forecast(model: SpeedModel, candidate: Candidate, situation: Situation) -> S
         ram_read=host.weights.read,
         paged=paged,
         model=model,
+        source=_source(token, candidate, situation),
     )
 
 
@@ -47,11 +49,26 @@ def _spread(
 ) -> float:
     """Return the spread of the device that takes most of the time."""
     gpus = [situation.machine.gpus[index] for index in candidate.placement.gpus if on_gpu > on_cpu]
-    devices = [device_key(gpu) for gpu in gpus] or [situation.cpu_key]
+    devices = [situation.gpu_key(gpu) for gpu in gpus] or [situation.cpu_key]
     if all(situation.calibration.knows(device, work, model.layout.shape) for device in devices):
         return _LEARNED_SPREAD[work]
+    if all(_is_current(gpu, situation) for gpu in gpus) if gpus else _is_current(None, situation):
+        return _MEASURED_SPREAD[work]
     figures = [gpu.bandwidth if work is Work.DECODE else gpu.flops for gpu in gpus] or [situation.machine.ram.bandwidth]
     return _SPREAD[work] * (_ASSUMED_SPREAD if any(figure.source is Source.ASSUMED for figure in figures) else 1)
+
+
+def _is_current(gpu: Gpu | None, situation: Situation) -> bool:
+    rates = situation.rates(gpu)
+    return rates is not None and not situation.changed_since(rates, gpu)
+
+
+def _source(token: TokenTime, candidate: Candidate, situation: Situation) -> SpeedSource:
+    gpus = [situation.machine.gpus[index] for index in candidate.placement.gpus]
+    measured = [situation.rates(gpu) is not None for gpu in (*gpus, *([None] if token.ram_weights else []))]
+    if any(measured):
+        return SpeedSource.MEASURED if all(measured) else SpeedSource.PARTLY_MEASURED
+    return SpeedSource.DATA_SHEET
 
 
 def _around(value: float, spread: float) -> Estimate:

@@ -12,7 +12,7 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import kv_cache
 from elbowroom.app.planning.memory.layout import Layout, Share
 from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, NGRAM_TYPE, Context, Placement
-from elbowroom.app.planning.speed.rates import Rates, cpu_rates, gpu_rates
+from elbowroom.app.planning.speed.rates import Rates, cpu_rates, gpu_rates, overlapped
 
 PART_NAMES = {
     "gpu_weights": "Weights on the GPU",
@@ -40,7 +40,6 @@ _MOST_FOR_WRITING = 160  # a higher threshold would cost a usual question more t
 _STATE_OF_A_HEAD = 4 * 128 * 128  # bytes, in a gated delta net such as Qwen3.5's
 _HALF_CACHE = Context(1, 1)
 _MOST_WORK_KEPT = 1024  # a search needs a few hundred, and a running model asks about ever new depths
-_OVERLAP = 4  # the processor reads and multiplies at once, so the slower of the two nearly decides
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class SpeedModel:
         fastest = min((self.cpu.byte, *(self.gpus[index].byte for index in gpus)))
         reading = (self.layout.total.read - in_ram.read) * fastest + in_ram.read * self.cpu.byte
         weight = min(self.cpu.weight, self.cpu.expert_weight) * (1 + _FURTHER_TOKEN_ON_CPU * context.guesses)
-        on_cpu = _overlapped(self._read(in_ram, tokens) * self.cpu.byte, in_ram.active * weight)
+        on_cpu = overlapped(self._read(in_ram, tokens) * self.cpu.byte, in_ram.active * weight)
         scale = self.guessing.step_scale if context.guesses else 1
         return max(reading, on_cpu) * scale / self.tokens_per_step(context)
 
@@ -159,7 +158,7 @@ class SpeedModel:
         dividing = divided * self._fitted["divided_layer"] / 2  # each side waits for the other
         return TokenTime(
             weights,
-            _overlapped(*self.cpu_times(host.weights, tokens)),
+            overlapped(*self.cpu_times(host.weights, tokens)),
             attention,
             self._context_time(host, self.cpu, context, depth),
             overhead + dividing,
@@ -190,7 +189,7 @@ class SpeedModel:
         """The head makes its guesses one after another."""
         in_ram, on_card = self.layout.head_shares(placement)
         on_gpu = self._gpu_time(on_card, placement.gpus[-1], 1) + self._fitted["guess"] if placement.gpus else 0.0
-        return guesses * on_gpu, guesses * _overlapped(*self.cpu_times(in_ram))
+        return guesses * on_gpu, guesses * overlapped(*self.cpu_times(in_ram))
 
     def _read(self, weights: Weights, tokens: int) -> float:
         """Each further token wakes some more experts."""
@@ -315,9 +314,12 @@ class SpeedModel:
         self, share: Share, rates: Rates, context: Context, depth: float, converts: bool = False
     ) -> float:
         read, multiplications, scores = self._attention_work(share, context, depth, converts and context.quantized)
-        state = 2 * (self._state_sums[share.end] - self._state_sums[share.start])  # read, then written
+        state = self._state(share) * (2 * rates.cache_byte + rates.state_byte)  # read, then written
         unfused = 0 if context.flash_attn else scores * rates.score
-        return (read + state) * rates.cache_byte + (1 + context.guesses) * multiplications * rates.attention + unfused
+        return read * rates.cache_byte + state + (1 + context.guesses) * multiplications * rates.attention + unfused
+
+    def _state(self, share: Share) -> int:
+        return self._state_sums[share.end] - self._state_sums[share.start]
 
     def _attention_work(
         self, share: Share, context: Context, depth: float, converts: bool = False
@@ -351,6 +353,7 @@ class SpeedModel:
         per_token = (
             (share.weights.active - output + head) * rates.prefill_weight
             + multiplications * rates.prefill_attention * slowdown
+            + self._state(share) * rates.prefill_state_byte
             + (0 if context.flash_attn else scores * rates.prefill_score)
         )
         return tokens * per_token + passes * self._touched(share.weights, tokens / passes) * rates.prefill_byte
@@ -360,10 +363,6 @@ class SpeedModel:
         shape = self.layout.shape
         idle = (1 - min(shape.experts_used / shape.experts, 1)) ** (batch**_ROUTING_SKEW - 1) if shape.experts else 0
         return float(weights.size - (weights.size - weights.read) * idle)
-
-
-def _overlapped(reading: float, multiplying: float) -> float:
-    return float((reading**_OVERLAP + multiplying**_OVERLAP) ** (1 / _OVERLAP))
 
 
 def _passes(tokens: int, context: Context) -> int:

@@ -12,7 +12,7 @@ from elbowroom.app.diagnosis.learning import is_telling, knows_writing, learn
 from elbowroom.app.diagnosis.speeds import head_may_slow_reading, is_by_head_alone, learn_guessing, learn_head_reading
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.hardware.measurements import measurements
+from elbowroom.app.hardware.measurements import measurements, stored_rates
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.inputs.calibration import Calibration, Footprint, Guessing, device_key
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, model_machine_key, shape_key
@@ -37,13 +37,15 @@ class CalibrationStore:
         self.footprints = Records(Document(home.root / "footprints.json"), "footprints", Footprint, most=200)
         self.guessing = Records(Document(home.root / "guessing.json"), "guessing", Guessing, most=200)
         self.tunings = Records(Document(home.root / "tunings.json"), "tunings", Tuning)
+        self.rates = stored_rates(home)
 
     def load(self) -> Calibration:
         tunings = {key: _without_lost_draft(tuning) for key, tuning in self.tunings.load().items()}
         limits = {key: each for key, each in self.oom_limits.load().items() if each.loads_left > 0}
         factors = self._believed(self.speed_factors.load())
         guessing = {key: _by_guess(each) for key, each in self.guessing.load().items()}
-        return Calibration(factors, limits, tunings, self.footprints.load(), guessing)
+        rates = tuple(self.rates.load().values())
+        return Calibration(factors, limits, tunings, self.footprints.load(), guessing, rates=rates)
 
     def slow_before(self) -> set[str]:
         """Return the kernels whose last run was slow. They are compiled by now, so another slow run is believed."""
