@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
 
 _MEASURED = "measured"
+_NEAR_ITS_BEST = 0.77  # A laptop's range reaches lower, but only for causes that its owner can often remove.
 
 
 def live_verdict(predicted: Verdict, plan: Plan, findings: Findings | None) -> Verdict:
@@ -34,7 +35,7 @@ def live_verdict(predicted: Verdict, plan: Plan, findings: Findings | None) -> V
         elif pace.grade.is_good and not (predicted.grade and predicted.grade.is_good):
             as_good = verdict_on(plan, pace.grade)
             verdict = replace(verdict, ceiling=as_good.ceiling, fix=as_good.fix)
-        least = writing.predicted * plan.speed.decode.low / plan.speed.decode.value
+        least = writing.predicted * max(plan.speed.decode.low / plan.speed.decode.value, _NEAR_ITS_BEST)
         if verdict.ceiling == ALL_IT_CAN_DO and writing.measured < least:
             verdict = replace(verdict, ceiling=f"The plan predicts about {rate_text(writing.predicted)} tokens/s.")
     planned_gain = felt_gain(plan, verdict.fix.plan) if verdict.fix and verdict.fix.plan else 1

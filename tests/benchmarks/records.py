@@ -2,6 +2,7 @@
 
 data/real-speeds.csv has each with its source, and says under `basis` what was assumed. data/head-speeds.csv has
 Qwen3.8 27B wholly on a card, with one to four guesses. Its prompts ask for a paragraph or a shell script.
+data/reports.csv has runs that no constant was fitted to, but for a head's on two cards.
 """
 
 import csv
@@ -12,6 +13,7 @@ from functools import cache
 from pathlib import Path
 
 from elbowroom.app.common.tables import json_table
+from elbowroom.app.hardware.machine_file import machine_from_json
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.calibration import Guessing
 from elbowroom.app.planning.inputs.situation import Situation
@@ -19,9 +21,10 @@ from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.settings import Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
 from tests.support import hollow
-from tests.support.machines import machine, variant_from
+from tests.support.machines import machine, variant, variant_from
 
 ASSUMED_RAM_GBS = 50  # for rows whose RAM is not stated. Their writing speed is scored only as a gain
+_UNKNOWN_RAM = {"cpu": {"cores": 1}, "ram": {"total_mib": 65536, "available_mib": 60000}}
 USUAL_GUESSES = 3  # llama.cpp's default
 
 
@@ -66,9 +69,30 @@ class Record:
         return 1 / model.token(context, placement, self.number("depth") + 64).total / self.decode_tps()
 
 
+class Report(Record):
+    """A run with the settings that it names, a head's guesses among them."""
+
+    def settings(self):
+        guesses = int(self.cells["spec"].partition("n=")[2] or 0)
+        model, context, placement = super().settings(self.shape.head if guesses else None)
+        return model, replace(context, guesses=guesses), placement if placement.gpu_layers else Placement()
+
+
 @cache
 def records():
     return [_record(cells) for cells in (*table("real-speeds"), *map(_head_cells, table("head-speeds")))]
+
+
+@cache
+def reports():
+    found = []
+    for cells in table("reports"):
+        record = _record(defaultdict(str, cells, other_type="Q4_K"))
+        described = record.situation.machine
+        ram = described.ram if cells["ram_gbs"] else machine_from_json(_UNKNOWN_RAM).ram
+        described = replace(described, ram=ram, on_battery=bool(cells["on_battery"]))
+        found.append(Report(record.cells, Situation(described), record.shape))
+    return found
 
 
 def table(name):
@@ -98,13 +122,17 @@ def _record(cells):
     described = machine(card, cores=int(cells["cores"] or 8), bandwidth=float(cells["ram_gbs"] or ASSUMED_RAM_GBS))
     described = replace(described, cpu=replace(described.cpu, name=cells["cpu"]))
     with_head = "mtp" in cells["spec"] and not cells["shape"].endswith("-mtp")
-    shape = _shape(cells["shape"] + "-mtp" * with_head, cells["quant"], int(cells["file_mib"]), cells["other_type"])
+    shape = _shape(
+        cells["shape"] + "-mtp" * with_head, cells["quant"], int(cells["file_mib"] or 0), cells["other_type"]
+    )
     record = Record(cells, Situation(described), shape)
     return replace(record, situation=record.situation.with_pins(threads=int(record.flag("-t", 0)) or None))
 
 
 @cache
 def _shape(name, quant, mib, other_type):
+    if not mib:
+        return variant(name, quant).shape
     content = hollow.load_shape(name)
     return variant_from(content, hollow.sized_tensors(content, quant, mib, other_type)).shape
 
