@@ -80,12 +80,13 @@ def _token_time(plan: Plan) -> Table:
 def _memory(plan: Plan) -> Table:
     machine = plan.situation.machine
     head = ["Head"] if plan.settings.context.guesses else []
-    table = _table(
-        f"MiB, {plan.memory.source}", "Weights", "Context", "Scratch", *head, "Overhead", "Reserve", "Free now"
-    )
+    cache = ["Cache"] if plan.held_by_cards > plan.gpu_weights else []
+    columns = ("Weights", *cache, "Context", "Scratch", *head, "Overhead", "Reserve", "Free now")
+    table = _table(f"MiB, {plan.memory.source}", *columns)
     rows = [(gpu.name, use, gpu.free) for gpu, use in zip(machine.gpus, plan.memory.gpus, strict=True)]
     for name, use, free in (*rows, ("System memory", plan.memory.host, machine.ram.available)):
-        sizes: tuple[int, ...] = (use.buffers.weights, use.buffers.context, use.buffers.compute)
+        sizes: tuple[int, ...] = (use.buffers.weights, *([use.expert_cache] if cache else []))
+        sizes += (use.buffers.context - use.expert_cache, use.buffers.compute)
         sizes += (*([use.buffers.head] if head else []), use.overhead, use.reserve, free)
         table.add_row(name, *(str(mib(size)) for size in sizes))
     return table

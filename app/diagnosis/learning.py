@@ -24,7 +24,7 @@ def learn(known: Mapping[str, float], plan: Plan, reading: Reading) -> dict[str,
 
     `known` may be newer than those that the plan was made with.
     """
-    if not is_telling(plan, reading):
+    if not is_telling(plan, reading) or plan.settings.context.expert_cache:  # The cache has a record of its own.
         return {}
     observed: list[tuple[dict[str, float], int]] = []
     # Speculative decoding is a poorer measure of the machine, so it serves only until there is a better one.
@@ -47,7 +47,7 @@ def learn(known: Mapping[str, float], plan: Plan, reading: Reading) -> dict[str,
 
 def is_telling(plan: Plan, reading: Reading) -> bool:
     """Tell whether the speed model covers what ran, so that the request says something about the machine."""
-    beyond = plan.speed.paged or plan.settings.context.expert_cache or distorts_speed(plan.situation.goal.pins)
+    beyond = plan.speed.paged or distorts_speed(plan.situation.goal.pins)
     return not reading.error and not beyond
 
 

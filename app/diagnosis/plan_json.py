@@ -86,6 +86,7 @@ def _use(use: Use) -> Json:
     return {
         "weights_mib": mib(use.buffers.weights),
         "context_mib": mib(use.buffers.context),
+        "expert_cache_mib": mib(use.expert_cache),
         "compute_mib": mib(use.buffers.compute),
         "overhead_mib": mib(use.overhead + use.buffers.head),
         "reserve_mib": mib(use.reserve),

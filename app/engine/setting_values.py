@@ -82,6 +82,15 @@ def load_mode_flag(plan: Plan) -> str | None:
     return load_mode(plan) if matters and situation.traits.has("--load-mode") else None
 
 
+def misses_on_processor(plan: Plan) -> float | None:
+    """Mapped experts reach the card slowly, so the processor takes half of those that the cache lacks."""
+    if not plan.chose_expert_cache or not plan.situation.traits.has("--moe-cache-cpu-share"):
+        return None
+    if plan.tuning.expert_cache_share is not None:
+        return plan.tuning.expert_cache_share or None
+    return None if plan.settings.placement.pinned else 0.5
+
+
 def draft_file(plan: Plan) -> str | None:
     if plan.side_head:
         return str(plan.side_head.path or "HEAD.gguf")

@@ -204,9 +204,10 @@ MEMORY_SETTINGS = (
         lambda plan: mib(plan.settings.context.expert_cache) or None,
         name="moe_cache_mib",
         pin=MemorySize(0, 1 << 20),
-        meaning="VRAM that caches the experts in RAM. `elbowroom tune` finds out whether that helps.",
+        meaning="VRAM that caches the experts in RAM, or 0 for no such cache.",
         label="Expert cache",
     ),
+    Setting("--moe-cache-cpu-share", planned.misses_on_processor),
 )
 SERVER_SETTINGS = (
     Setting("--fit -fit", lambda plan: "off"),
@@ -256,7 +257,6 @@ SERVER_SETTINGS = (
     Setting("-devd --device-draft --spec-draft-device", planned.draft_devices),
     *MEMORY_SETTINGS,
     Setting("--draft-p-min --spec-draft-p-min", lambda plan: plan.settings.draft and 0.75),
-    Setting("--moe-cache-cpu-share", lambda plan: plan.tuning.expert_cache_share or None),
 )
 SETTINGS = (*MODEL_SETTINGS, *SERVER_SETTINGS)
 PINNABLE = tuple((setting, setting.pin) for setting in SETTINGS if setting.pin)

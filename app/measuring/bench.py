@@ -11,6 +11,7 @@ from typing import Any
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job, Progress
 from elbowroom.app.common.text import one_line
+from elbowroom.app.diagnosis.expert_cache import WARMING_TOKENS
 from elbowroom.app.engine.http_client import EngineGone, ask_json, error_message
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.engine.server import Server
@@ -69,8 +70,7 @@ _SHORTEST_SAMPLE, _LONGEST_SAMPLE = 0.3, 8.0  # seconds
 _FEWEST_READ, _MOST_READ = 32, 4096
 _FEWEST_WRITTEN, _MOST_WRITTEN = 4, 256
 _WARMING_SECONDS = 0.3
-# Warming the expert cache writes this many tokens, on the prompt with this number.
-_WARMING_EXPERTS, _WARMING_TEXT = 256, 1 << 20
+_WARMING_TEXT = 1 << 20  # The expert cache is warmed on the prompt with this number.
 _SHALLOWEST = 1 / 10  # A sample stands for the goal's turn if it reaches this share of that turn's depth.
 _PATIENCE, _LEAST_PATIENCE = 3, 4.0  # A candidate may take this many times the usual time, plus this many seconds.
 
@@ -245,7 +245,7 @@ class EngineBenchmark:
 
     def _warm_expert_cache(self, plan: Plan, server: Server) -> None:
         """Fill the expert cache, which starts empty and would lose every short sample. The text used is never timed."""
-        tokens = min(_WARMING_EXPERTS, plan.context_per_request // 2)
+        tokens = min(WARMING_TOKENS, plan.context_per_request // 2)
         usual = self._slowest * tokens / self.size.answer
         with self._clock.patience(math.inf if plan is self._start else _PATIENCE * usual + _LEAST_PATIENCE):
             self._ask(plan, server, SampleSize(self._warming.prompt, tokens), _WARMING_TEXT)

@@ -86,6 +86,8 @@ def _threads(plan: Plan, logical_cores: int) -> tuple[list[Change], list[Change]
 
 def _expert_caches(plan: Plan) -> Iterator[Change]:
     """Yield the expert cache's shares that llama.cpp's own scripts/moe-cache-tune.py tries."""
+    if plan.chose_expert_cache:
+        yield Change("no expert cache", {"expert_cache_share": None, "no_expert_cache": True})
     cards = plan.used_gpus
     if (
         plan.variant.shape.experts
@@ -93,9 +95,9 @@ def _expert_caches(plan: Plan) -> Iterator[Change]:
         and cards
         and not any(gpu.unified or gpu.link for gpu in cards)
     ):
-        yield from (_change(expert_cache_share=share) for share in (0.5, 0.0, 0.95))
-    if plan.tuning.expert_cache_share is not None:
-        yield Change("no expert cache", {"expert_cache_share": None})
+        for share in (0.5, 0.0, 0.95):
+            label = describe_tuning(Tuning(expert_cache_share=share))
+            yield Change(label, {"expert_cache_share": share, "no_expert_cache": False})
 
 
 def _cache_types(plan: Plan) -> Iterator[Change]:

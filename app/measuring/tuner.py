@@ -15,7 +15,7 @@ from elbowroom.app.measuring.judging import Timing, scatter, typical
 from elbowroom.app.measuring.result import TuningResult
 from elbowroom.app.planning.inputs.tuning import Tuning, supposing, tuning_key
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.search.variant_plan import held_by_cards, plan_variant
+from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.session.loading.planner import Planner
 
 _READINGS_LEARNED = 5
@@ -73,8 +73,9 @@ def _with_speeds(start: Plan, best: Plan, before: Timing, after: Timing, size: S
         best.tuning,
         decode_scale=best.tuning.decode_scale * before.decode / after.decode / writing,
         prefill_scale=best.tuning.prefill_scale * before.prefill / after.prefill / reading,
-        gpu_weights=held_by_cards(best),
+        gpu_weights=best.held_by_cards,
         head_known=True,
+        cache_known=True,
     )
 
 

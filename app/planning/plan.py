@@ -27,6 +27,7 @@ class Use:
     reserve: int = 0
     projector: int = 0  # its part of the overhead
     draft: int = 0  # and a draft model's
+    expert_cache: int = 0  # its part of the buffers' context, which is how llama.cpp counts it
 
     @property
     def taken(self) -> int:
@@ -191,6 +192,16 @@ class Plan:
         return sum(use.buffers.weights for use in self.memory.gpus)
 
     @property
+    def held_by_cards(self) -> int:
+        """Return the bytes of weights on the cards, with those in an expert cache."""
+        return self.gpu_weights + sum(use.expert_cache for use in self.memory.gpus)
+
+    @property
+    def chose_expert_cache(self) -> bool:
+        """Say whether it has an expert cache that the user did not ask for."""
+        return bool(self.settings.context.expert_cache) and not self.situation.goal.pins.moe_cache_mib
+
+    @property
     def tuned(self) -> bool:
         return self.tuning != UNTUNED
 
@@ -234,6 +245,7 @@ class Plan:
         places = dict.fromkeys("another computer" if gpu.link else "the GPU" for gpu in self.used_gpus)
         layers = f"{self.gpu_layers} of {self.variant.shape.layers} layers on {' and '.join(places)}"
         layers += ", with parts in RAM" if self.settings.placement.parts_in_ram else ""
+        layers += " and an expert cache" if self.settings.placement.parts_in_ram and self.chose_expert_cache else ""
         where = layers if self.gpu_layers else "on the processor"
         return f"{self.variant.quant} · {where} · {self.settings.context.size:,} tokens of context"
 

@@ -82,6 +82,7 @@ class EngineRun:
         self._recorder: FootprintRecorder | None = None
         self._keeper: SlotKeeper | None = None
         self._answered = self._wants_save = False
+        self._written = 0  # tokens, by the engine that runs now
         self._deadline = math.inf  # for leaving the card
 
     @property
@@ -228,7 +229,7 @@ class EngineRun:
                 self._job.wake()
 
     def _loaded(self, server: Server, monitor: EngineMonitor, recovery: Recovery | None, learns: bool) -> None:
-        planner, plan = self._planner, monitor.plan
+        planner, plan, self._written = self._planner, monitor.plan, 0
         monitor.sampler.loaded(machine := planner.machine())
         if learns:
             self._recorder = FootprintRecorder(server, plan, planner.calibration.footprints)
@@ -302,6 +303,7 @@ class EngineRun:
         for each, unhindered in finished:
             self._answered |= each.reading.is_answered
             if self._recorder and each.reading.writes:
-                self._planner.calibration.learn_speed(monitor.plan, each.reading, unhindered)
+                self._planner.calibration.learn_speed(monitor.plan, each.reading, unhindered, self._written)
+            self._written += each.reading.written_tokens
         if self._recorder:
             self._recorder.record(self._planner.machine(), max(each.reading.read_tokens for each, _ in finished))

@@ -33,7 +33,7 @@ from elbowroom.app.models.library import header_cache
 from elbowroom.app.models.library.places import LibrarySource
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.model import HubFile
-from elbowroom.app.planning.inputs.calibration import HOST, Footprint, Guessing, Scales
+from elbowroom.app.planning.inputs.calibration import HOST, Caching, Footprint, Guessing, Scales
 from elbowroom.app.planning.inputs.goal import Goal, Pins, Preference, Purpose
 from elbowroom.app.planning.inputs.oom_limits import OomLimits
 from elbowroom.app.planning.inputs.tuning import Tuning
@@ -89,6 +89,7 @@ def test_what_was_learned_opens_whole(home):
     assert learned.guessing["model"] == Guessing(0.5, 2.2 / 1.1, 300, by_guess=True)
     tuning = Tuning(6, 8, 256, True, "q8_0", 1, True, DraftModel("model.gguf", 4, 3, 2, 1, 5, True), 0.9, 0.8, 1000)
     assert learned.tunings["model"] == tuning
+    assert learned.caching["model"] == Caching(1.5, 900, 2.5e-11)
 
 
 def test_what_was_fetched_opens_whole(home):
@@ -208,6 +209,7 @@ SAVES = {
     "lessons.json": lambda home: CalibrationStore(home).oom_limits.save("a", OomLimits(1)),
     "footprints.json": lambda home: CalibrationStore(home).footprints.save("a", Footprint()),
     "guessing.json": lambda home: CalibrationStore(home).guessing.save("a", Guessing(0.5)),
+    "expert_caches.json": lambda home: CalibrationStore(home).caching.save("a", Caching()),
     "tunings.json": lambda home: CalibrationStore(home).tunings.save("a", Tuning(1)),
     "starts.json": lambda home: LastLoads(home).remember(plan_on_disk()),
     "downloads.json": lambda home: DownloadRecord(home).add([Path("model.gguf")]),

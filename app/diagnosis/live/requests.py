@@ -1,13 +1,15 @@
-"""Finds what the requests themselves show: a full or reread context, dropped tools, and speculation that does
-not pay.
+"""Finds what the requests themselves show: a full or reread context, dropped tools, and speculation or an
+expert cache that does not pay.
 """
 
+from itertools import accumulate
 from statistics import fmean
 
 from elbowroom.app.common.units import duration_text, rate_text
+from elbowroom.app.diagnosis.expert_cache import shows_the_cache
 from elbowroom.app.diagnosis.finding import Finding, warning
 from elbowroom.app.diagnosis.live.observation import Observation
-from elbowroom.app.diagnosis.speeds import gain_of
+from elbowroom.app.diagnosis.speeds import expected_token_time, gain_of
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording.changes import describe_gain
@@ -19,6 +21,7 @@ _NEW_CHAT = "Start a new chat"
 # Speculation is said to lose after this many steps, if it leaves less than this share of the speed.
 _FEWEST_STEPS = 24
 _CLEAR_LOSS = 0.95
+_FEWEST_CACHED = 256  # tokens, written with a warm expert cache
 
 
 def context_filling(seen: Observation) -> Finding | None:
@@ -110,5 +113,29 @@ def speculation_loses(seen: Observation) -> Finding | None:
         "Every guess takes time to make and to check, and too few are right to pay for that.",
         (f"Right guesses: {accepted:,} of {guessed:,} ({accepted / guessed:.0%})", *seen.speed_evidence()),
         f"Turn it off (--spec-type none). Writing should then go from {now} to about {rate_text(then)} tokens/s.",
+        remedy=remedy,
+    )
+
+
+def expert_cache_loses(seen: Observation) -> Finding | None:
+    before = accumulate((each.written_tokens for each in seen.readings), initial=0)
+    warm = [each for each, written in zip(seen.readings, before, strict=False) if shows_the_cache(seen.plan, each, written)]
+    if (tokens := sum(each.written_tokens - 1 for each in warm)) < _FEWEST_CACHED:
+        return None
+
+    def speed_of(plan: Plan) -> float:
+        return tokens / sum((each.written_tokens - 1) * expected_token_time(plan, each).total for each in warm)
+
+    measured = tokens / sum(each.write_seconds for each in warm)
+    if measured >= _CLEAR_LOSS * speed_of(seen.plan):
+        return None
+    if measured >= _CLEAR_LOSS * (without := speed_of(remedy := seen.pinning(moe_cache_mib=0))):
+        return None
+    return warning(
+        "expert_cache_loses",
+        "The expert cache seems to be slowing this model down.",
+        "The cache is warm, and writing is still slower than is predicted without it.",
+        (f"Writing with a warm cache, measured: {rate_text(measured)} tokens/s",),
+        f"Turn it off (--moe-cache-mib 0). Writing should then reach about {rate_text(without)} tokens/s.",
         remedy=remedy,
     )

@@ -25,6 +25,7 @@ _RULES: tuple[Callable[[Observation], Finding | None], ...] = (
     processor.no_avx2,
     processor.blas_prefill,
     requests.speculation_loses,
+    requests.expert_cache_loses,
     memory.vram_came_free,
     requests.context_reread,
     requests.tools_dropped,
@@ -34,7 +35,7 @@ _RULES: tuple[Callable[[Observation], Finding | None], ...] = (
 HINDRANCES = frozenset(
     {"vram_spilling", "weights_paging", "gpu_lost", "gpu_not_used", "throttling", "cpu_taken", "gpu_taken"}
 )
-_EXPLAIN_A_SHORTFALL = HINDRANCES | {"too_many_threads", "speculation_loses"}
+_EXPLAIN_A_SHORTFALL = HINDRANCES | {"too_many_threads", "speculation_loses", "expert_cache_loses"}
 _BLOCKING = ("gpu_lost", "context_full")
 _AMPLE = 60.0  # Beyond this many tokens a second, the fixed costs of each token make any prediction rough.
 _HELD_BACK = 2.0  # Being this many times slower than predicted is well beyond the prediction's own error.

@@ -15,6 +15,7 @@ HOST = -1  # stands for system memory among the indexes of cards
 _Scale = Annotated[float, Range(0.001, 1000)]
 _Size = Annotated[int, Range(0, 1 << 40)]
 
+_SLOWER_RAM = 1.25  # times
 _SMALL_MODEL = 5e8  # parameters: such a model half lives in the processor's cache, and says little of larger ones
 
 
@@ -75,6 +76,19 @@ class Guessing:
 
 
 @dataclass(frozen=True)
+class Caching:
+    """Records how fast a model wrote with a warm expert cache."""
+
+    step_scale: _Scale = 1.0  # a step's measured time over its calculated time
+    tokens: _Size = 0  # that were timed
+    ram_byte: Annotated[float, Range(0, 1)] = 1.0  # the seconds for a byte from RAM, as that calculation had them
+
+    def holds(self, ram_byte: float) -> bool:
+        """Once the RAM has proved slower than was thought, the cache was blamed for more than its due."""
+        return ram_byte <= _SLOWER_RAM * self.ram_byte
+
+
+@dataclass(frozen=True)
 class Calibration:
     factors: Mapping[str, float] = field(default_factory=dict)  # measured time over calculated time
     oom_limits: Mapping[str, OomLimits] = field(default_factory=dict)
@@ -83,6 +97,7 @@ class Calibration:
     guessing: Mapping[str, Guessing] = field(default_factory=dict)
     scales: Mapping[Work, float] = field(default_factory=dict)  # of the one tuning that is being planned with
     rates: tuple[MeasuredRates, ...] = ()  # of this computer, on any engine and power source
+    caching: Mapping[str, Caching] = field(default_factory=dict)
 
     def factor(self, device: str, work: Work, shape: Shape) -> float:
         known = next((self.factors[key] for key in factor_keys(device, work, shape) if key in self.factors), 1.0)

@@ -31,6 +31,7 @@ class OomLimits:
     good_loads: _Count = field(default=0, compare=False)  # since it was learned
     lasts: _Count = field(default=3, compare=False)  # good loads, after which the full plan is tried again
     goal: Goal = field(default_factory=Goal, compare=False)  # of the plan that ran out of memory
+    usual_placement: bool = False  # it failed with an expert cache, or with each layer split between cards
 
     @property
     def loads_left(self) -> int:
@@ -45,7 +46,8 @@ class OomLimits:
     def on(self, machine: Machine, goal: Goal) -> "OomLimits":
         """Return what holds for this goal, with the memory that is free now."""
         if not self.binds(goal):
-            return OomLimits(mapped=self.mapped, plain=self.plain, good_loads=self.good_loads, lasts=self.lasts)
+            failed = OomLimits(mapped=self.mapped, plain=self.plain, usual_placement=self.usual_placement)
+            return replace(failed, good_loads=self.good_loads, lasts=self.lasts)
         if self.lean_ram:
             has_more = machine.ram.available > self.free_ram + _MORE_RAM
         else:

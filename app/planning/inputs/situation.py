@@ -9,7 +9,7 @@ from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Gpu, Machine
 from elbowroom.app.hardware.measured_rates import MeasuredRates
 from elbowroom.app.models.shape import Shape
-from elbowroom.app.planning.inputs.calibration import NO_FOOTPRINT, Calibration, Footprint, Guessing, device_key
+from elbowroom.app.planning.inputs.calibration import NO_FOOTPRINT, Caching, Calibration, Footprint, Guessing, device_key
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, cards_key, model_machine_key
 from elbowroom.app.planning.inputs.traits import EngineTraits
@@ -17,6 +17,7 @@ from elbowroom.app.planning.memory.budget import usual_overhead
 from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, Context
 
 STANDARD_PROMPT = 512  # tokens
+_TOKENS_THAT_JUDGE_A_CACHE = 512
 _MOST_THREADS = 32
 _FOOTPRINTS_COMPARED = 3
 _UNSEEN_GROWTH = 96 * MIB  # of the overhead, once a model works: public readings rise by 50 to 110 on small cards
@@ -65,6 +66,11 @@ class Situation:
         """Return the rate of Qwen's heads in published runs. A coding answer is taken to be half prose, half code."""
         fitted = json_table("split_speed.json")["acceptance"]
         return Guessing((fitted["prose"] + fitted["code"]) / 2 if self.goal.turn.rewrites else fitted["prose"])
+
+    def caching(self, shape: Shape, ram_byte: float) -> Caching | None:
+        """Return how the expert cache did here, if it has been timed for long enough."""
+        known = self.calibration.caching and self.calibration.caching.get(model_machine_key(shape, self.machine))
+        return known if known and known.tokens >= _TOKENS_THAT_JUDGE_A_CACHE and known.holds(ram_byte) else None
 
     def footprint_key(self, shape: Shape) -> str:
         return f"{self.traits.identity}; {model_machine_key(shape, self.machine)}"

@@ -42,15 +42,18 @@ class Tuning:
     # With it, the cards cache the experts instead of holding some. So many of the misses go to the processor.
     expert_cache_share: Annotated[float, Range(0, 1)] | None = None
     head_known: bool = False  # it was measured by a release that plans for prediction heads
+    no_expert_cache: bool = False  # without the one that the planner would choose
+    cache_known: bool = False  # it was measured by a release that plans for the expert cache
 
     @property
     def lean(self) -> "Tuning":
         """Return the part that takes no memory."""
-        return Tuning(self.threads, self.batch_threads, ngram=self.ngram, plain=self.plain)
+        kept = Tuning(self.threads, self.batch_threads, ngram=self.ngram, plain=self.plain)
+        return replace(kept, no_expert_cache=self.no_expert_cache)
 
     @property
     def unmeasured(self) -> "Tuning":
-        return replace(self, decode_scale=1.0, prefill_scale=1.0, gpu_weights=None, head_known=False)
+        return replace(self, decode_scale=1.0, prefill_scale=1.0, gpu_weights=None, head_known=False, cache_known=False)
 
     def allowed(self, situation: Situation, shape: Shape) -> "Tuning":
         """Return this tuning without the settings that the user has pinned, or that the engine or model cannot have."""

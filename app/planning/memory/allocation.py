@@ -81,6 +81,7 @@ class Correction:
     margin: int = 0  # taken off every card's budget
     plainer: int = 0  # it crashed, so try with less: 1 drops the quantized cache, and 2 every card but one too
     plain: bool = False  # it could not run the prediction head
+    expert_cache: bool | None = None  # None leaves it to the rule
 
 
 class MemoryModel:

@@ -130,6 +130,11 @@ class Layout:
             return 0
         return bisect_right(self.first_part, placement.parts_in_ram - 1) - first
 
+    def divided_weights(self, placement: Placement) -> Weights:
+        """Return the parts in RAM of the layers that are on a card."""
+        low = self.first_part[self.layers - placement.gpu_layers]
+        return self._part_sums.between(low, max(placement.parts_in_ram, low))
+
     def spelled(self, placement: Placement) -> tuple[int, tuple[tuple[int, str], ...]]:
         """Spell the parts in RAM as --n-cpu-moe, and list the (layer, part) of those that it does not cover."""
         if not self.divided_layers(placement):

@@ -105,22 +105,24 @@ def _tighter_limits(failure: OomFailure, now: Situation, retries: int) -> Iterat
     """What the failed buffer names comes first, and the rest in case that is pinned or at its least."""
     failed, pins, step = failure.plan, now.goal.pins, min(retries, MOST_RETRIES - 1)
     context, known = failed.settings.context, now.limits(failed.variant.shape)
+    held = failed.gpu_weights if failure.shrink is Shrink.WEIGHTS else failed.held_by_cards
     limits = OomLimits(
         reserve=known.reserve + _WIDER_RESERVE * failure.on_gpu,
         # Nothing grows into the memory that is given up.
         most_ubatch=context.ubatch,
         most_context=context.size,
-        most_weights=max(failed.gpu_weights, 1) if failure.on_gpu else known.most_weights,
+        most_weights=max(held, 1) if failure.on_gpu else known.most_weights,
         lean_ram=known.lean_ram or not failure.on_gpu,
         mapped=known.mapped,
         plain=known.plain,
+        usual_placement=known.usual_placement,
         free_vram=free_vram(now.machine),
         free_ram=now.machine.ram.available,
         goal=now.goal,
     )
     smaller: dict[Shrink, OomLimits] = {}
     if failure.on_gpu and pins.n_gpu_layers is None:
-        smaller[Shrink.WEIGHTS] = replace(limits, most_weights=max(int(failed.gpu_weights * _WEIGHTS_KEPT[step]), 1))
+        smaller[Shrink.WEIGHTS] = replace(limits, most_weights=max(int(held * _WEIGHTS_KEPT[step]), 1))
     if pins.ctx_size is None and context.per_slot > _SHORTEST_CONTEXT:
         shorter = max(int(context.per_slot * _CONTEXT_KEPT[step]), _SHORTEST_CONTEXT)
         smaller[Shrink.CONTEXT] = replace(limits, most_context=shorter * context.slots)

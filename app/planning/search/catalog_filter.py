@@ -13,6 +13,7 @@ from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.pace import grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 from elbowroom.app.planning.search.ability import rating
+from elbowroom.app.planning.search.expert_cache import may_cache
 from elbowroom.app.planning.search.levers import MOST_GUESSES
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.settings import NGRAM_TYPE, Context
@@ -57,7 +58,8 @@ def least_turn(model: Model, variant: Variant, situation: Situation) -> float:
     scale = situation.footprint(variant.shape).calculation.weights
     speed = SpeedModel(Layout(variant.shape), situation)
     most = MOST_GUESSES if model.head_for(variant) or model.twin else 0
-    contexts = (Context(1, 1, guesses=guesses, other_speculation=(NGRAM_TYPE,)) for guesses in range(most + 1))
+    best = Context(1, 1, other_speculation=(NGRAM_TYPE,), expert_cache=may_cache(variant.shape, situation))
+    contexts = (replace(best, guesses=guesses) for guesses in range(most + 1))
     token = min(speed.least_token(context, gpus, on_cards / scale) for context in contexts)
     return speed.least_reading(gpus, turn.prompt) + turn.answer * token
 

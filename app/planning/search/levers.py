@@ -1,4 +1,4 @@
-"""Decides on speculation and pinned RAM. Each is searched for on and off, and is kept only if the turn gets quicker."""
+"""Decides on speculation, pinned RAM and the expert cache. Each is kept only if the turn gets quicker."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +12,7 @@ from elbowroom.app.planning.inputs.speculation import adds_ngram, head_is_barred
 from elbowroom.app.planning.memory.allocation import Correction, table_on_disk
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.plan import OtherWay
+from elbowroom.app.planning.search.expert_cache import may_cache, with_expert_cache
 from elbowroom.app.planning.search.optimizer import WORTH_A_DRAWBACK, Candidate, ExtraMemory, Search
 from elbowroom.app.planning.settings import NGRAM_TYPE, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
@@ -37,7 +38,11 @@ def choose_levers(
         return Search(Layout(shape, head if guesses else None), situation, correction, extra, guesses)
 
     def searched(search: Search) -> list[Searched]:
-        return _mapped_and_pinned(search, situation, correction)
+        mapped, *pinned = (
+            Searched(each.search, with_expert_cache(each.search, each.candidate, situation, correction))
+            for each in _mapped_and_pinned(search, situation, correction)
+        )
+        return [mapped, *(each for each in pinned if _is_quicker(each, mapped))]
 
     if wants_head(pins):
         return searched(search_with(pins.spec_draft_n_max or min(USUAL_GUESSES, most_guesses(pins))))[-1]
@@ -46,7 +51,8 @@ def choose_levers(
         return searched(plain_search)[-1]
     guessing = searched(search_with(min(USUAL_GUESSES, most_guesses(pins))))
     on = guessing[-1]
-    if _surely_gains(found := on.candidate, plain_search):  # so the other way is searched only for a plan that is shown
+    # Where the head surely gains, the other way is searched only for a plan that is shown.
+    if _surely_gains(found := on.candidate, plain_search, correction.expert_cache or may_cache(shape, situation)):
         return on._replace(find_other_way=cache(lambda: _as_other_way(searched(search_with(0))[-1], found)))
     plain = searched(plain_search)
     off = plain[-1]
@@ -57,9 +63,9 @@ def choose_levers(
     return chosen._replace(find_other_way=lambda: other_way)
 
 
-def _surely_gains(candidate: Candidate, rival: Search) -> bool:
+def _surely_gains(candidate: Candidate, rival: Search, cached: bool) -> bool:
     """Say whether it gains on whatever `rival` could find."""
-    least = rival.least_turn()
+    least = rival.least_turn(cached)
     return candidate.rank < (0, False, least) and candidate.turn_seconds * WORTH_A_DRAWBACK < least
 
 

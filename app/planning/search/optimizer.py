@@ -9,6 +9,7 @@ from itertools import compress
 
 from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.shape import Shape
+from elbowroom.app.planning.inputs.pins import least_expert_cache
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import budget
 from elbowroom.app.planning.memory.allocation import PLAINEST, Buffers, Correction, MemoryModel
@@ -21,7 +22,7 @@ from elbowroom.app.planning.search.choices import (
     contexts_to_try,
     pinned_context,
 )
-from elbowroom.app.planning.search.filling import Cut, Filler, holding_at_most, ladders
+from elbowroom.app.planning.search.filling import Cut, Filler, doubt_about, holding_at_most, ladders
 from elbowroom.app.planning.settings import NGRAM_TYPE, Context, Placement
 from elbowroom.app.planning.speed.times import SpeedModel
 
@@ -126,6 +127,19 @@ class Search:
         """Return the best placement on the same cards for a slightly different context."""
         same = self.judge(self._memory_model(context), candidate.placement)
         return min((same, *self._winners(same, context, candidate.placement.gpus)), key=lambda each: each.rank)
+
+    def caching_experts(self, fixed: Candidate) -> Candidate:
+        """Move every expert to RAM, and make a cache of what that leaves free. A prediction head keeps its own."""
+        layout, gpus, memory = self.layout, fixed.placement.gpus, self._memory_model(fixed.context)
+        cut = (0, layout.first_part[layout.working_blocks])
+        placement = self._filler(memory, gpus).regardless(cut)
+        left = min(
+            self._budgets[index] - memory.pool(index, True) - card.total - doubt_about(card.compute)
+            for index, card in zip(gpus, memory.buffers(placement).cards, strict=True)
+        )
+        size = min(left * len(gpus), layout.divided_weights(placement).size) // MIB
+        context = replace(fixed.context, expert_cache=max(size, least_expert_cache(self._shape)) * MIB)
+        return self.judge(self._memory_model(context), placement)
 
     def undivided(self, context: Context, card: int | None) -> Candidate:
         """Judge the whole model on one card, or on the processor."""
@@ -348,11 +362,12 @@ class Search:
                 high = spare
         return balanced
 
-    def least_turn(self) -> float:
-        """Return a time that no turn of this search beats, even with n-gram speculation added afterwards."""
+    def least_turn(self, cached: bool = False) -> float:
+        """Return a time that no turn beats, even if n-gram speculation is added afterwards, or the experts `cached`."""
         pins, context = self._situation.goal.pins, replace(self._pinned_context, other_speculation=(NGRAM_TYPE,))
         if pins.n_gpu_layers or pins.moe_cache_mib:  # these may put more on a card than it holds
             return 0
+        context = replace(context, expert_cache=cached)
         return min(self._least_seconds(context, gpus, self._most_weights(gpus)) for gpus in self._card_sets)
 
     def _ladder_floors(self, context: Context, gpus: tuple[int, ...]) -> list[float]:
@@ -381,7 +396,7 @@ class Search:
     def _writing_seconds(self, context: Context, placement: Placement, paged: float) -> float:
         """Writing takes as long whatever the context's length and micro-batch, so those share one figure."""
         where = placement.gpus, placement.layers, placement.parts_in_ram, paged
-        key = *where, context.type_k, context.type_v, context.guesses, context.other_speculation
+        key = *where, context.type_k, context.type_v, context.guesses, context.other_speculation, context.expert_cache
         if key not in self._writing:
             turn, answer = self._situation.goal.turn, self._answer
             token = self.speed.token(context, placement, turn.history + turn.prompt + answer / 2, paged)

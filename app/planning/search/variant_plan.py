@@ -6,15 +6,15 @@ from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.calibration import Work
-from elbowroom.app.planning.inputs.goal import ALL_LAYERS, Purpose
+from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
-from elbowroom.app.planning.inputs.pins import check_pins, least_expert_cache
+from elbowroom.app.planning.inputs.pins import check_pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.tuning import UNTUNED, Tuning, remembered
 from elbowroom.app.planning.memory import budget, kv_cache
 from elbowroom.app.planning.memory.allocation import Correction
 from elbowroom.app.planning.plan import Memory, Plan, Use
-from elbowroom.app.planning.search.filling import doubt_about
+from elbowroom.app.planning.search.expert_cache import may_cache
 from elbowroom.app.planning.search.helper_plan import output_buffer, place_helper
 from elbowroom.app.planning.search.levers import choose_levers
 from elbowroom.app.planning.search.optimizer import Candidate, ExtraMemory, is_unsure
@@ -44,6 +44,14 @@ def plan_variant(model: Model, variant: Variant, situation: Situation, correctio
     tuning = remembered(variant.shape, situation)
     if tuning.gpu_weights is not None and not tuning.head_known and model.head_for(variant):
         tuning = replace(tuning.lean, ngram=False)  # its gains were measured against a plan without the head
+    if tuning.gpu_weights is not None and not tuning.cache_known:
+        # It was measured against a plan without an expert cache, and with a speed model that foresaw no gain from one.
+        if tuning.expert_cache_share is not None:
+            tuning = replace(tuning, decode_scale=1.0, prefill_scale=1.0)
+        elif may_cache(variant.shape, situation):
+            tuning = replace(tuning, no_expert_cache=True)
+    if tuning.no_expert_cache:
+        correction = replace(correction, expert_cache=False)
     if tuning.plain or tuning.draft:
         correction = replace(correction, plain=True)
     plan = _calculated(model, variant, situation, correction)
@@ -53,8 +61,8 @@ def plan_variant(model: Model, variant: Variant, situation: Situation, correctio
     takes_memory = tuning.unmeasured != tuning.lean
     if not takes_memory or (situation.learned(variant.shape) == NO_OOM_LIMITS and not correction.plainer):
         tuned = _tuned(plan, tuning, correction)
-        then = held_by_cards(tuned) if tuning.gpu_weights is None else tuning.gpu_weights
-        if tuned.fits and abs(held_by_cards(tuned) - then) <= _SAME_PLACEMENT * then:
+        then = tuned.held_by_cards if tuning.gpu_weights is None else tuning.gpu_weights
+        if tuned.fits and abs(tuned.held_by_cards - then) <= _SAME_PLACEMENT * then:
             return tuned
     return replace(with_lean_part(plan, tuning.lean), tuning_held_back=takes_memory)
 
@@ -83,10 +91,6 @@ def with_lean_part(plan: Plan, tuning: Tuning) -> Plan:
     return replace(plan, settings=settings, tuning=tuning)
 
 
-def held_by_cards(plan: Plan) -> int:
-    return plan.gpu_weights + plan.settings.context.expert_cache
-
-
 def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
     """Search for the placement again, around the tuned settings. The context keeps its length."""
     situation, context = calculated.situation, calculated.settings.context
@@ -104,12 +108,10 @@ def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
     set_aside = -_borrowed(calculated, tuning.extra_layers)
     steered = replace(pinned, calibration=replace(situation.calibration, scales=scales), set_aside=set_aside)
     draft = ExtraMemory(*tuning.draft.memory(context)) if tuning.draft else _NOTHING
-    if tuning.expert_cache_share is not None:
-        steered = _with_expert_cache(calculated, steered, correction, draft)
+    if tuning.expert_cache_share is not None and correction.expert_cache is None:
+        correction = replace(correction, expert_cache=True)
     plan = _calculated(calculated.model, calculated.variant, steered, correction, draft)
     memory = plan.memory
-    if plan.settings.context.expert_cache and plan.gpu_layers < plan.variant.shape.layers:  # attention comes first
-        memory = replace(memory, gpu_shortfall=plan.settings.context.expert_cache)
     if draft.on_gpu and len(plan.used_gpus) != 1:  # it has no card to share with the model
         memory = replace(memory, gpu_shortfall=draft.on_gpu)
     plan = replace(
@@ -122,28 +124,12 @@ def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
     return with_lean_part(plan, tuning)
 
 
-def _with_expert_cache(plan: Plan, situation: Situation, correction: Correction, draft: ExtraMemory) -> Situation:
-    """Every expert goes to RAM, and the memory that this leaves on the cards becomes the cache."""
-    guessing = ",".join(plan.settings.context.speculation) or "none"
-    situation = situation.with_pins(
-        n_cpu_moe=ALL_LAYERS, spec_type=guessing, spec_draft_n_max=plan.settings.context.guesses or None
-    )
-    bare = _calculated(plan.model, plan.variant, situation, correction, draft)
-    uses = [(bare.situation.machine.gpus[index], bare.memory.gpus[index]) for index in bare.settings.placement.gpus]
-    left = [
-        min(gpu.free - use.reserve, situation.goal.vram_cap or gpu.free) - use.taken - doubt_about(use.buffers.compute)
-        for gpu, use in uses
-    ]
-    size = min((min(left, default=0) - correction.margin) * len(left), bare.memory.host.buffers.weights)
-    return situation.with_pins(moe_cache_mib=max(size // MIB, least_expert_cache(plan.variant.shape)))
-
-
 def _borrowed(plan: Plan, layers: int) -> int:
     """Return the bytes that more layers borrow from each card's reserve, of which the desktop always keeps half."""
     uses = [plan.memory.gpus[index] for index in plan.settings.placement.gpus]
     if not uses or plan.all_on_gpu:
         return 0
-    cached = sum(use.buffers.context for use in (*uses, plan.memory.host))
+    cached = sum(use.buffers.context - use.expert_cache for use in (*uses, plan.memory.host))
     layer = (plan.variant.shape.size + cached) // plan.variant.shape.layers
     return min(layers * layer // len(uses), *(use.reserve // 2 for use in uses))
 
@@ -194,9 +180,11 @@ def _plan(
         pins.threads_batch,
     )
     gpus = [Use()] * len(machine.gpus)
+    is_cached = best.placement.gpus and not search.layout.all_on_gpu(best.placement)
+    cache = best.context.expert_cache // len(best.placement.gpus) if is_cached else 0
     for index, buffers, held in zip(best.placement.gpus, best.cards, best.overheads, strict=True):
         reserve = budget.reserve(machine.gpus[index], situation.goal, unsure) + limits.reserve
-        gpus[index] = Use(buffers, held + extra.on_gpu, reserve, projector.on_gpu, draft.on_gpu)
+        gpus[index] = Use(buffers, held + extra.on_gpu, reserve, projector.on_gpu, draft.on_gpu, cache)
     overhead = budget.HOST_OVERHEAD + growth + extra.in_ram
     host = Use(best.host, overhead, budget.ram_reserve(machine.ram), projector.in_ram, draft.in_ram)
     memory = Memory(tuple(gpus), host, best.gpu_shortfall, best.ram_spare)
@@ -213,6 +201,7 @@ def _growth_in_ram(best: Candidate, checkpoint: int) -> tuple[int, int]:
     spare = max(best.ram_spare, 0) // 2
     checkpoints = min(spare // 2 // checkpoint, _MOST_CHECKPOINTS) if checkpoint else 0
     conversation = best.host.context + sum(card.context for card in best.cards) + checkpoints * checkpoint
+    conversation = max(conversation - best.context.expert_cache, 0)
     size = min(spare - checkpoints * checkpoint, 2 * conversation, _LARGEST_PROMPT_CACHE)
     # The server always keeps one conversation, whatever the limit, so a smaller cache would not hold.
     return (size // MIB * MIB if size >= conversation else 0), checkpoints

@@ -15,7 +15,7 @@ def forecast(model: SpeedModel, candidate: Candidate, situation: Situation) -> S
     deep_token = model.token(context, placement, context.per_slot, paged)
     deep_prompt = model.prompt(context, placement, tokens, max(context.per_slot - tokens, 0), paged)
     ranges = Ranges(model, context, placement, situation)
-    host, cards = model.layout.shares(placement)
+    host, cards = model.writing_shares(context, placement)
     return Speed(
         prefill=ranges.prefill(prompt, tokens, 0),
         prefill_full=ranges.prefill(deep_prompt, tokens, context.per_slot),

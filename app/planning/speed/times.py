@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from elbowroom.app.common.tables import json_table
@@ -38,6 +38,10 @@ _WIDE_HEAD = 256  # from this length, CUDA and ROCm turn a quantized cache into 
 _MIN_BATCH_STEP, _MOST_MIN_BATCH = 16, 256  # a higher threshold would stake too much on the processor's speed
 _MOST_FOR_WRITING = 160  # a higher threshold would cost a usual question more time than it saves in the answer
 _STATE_OF_A_HEAD = 4 * 128 * 128  # bytes, in a gated delta net such as Qwen3.5's
+# An expert cache misses as often as a fixed split up to the first of these shares of the experts, and a fifth as often
+# from the second. These follow the three shares that Unsloth measured on an L4, and are no more exact than that.
+_CACHE_GAINS_FROM, _CACHE_GAINS_MOST, _FEWEST_MISSES = 0.23, 0.53, 0.2
+_CACHED_FOR_READING = 0.8  # of the cached experts, whose copy a prompt is spared
 _HALF_CACHE = Context(1, 1)
 _MOST_WORK_KEPT = 1024  # a search needs a few hundred, and a running model asks about ever new depths
 
@@ -104,6 +108,7 @@ class SpeedModel:
         self.gpus = [gpu_rates(gpu, layout.shape, situation) for gpu in situation.machine.gpus]
         self._links = {index: gpu.link for index, gpu in enumerate(situation.machine.gpus) if gpu.link}
         self.guessing = situation.guessing(layout.shape)
+        self.caching = situation.caching(layout.shape, self.cpu.byte)
         self._backends = [gpu.backend for gpu in situation.machine.gpus]
         self._shares_ram = [gpu.unified or gpu.carved_out for gpu in situation.machine.gpus]
         self._rewrites = situation.goal.turn.rewrites
@@ -128,11 +133,13 @@ class SpeedModel:
     def least_token(self, context: Context, gpus: Sequence[int], on_cards: float) -> float:
         """Return a time that no token beats while `gpus` hold at most `on_cards` bytes. Only weights are counted."""
         in_ram, tokens = self.layout.least_in_ram(on_cards), 1 + context.guesses
+        in_ram = _part_of(in_ram, _FEWEST_MISSES) if context.expert_cache else in_ram
         fastest = min((self.cpu.byte, *(self.gpus[index].byte for index in gpus)))
         reading = (self.layout.total.read - in_ram.read) * fastest + in_ram.read * self.cpu.byte
         weight = min(self.cpu.weight, self.cpu.expert_weight) * (1 + _FURTHER_TOKEN_ON_CPU * context.guesses)
         on_cpu = overlapped(self._read(in_ram, tokens) * self.cpu.byte, in_ram.active * weight)
-        scale = self.guessing.step_scale if context.guesses else 1
+        scale = self._scale(context)
+        scale = min(scale, self._scale(replace(context, expert_cache=0))) if context.expert_cache else scale
         return max(reading, on_cpu) * scale / self.tokens_per_step(context)
 
     def least_reading(self, gpus: Sequence[int], tokens: int) -> float:
@@ -146,7 +153,7 @@ class SpeedModel:
 
     def step(self, context: Context, placement: Placement, depth: float, paged: float = 0.0) -> TokenTime:
         """Time one pass through the model, which writes one token and checks any guesses with it."""
-        host, cards = self.layout.shares(placement)
+        host, cards = self.writing_shares(context, placement)
         divided, tokens = self.layout.divided_layers(placement), 1 + context.guesses
         weights = attention = overhead = 0.0
         for index, share in zip(placement.gpus, cards, strict=True):
@@ -166,7 +173,28 @@ class SpeedModel:
             paged * self._read(host.weights, tokens) / _DISK_BANDWIDTH,
             self._network_time(placement, cards, tokens, 1, depth) if self._links else 0.0,
             *(self._guessing_times(placement, context.guesses) if context.guesses else ()),
-        ).times(self.guessing.step_scale if context.guesses else 1)
+        ).times(self._scale(context))
+
+    def _scale(self, context: Context) -> float:
+        """Return a step's measured time over its calculated time, as far as requests have shown it."""
+        caching = self.caching.step_scale if context.expert_cache and self.caching else 1
+        return caching * (self.guessing.step_scale if context.guesses else 1)
+
+    def cached_share(self, context: Context, placement: Placement) -> float:
+        """Return the share of the experts in RAM that the expert cache holds."""
+        size = self.layout.divided_weights(placement).size if context.expert_cache else 0
+        return min(context.expert_cache / size, 1) if size else 0
+
+    def writing_shares(self, context: Context, placement: Placement) -> tuple[Share, list[Share]]:
+        """Return what each device works on for a written token. The cards take the experts found in the cache."""
+        host, cards = self.layout.shares(placement)
+        if not (share := self.cached_share(context, placement)):
+            return host, cards
+        gain = min(max((share - _CACHE_GAINS_FROM) / (_CACHE_GAINS_MOST - _CACHE_GAINS_FROM), 0), 1)
+        hits = 1 - (1 - share) * (1 - gain * (1 - _FEWEST_MISSES))
+        found = _part_of(self.layout.divided_weights(placement), hits)
+        cards = [replace(card, weights=card.weights + _part_of(found, 1 / len(cards))) for card in cards]
+        return replace(host, weights=host.weights - found), cards
 
     def cpu_times(self, weights: Weights, tokens: int = 1) -> tuple[float, float]:
         """Return the seconds to read these weights from RAM, and to multiply by them."""
@@ -272,6 +300,8 @@ class SpeedModel:
         assert card is not None
         rates = self.gpus[card]
         sent = self._touched(host.weights, tokens / passes) + self._attention_work(host, context, depth)[0]
+        if share := self.cached_share(context, placement):
+            sent -= _CACHED_FOR_READING * share * self._touched(self.layout.divided_weights(placement), tokens / passes)
         byte = rates.copy_byte + (0 if placement.pinned else rates.staged_byte)
         return self._prompt_time(host, rates, context, tokens, depth), passes * sent * byte
 
@@ -363,6 +393,10 @@ class SpeedModel:
         shape = self.layout.shape
         idle = (1 - min(shape.experts_used / shape.experts, 1)) ** (batch**_ROUTING_SKEW - 1) if shape.experts else 0
         return float(weights.size - (weights.size - weights.read) * idle)
+
+
+def _part_of(weights: Weights, share: float) -> Weights:
+    return Weights(int(weights.size * share), int(weights.read * share), int(weights.active * share))
 
 
 def _passes(tokens: int, context: Context) -> int:

@@ -18,7 +18,7 @@ def describe_change(old: Plan, new: Plan) -> str:
         for text, value in after.items()
         if value != before[text]
     ]
-    held = [old.gpu_weights, new.gpu_weights]
+    held = [old.held_by_cards, new.held_by_cards]
     if (old.gpu_layers, old.variant.quant) == (new.gpu_layers, new.variant.quant) and abs(held[0] - held[1]) > 8 * MIB:
         changes.append(f"{size_text(held[1])} of weights on the GPU instead of {size_text(held[0])}")
     old_readers, new_readers = (each.settings.batch_threads or each.settings.threads for each in (old, new))
@@ -61,6 +61,7 @@ def describe_tuning(tuning: Tuning) -> str:
         tuning.plain and not (tuning.ngram or draft) and "no speculative decoding",
         tuning.expert_cache_share is not None
         and f"an expert cache on the GPU, with {tuning.expert_cache_share:.0%} of its misses left to the processor",
+        tuning.no_expert_cache and "no expert cache",
         draft and f"{PurePath(draft.path).stem} as a draft model {'on the GPU' if draft.on_gpu else 'in RAM'}",
     )
     return ", ".join(phrase for phrase in phrases if isinstance(phrase, str))

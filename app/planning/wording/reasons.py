@@ -13,6 +13,7 @@ from elbowroom.app.planning.memory import kv_cache
 from elbowroom.app.planning.memory.allocation import table_on_disk
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
+from elbowroom.app.planning.search.expert_cache import may_cache
 from elbowroom.app.planning.search.levers import USUAL_GUESSES, WORTH_PINNING, reading_speeds
 from elbowroom.app.planning.search.optimizer import WORTH_A_DRAWBACK, is_unsure
 from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, MIN_BATCH_VARIABLE, NGRAM_TYPE
@@ -29,14 +30,29 @@ def lever_reasons(plan: Plan) -> Iterator[str]:
         yield _head_on(plan) if context.guesses else f"The model's prediction head (MTP) is off: {_why_off(plan)}."
     if NGRAM_TYPE in context.other_speculation:
         yield "Where an answer repeats earlier text, as rewritten code does, whole lines are guessed at once (n-gram)."
-    if context.expert_cache and not plan.all_on_gpu:
-        yield f"{size_text(context.expert_cache)} of the context's memory caches the experts that were used last."
+    yield from _expert_cache(plan)
     yield from _pinning(plan)
     yield from _short_prompts(plan)
     if context.ubatch > 512 and plan.speed.prompt_time.copy and not plan.situation.goal.pins.ubatch_size:
         yield f"Prompts are read {context.ubatch:,} tokens at a time, so the weights in RAM are copied less often."
     if size := table_on_disk(plan.variant.shape, plan.situation):
         yield f"A table of {size_text(size)} stays on disk and needs no RAM. It is quick only on an SSD."
+
+
+def _expert_cache(plan: Plan) -> Iterator[str]:
+    context, placement, model = plan.settings.context, plan.settings.placement, plan.speed.model
+    if share := model.cached_share(context, placement):
+        if model.caching or plan.tuning.expert_cache_share is not None:
+            source = "Its speed was measured here."
+        elif plan.chose_expert_cache:
+            source = "Its gain is predicted from others' reports. If it proves slower here, later plans leave it out."
+        else:
+            source = "Its speed is predicted from others' reports."
+        size = size_text(context.expert_cache)
+        yield f"{size} of the card caches the experts that were used last, which is {share:.0%} of those in RAM. {source}"
+    elif model.caching and model.caching.step_scale > 1 and not plan.all_on_gpu:
+        if may_cache(plan.variant.shape, plan.situation):
+            yield "The expert cache is off: it was slower here than predicted. `elbowroom forget` gives it another try."
 
 
 def _short_prompts(plan: Plan) -> Iterator[str]:
@@ -298,8 +314,10 @@ def _oom_limits(plan: Plan) -> Iterator[str]:
         learned.lean_ram and "no prompt cache",
         learned.mapped and "no pinned RAM",
         learned.plain and "no speculation",
+        learned.usual_placement and "no expert cache or tensor split",
     )
-    failed = "failed to load" if replace(learned, mapped=False, plain=False) == NO_OOM_LIMITS else "run out of memory"
+    of_memory = replace(learned, mapped=False, plain=False, usual_placement=False)
+    failed = "failed to load" if of_memory == NO_OOM_LIMITS else "run out of memory"
     yield (
         f"This model has {failed} here before, so the plan has limits: "
         f"{', '.join(each for each in kept if each)}. "

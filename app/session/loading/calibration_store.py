@@ -8,13 +8,14 @@ from pathlib import Path
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.diagnosis.compiling import kernels_of, slow_kernels, without_compiling
+from elbowroom.app.diagnosis.expert_cache import learn_caching, shows_the_cache
 from elbowroom.app.diagnosis.learning import is_telling, knows_writing, learn
 from elbowroom.app.diagnosis.speeds import head_may_slow_reading, is_by_head_alone, learn_guessing, learn_head_reading
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.hardware.measurements import measurements, stored_rates
 from elbowroom.app.models.model import Model
-from elbowroom.app.planning.inputs.calibration import Calibration, Footprint, Guessing, device_key
+from elbowroom.app.planning.inputs.calibration import Caching, Calibration, Footprint, Guessing, device_key
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, model_machine_key, shape_key
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.tuning import Tuning, model_key
@@ -36,6 +37,7 @@ class CalibrationStore:
         self.oom_limits = Records(Document(home.root / "lessons.json"), "lessons", OomLimits, most=200)
         self.footprints = Records(Document(home.root / "footprints.json"), "footprints", Footprint, most=200)
         self.guessing = Records(Document(home.root / "guessing.json"), "guessing", Guessing, most=200)
+        self.caching = Records(Document(home.root / "expert_caches.json"), "caches", Caching, most=200)
         self.tunings = Records(Document(home.root / "tunings.json"), "tunings", Tuning)
         self.rates = stored_rates(home)
 
@@ -44,18 +46,25 @@ class CalibrationStore:
         limits = {key: each for key, each in self.oom_limits.load().items() if each.loads_left > 0}
         factors = self._believed(self.speed_factors.load())
         guessing = {key: _by_guess(each) for key, each in self.guessing.load().items()}
-        rates = tuple(self.rates.load().values())
-        return Calibration(factors, limits, tunings, self.footprints.load(), guessing, rates=rates)
+        rates, caching = tuple(self.rates.load().values()), self.caching.load()
+        return Calibration(factors, limits, tunings, self.footprints.load(), guessing, rates=rates, caching=caching)
 
     def slow_before(self) -> set[str]:
         """Return the kernels whose last run was slow. They are compiled by now, so another slow run is believed."""
         return {kernels for kernels, ran in self._slow_kernels.load().items() if time.time() - ran < _SLOW_KERNELS_LAST}
 
-    def learn_speed(self, plan: Plan, reading: Reading, unhindered: bool = True) -> None:
-        """Any request shows the rate of the model's head. Only an unhindered one shows this computer's speed."""
+    def learn_speed(self, plan: Plan, reading: Reading, unhindered: bool = True, written_before: int = 0) -> None:
+        """Any request shows the rate of the model's head. Only an unhindered one shows this computer's speed.
+
+        `written_before` counts the tokens that the same engine had written before the request.
+        """
+        if unhindered and is_telling(plan, reading) and shows_the_cache(plan, reading, written_before):
+            key = model_machine_key(plan.variant.shape, plan.situation.machine)
+            self.caching.learn(lambda known: {key: learn_caching(known.get(key, Caching()), plan, reading)})
         reading = self._without_compiling(plan, reading)
         if is_by_head_alone(plan, reading) and is_telling(plan, reading):
-            timed = unhindered and knows_writing(plan.situation.calibration.factors, plan)
+            timed = unhindered and not plan.settings.context.expert_cache
+            timed = timed and knows_writing(plan.situation.calibration.factors, plan)
             self._learn_of_head(plan, lambda known: learn_guessing(known, plan, reading, timed))
         if head_may_slow_reading(plan):  # That is the head's doing, and must not be learned as the card's speed.
             if unhindered and is_telling(plan, reading):
@@ -118,6 +127,7 @@ class CalibrationStore:
         self.oom_limits.forget(is_meant)
         self.footprints.forget(is_meant)
         self.guessing.forget(is_meant)
+        self.caching.forget(is_meant)
         return held
 
     def forget_tunings(self, model: Model, situation: Situation) -> int:

@@ -67,6 +67,10 @@ def _check_and_replan(plan: Plan, engine: Engine, file: Path, home: Home, job: J
         key = (plan.settings.context, plan.settings.placement)
         result = results.get(key) or dry_run(engine, plan, file, job, home)
         if isinstance(result, Outcome):
+            if plan.chose_expert_cache:
+                correction = replace(correction, expert_cache=False)
+                plan = plan_variant(plan.model, plan.variant, plan.situation, correction)
+                continue
             if plan.settings.context.speculation and pinned_types(plan.situation.goal.pins) is None:
                 correction = replace(correction, plain=True)
                 plan = plan_variant(plan.model, plan.variant, plan.situation, correction)

@@ -38,7 +38,11 @@ def plainer_limits(plan: Plan, ending: EngineExit, loaded: bool) -> tuple[OomLim
     pinned = plan.settings.placement.pinned and pins.load_mode is None
     if pinned and (ending.pinning_failed or (shortage and not shortage.on_gpu)):
         return mapped
-    if loaded or shortage or ending.killed or ending.cause in _OTHER_CAUSES:
+    if shortage or ending.killed or ending.cause in _OTHER_CAUSES:
+        return None
+    if plan.chose_expert_cache and ending.cause not in _OF_THE_FILE and not (ending.cause is Cause.BAD_SETTING and pins.flags):
+        return replace(known, usual_placement=True), Cause.BAD_SETTING, "llama.cpp failed with the expert cache"
+    if loaded:
         return None
     # A bad setting is most likely one of the user's own, and only a head can be what is wrong with a file.
     if (ending.cause is Cause.BAD_SETTING and pins.flags) or (

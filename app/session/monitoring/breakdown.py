@@ -94,10 +94,11 @@ def token_breakdown(time: TokenTime) -> Breakdown:
 
 
 def _planned(desktop: int, use: Use, overhead: str = "Engine") -> list[Segment]:
+    weights = use.buffers.weights + use.expert_cache
     return [
         Segment("desktop", "Desktop", desktop),
-        Segment("weights", "Weights", use.buffers.weights),
-        Segment("context", "Context", use.buffers.context),
+        Segment("weights", "Weights and expert cache" if use.expert_cache else "Weights", weights),
+        Segment("context", "Context", use.buffers.context - use.expert_cache),
         Segment("scratch", "Scratch", use.buffers.compute),
         Segment("guessing", "Prediction head", use.buffers.head),
         Segment("overhead", overhead, use.overhead),

@@ -71,7 +71,7 @@ class _EngineShare:
 
     @property
     def largest_pid(self) -> int:
-        return max(self.monitors, key=lambda each: each.plan.gpu_weights).sampler.pid
+        return max(self.monitors, key=lambda each: each.plan.held_by_cards).sampler.pid
 
     def note(self, machine: Machine, loaded: bool) -> list[CardShare]:
         """Take a whole reading, and return the cards with the program that has grown on each."""
@@ -201,7 +201,7 @@ class RoomWatch:
         situation = planner.situation(old.situation.goal, engines.left_over(machine, leaving))
         new = plan_variant(old.model, old.variant, situation)
         # More on the card needs less RAM than what runs, however little RAM seems free.
-        if new.gpu_weights > old.gpu_weights:
+        if new.held_by_cards > old.held_by_cards:
             return not new.memory.gpu_shortfall
         return new.fits and new.settings.context.size > old.settings.context.size
 
