@@ -47,7 +47,7 @@ def learn(known: Mapping[str, float], plan: Plan, reading: Reading) -> dict[str,
 
 def is_telling(plan: Plan, reading: Reading) -> bool:
     """Tell whether the speed model covers what ran, so that the request says something about the machine."""
-    beyond = plan.speed.paged or distorts_speed(plan.situation.goal.pins)
+    beyond = plan.speed.paged or plan.settings.split_tensors or distorts_speed(plan.situation.goal.pins)
     return not reading.error and not beyond
 
 

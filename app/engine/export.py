@@ -117,6 +117,8 @@ def _left_out(program: str, plan: Plan) -> Iterator[str]:
         yield f"# {program} {_WHOLE_LAYERS}"
     if settings.context.speculation or settings.context.expert_cache:
         yield f"# {program} gets no speculation or expert cache from this, so it may be slower than the plan says."
+    if settings.split_tensors:
+        yield f"# {program} gives each card whole layers from this, so it may be slower than the plan says."
     if plan.projector:
         yield f"# {program} gets no vision projector from this, so it reads text only."
     if flags:

@@ -49,6 +49,8 @@ def _links(plan: Plan) -> dict[int, Link]:
 
 def tensor_split(plan: Plan) -> str | None:
     placement = plan.settings.placement
+    if plan.settings.split_tensors:  # llama.cpp then makes equal parts.
+        return None
     return ",".join(map(str, placement.layers)) if placement.gpus[1:] and placement.gpu_layers else None
 
 

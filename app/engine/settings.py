@@ -156,6 +156,7 @@ MODEL_SETTINGS = (
         label="Layers with experts in RAM",
         json=lambda plan: plan.settings.n_cpu_moe,
     ),
+    Setting("-sm --split-mode", lambda plan: plan.settings.split_tensors and "tensor"),
     Setting("-ot", planned.tensor_overrides),
 )
 

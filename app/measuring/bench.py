@@ -16,6 +16,7 @@ from elbowroom.app.engine.http_client import EngineGone, ask_json, error_message
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.engine.server import Server
 from elbowroom.app.engine.setting_values import servers_of
+from elbowroom.app.measuring.agreement import agree, predictions
 from elbowroom.app.measuring.contest import OutOfTime, TrialFailed
 from elbowroom.app.measuring.judging import Timing
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
@@ -71,6 +72,7 @@ _FEWEST_READ, _MOST_READ = 32, 4096
 _FEWEST_WRITTEN, _MOST_WRITTEN = 4, 256
 _WARMING_SECONDS = 0.3
 _WARMING_TEXT = 1 << 20  # The expert cache is warmed on the prompt with this number.
+_CHECKED_PROMPT, _CHECKED_TEXT = 96, 1 << 21
 _SHALLOWEST = 1 / 10  # A sample stands for the goal's turn if it reaches this share of that turn's depth.
 _PATIENCE, _LEAST_PATIENCE = 3, 4.0  # A candidate may take this many times the usual time, plus this many seconds.
 
@@ -198,20 +200,34 @@ class EngineBenchmark:
         return None if lacks_memory else with_lean_part(plan, tuning)
 
     def time(self, plan: Plan, rival: Plan, text: int) -> Timing:
-        try:
-            server = self._server(plan, rival)
+        with self._trying(plan, rival) as server:
             began = self._clock.spent
-            with self._clock.patience(math.inf if plan is self._start else _PATIENCE * self._slowest + _LEAST_PATIENCE):
-                reading = self._ask(plan, server, self.size, text)
-        except TrialFailed:  # an engine that failed is not kept for the next trial
-            if running := self._running.pop(id(plan), None):
-                running[1].close(gently=False)
-            raise
+            reading = self._ask(plan, server, self.size, text)
         assert reading.prefill_tps and reading.decode_tps
         if plan is self._start:
             self.readings.append(reading)
             self._slowest = max(self._slowest, self._clock.spent - began)
         return Timing(reading.prefill_tps, reading.decode_tps)
+
+    def check_answers(self, plan: Plan, proven: Plan) -> None:
+        prompt = prompt_of(_CHECKED_PROMPT, plan.situation.goal.purpose, _CHECKED_TEXT)
+        with self._trying(proven, plan) as server:
+            expected = self._clock.run(predictions(server, prompt))
+        with self._trying(plan, proven) as server:
+            if not agree(expected, self._clock.run(predictions(server, prompt))):
+                raise TrialFailed("It predicted other words than your settings do, so its answers cannot be trusted.")
+
+    @contextmanager
+    def _trying(self, plan: Plan, rival: Plan) -> Iterator[Server]:
+        """Yield the plan's engine for one sample's time. An engine that fails is not kept for the next trial."""
+        try:
+            server = self._server(plan, rival)
+            with self._clock.patience(math.inf if plan is self._start else _PATIENCE * self._slowest + _LEAST_PATIENCE):
+                yield server
+        except TrialFailed:
+            if running := self._running.pop(id(plan), None):
+                running[1].close(gently=False)
+            raise
 
     def close(self, but: Plan | None = None) -> None:
         for key in [key for key in self._running if key != id(but)]:

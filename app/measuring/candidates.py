@@ -20,6 +20,7 @@ class Change:
     label: str
     values: dict[str, Any]  # fields of a Tuning
     needs_depth: bool = False  # its cost grows with the context, so a short prompt would flatter it
+    may_miscalculate: bool = False  # llama.cpp calls it experimental, so its answers are checked
 
     def applied_to(self, tuning: Tuning, plan: Plan) -> Tuning:
         """Return `tuning` with this change. `plan` is the plan that `tuning` gives."""
@@ -39,6 +40,7 @@ def changes_for(
     repeats = plan.situation.goal.purpose is not Purpose.CHAT  # code and quotations repeat what is in the prompt
     ordered: Sequence[Change] = (
         *(drafts if draft_given else ()),
+        *_tensor_split(plan),
         *threads,
         *([plain] if plan.settings.context.guesses else ()),
         *_expert_caches(plan),
@@ -98,6 +100,13 @@ def _expert_caches(plan: Plan) -> Iterator[Change]:
         for share in (0.5, 0.0, 0.95):
             label = describe_tuning(Tuning(expert_cache_share=share))
             yield Change(label, {"expert_cache_share": share, "no_expert_cache": False})
+
+
+def _tensor_split(plan: Plan) -> Iterator[Change]:
+    if plan.tuning.split_tensors:
+        yield Change("whole layers on each card", {"split_tensors": False})
+    else:
+        yield replace(_change(split_tensors=True), may_miscalculate=True)
 
 
 def _cache_types(plan: Plan) -> Iterator[Change]:

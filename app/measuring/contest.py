@@ -40,6 +40,9 @@ class Benchmark(Protocol):
 
     def announce(self, stage: str) -> None: ...
 
+    def check_answers(self, plan: Plan, proven: Plan) -> None:
+        """Raise TrialFailed unless `plan` predicts the same tokens as `proven`."""
+
     def time(self, plan: Plan, rival: Plan, text: int) -> Timing:
         """Time `plan` on the numbered text, on which `rival` is timed just before or after.
 
@@ -90,6 +93,9 @@ class Contest:
             self._met.add(_identity(plan))
             if not in_time or (change.needs_depth and not self._benchmark.reaches_depth):
                 raise OutOfTime
+            if change.may_miscalculate:
+                self._benchmark.announce(f"Checking the answers with {change.label}")
+                self._benchmark.check_answers(plan, self.best)
             verdict = self._duel(plan, change.label, pairs)
         except OutOfTime:
             verdict = TrialOutcome.NO_TIME

@@ -108,3 +108,4 @@ class Settings:
     projector_on_gpu: bool = False
     batch_threads: int | None = None  # for reading prompts, where that differs from `threads`
     draft: DraftModel | None = None
+    split_tensors: bool = False  # each card takes an equal part of every layer, instead of some whole layers

@@ -82,3 +82,15 @@ def test_experts_leave_the_card_before_layers_do():
 def test_long_prompts_get_a_larger_micro_batch_where_weights_are_copied():
     chat, documents = (plan("phi-4", machine(card(8192)), Goal(each)) for each in (Purpose.CHAT, Purpose.DOCUMENTS))
     assert documents.settings.context.ubatch > chat.settings.context.ubatch
+
+
+@pytest.mark.parametrize("cores", [2, 4])
+@pytest.mark.parametrize("shape", ["qwen3-4b", "llama-3.2-3b", "llama-3.1-8b"])
+def test_a_chat_starts_to_write_as_fast_as_with_whole_layers_and_the_usual_cache(shape, cores):
+    offered = model(shape)
+    for free in (1900, 2100, 2250, 2900):
+        situation = Situation(machine(card(4096, free, 112), cores=cores, bandwidth=16))
+        chosen = plan_variant(offered, offered.variants[0], situation)
+        plain = situation.with_pins(ctx_size=chosen.settings.context.size, ubatch_size=512, cache_type_k="f16")
+        whole = (plan_variant(offered, offered.variants[0], plain.with_pins(n_gpu_layers=n)) for n in range(1, 30))
+        assert chosen.speed.decode.value >= 0.98 * max(each.speed.decode.value for each in whole if each.fits)

@@ -119,7 +119,9 @@ def speculation_loses(seen: Observation) -> Finding | None:
 
 def expert_cache_loses(seen: Observation) -> Finding | None:
     before = accumulate((each.written_tokens for each in seen.readings), initial=0)
-    warm = [each for each, written in zip(seen.readings, before, strict=False) if shows_the_cache(seen.plan, each, written)]
+    warm = [
+        each for each, written in zip(seen.readings, before, strict=False) if shows_the_cache(seen.plan, each, written)
+    ]
     if (tokens := sum(each.written_tokens - 1 for each in warm)) < _FEWEST_CACHED:
         return None
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from elbowroom.app.models.shape import Shape
+from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.oom_limits import model_machine_key
 from elbowroom.app.planning.inputs.pins import can_quantize_cache
 from elbowroom.app.planning.inputs.situation import Situation
@@ -12,6 +13,7 @@ from elbowroom.app.planning.settings import DraftModel
 from elbowroom.app.store.schema import BadValue, Range
 
 MOST_EXTRA_LAYERS = 2
+_LEAST_OF_THE_FASTEST = 0.5  # A slower card takes longer over half of a layer than the fastest does over all of it.
 _Threads = Annotated[int, Range(1, 512)]
 _Scale = Annotated[float, Range(0.05, 20)]
 
@@ -44,6 +46,7 @@ class Tuning:
     head_known: bool = False  # it was measured by a release that plans for prediction heads
     no_expert_cache: bool = False  # without the one that the planner would choose
     cache_known: bool = False  # it was measured by a release that plans for the expert cache
+    split_tensors: bool = False  # with --split-mode tensor
 
     @property
     def lean(self) -> "Tuning":
@@ -76,12 +79,29 @@ class Tuning:
             "draft": no_guessing or goal.vision,
             "plain": no_guessing,
             "expert_cache_share": not caches or any(each is not None for each in placement[:3]),
+            "split_tensors": self.split_tensors and not cards_sharing_layers(situation),
         }
         kept = replace(self, **{name: getattr(UNTUNED, name) for name, is_barred in barred.items() if is_barred})
         return self if kept == self else kept.unmeasured
 
 
 UNTUNED = Tuning()
+
+
+def cards_sharing_layers(situation: Situation) -> list[int]:
+    """List the cards that could each take an equal part of every layer. llama.cpp needs flash attention for that."""
+    pins, gpus = situation.goal.pins, situation.machine.gpus
+    placed = any(each is not None for each in (pins.n_gpu_layers, pins.n_cpu_moe, pins.tensor_split))
+    quantized = "q" in f"{pins.cache_type_k or ''}{pins.cache_type_v or ''}"
+    if placed or quantized or pins.flash_attn is False or uncounted_flags(pins):
+        return []
+    own = [i for i in situation.usable_gpus if not (gpus[i].unified or gpus[i].carved_out or gpus[i].link)]
+    if not own or not situation.traits.has("--split-mode"):
+        return []
+    fastest = max((gpus[index] for index in own), key=lambda gpu: gpu.bandwidth.value)
+    least = _LEAST_OF_THE_FASTEST * fastest.bandwidth.value
+    alike = [index for index in own if gpus[index].backend is fastest.backend and gpus[index].bandwidth.value > least]
+    return alike if alike[1:] else []
 
 
 def model_key(shape: Shape, situation: Situation) -> str:

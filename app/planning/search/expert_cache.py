@@ -33,7 +33,7 @@ def may_cache(shape: Shape, situation: Situation) -> bool:
 
 
 def with_expert_cache(search: Search, fixed: Candidate, situation: Situation, correction: Correction) -> Candidate:
-    """Return `fixed` with a cache in the place of its experts, where tuning asks for one or the rule says that it pays."""
+    """Put a cache in the place of the experts on the card, where tuning asks for one or the rule says that it pays."""
     layout, gpus = search.layout, fixed.placement.gpus
     if correction.expert_cache is False or not gpus or layout.all_on_gpu(fixed.placement):
         return fixed

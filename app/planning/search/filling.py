@@ -74,6 +74,15 @@ class Filler:
             # Scratch space moves a little with the split, so the step before may be the last that fits.
             yield from filter(None, map(self._place, steps[max(step - 2, 0) : step]))
 
+    def as_fit_does(self) -> Placement:
+        """Place as many whole layers on one card as llama.cpp's --fit would, which knows its scratch space exactly."""
+
+        def fits(first: int) -> bool:
+            held = self._memory.held(first, self._layers, 0)
+            return held <= self._budgets[0] and held + self._memory.compute(self._gpus, 0, first, 0) <= self._budgets[0]
+
+        return Placement(self._gpus, (self._layers - bisect_left(range(self._layers), True, key=fits),))
+
     def regardless(self, cut: Cut) -> Placement:
         """Place the layers whether they fit or not, as a pinned placement demands."""
         return Placement(self._gpus, split_layers(self._layers - cut[0], self._split), cut[1])

@@ -9,6 +9,7 @@ from itertools import compress
 
 from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.shape import Shape
+from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.pins import least_expert_cache
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import budget
@@ -33,6 +34,7 @@ _TURNS_PER_LONG_PROMPT = 25  # every turn is charged with a share of one
 _THINKING = 3  # times the answer
 # Pinned RAM cannot be paged out, and pinning has failed on machines with little to spare.
 _SPARE_BESIDE_PINNED, _MOST_OF_RAM_PINNED = 4 * GIB, 2 / 3
+_LEAST_OF_FIT = 0.99  # of its writing speed
 _STEPS_EASED = 8
 _MOST_BALANCING = 1 << 36
 
@@ -121,7 +123,7 @@ class Search:
         if not pins.ubatch_size:
             best = self._or_larger_ubatch(best, [each for each in _LARGER_UBATCHES if each <= most])
             best = self._or_smaller_ubatch(best, [each for each in _SMALLER_UBATCHES if each < most])
-        return self._balanced(self._eased(best)) if len(best.placement.gpus) > 1 else best
+        return self._balanced(self._eased(best)) if len(best.placement.gpus) > 1 else self._no_slower_than_fit(best)
 
     def refitted(self, candidate: Candidate, context: Context) -> Candidate:
         """Return the best placement on the same cards for a slightly different context."""
@@ -151,6 +153,35 @@ class Search:
         cards = zip(candidate.placement.gpus, candidate.cards, candidate.overheads, strict=True)
         fits = all(card.total + held - self._overheads[index] <= self._budgets[index] for index, card, held in cards)
         return fits and sum(card.weights for card in candidate.cards) <= (self._limits.most_weights or math.inf)
+
+    def _no_slower_than_fit(self, best: Candidate) -> Candidate:
+        """Keep a chat's first answers as quick as llama.cpp's own --fit makes them.
+
+        Keeping all of the context on the card pays only as it fills, and a chat is judged by how it starts.
+        """
+        goal, gpus = self._situation.goal, best.placement.gpus
+        is_whole = not gpus or self.layout.all_on_gpu(best.placement)
+        if goal.purpose is not Purpose.CHAT or is_whole or self._shape.experts or self._guesses:
+            return best
+        plain = replace(best.context, ubatch=_USUAL_UBATCH, type_k="f16", type_v="f16")
+        fitted = self._filler(self._memory_model(plain), gpus).as_fit_does()
+        longest = self.speed.token(plain, fitted, 0, best.paged).total / _LEAST_OF_FIT
+
+        def keeps_up(context: Context, placement: Placement) -> bool:
+            return self.speed.token(context, placement, 0, best.paged).total <= longest
+
+        if keeps_up(best.context, best.placement):
+            return best
+        like, size = replace(self._pinned_context, ubatch=best.context.ubatch), best.context.size
+        pins, may_quantize = replace(goal.pins, ctx_size=size), best.context.quantized
+        contexts = [lengths[0] for lengths in contexts_to_try(like, self._shape, pins, size, may_quantize)]
+        quick = (
+            self.judge(memory, placement)
+            for memory in map(self._memory_model, contexts)
+            for placement in self._placements(memory, gpus)
+            if keeps_up(memory.context, placement)
+        )
+        return min((each for each in quick if each.rank[:2] <= best.rank[:2]), key=lambda each: each.rank, default=best)
 
     def _or_larger_ubatch(self, best: Candidate, ubatches: list[int]) -> Candidate:
         """Double the micro-batch for as long as that pays and a prompt can fill it."""

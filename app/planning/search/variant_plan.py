@@ -6,13 +6,14 @@ from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.calibration import Work
-from elbowroom.app.planning.inputs.goal import Purpose
+from elbowroom.app.planning.inputs.goal import ALL_LAYERS, Purpose
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
 from elbowroom.app.planning.inputs.pins import check_pins
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.planning.inputs.tuning import UNTUNED, Tuning, remembered
+from elbowroom.app.planning.inputs.tuning import UNTUNED, Tuning, cards_sharing_layers, remembered
 from elbowroom.app.planning.memory import budget, kv_cache
-from elbowroom.app.planning.memory.allocation import Correction
+from elbowroom.app.planning.memory.allocation import Allocation, Buffers, Correction
+from elbowroom.app.planning.memory.reconcile import with_measured
 from elbowroom.app.planning.plan import Memory, Plan, Use
 from elbowroom.app.planning.search.expert_cache import may_cache
 from elbowroom.app.planning.search.helper_plan import output_buffer, place_helper
@@ -27,6 +28,7 @@ _LARGEST_PROMPT_CACHE = 4 * GIB
 _NOTHING = ExtraMemory()
 _TUNED_NGRAM = "ngram-simple"  # it guesses sooner than the planner's kind, so only measuring can choose it
 _INFILL_UBATCH = 1024  # as in llama.cpp's own presets, so that the code around the cursor is read in one pass
+_UNEVEN_PARTS = 1.03  # a tensor divides only between its blocks, and every card holds the small ones whole
 _SAME_PLACEMENT = 0.15  # of the weights on the cards: further from what was measured, a tuning says little
 
 
@@ -104,6 +106,16 @@ def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
         cache_type_k=cache_type or context.type_k,
         cache_type_v=cache_type or context.type_v,
     )
+    if tuning.split_tensors:
+        cards = cards_sharing_layers(situation)
+        shares = tuple(float(index in cards) for index in range(len(situation.machine.gpus)))
+        pinned = pinned.with_pins(
+            tensor_split=shares,
+            n_gpu_layers=ALL_LAYERS,
+            flash_attn=True,
+            cache_type_k=situation.goal.pins.cache_type_k or "f16",
+            cache_type_v=situation.goal.pins.cache_type_v or "f16",
+        )
     scales = {Work.DECODE: tuning.decode_scale, Work.PREFILL: tuning.prefill_scale}
     set_aside = -_borrowed(calculated, tuning.extra_layers)
     steered = replace(pinned, calibration=replace(situation.calibration, scales=scales), set_aside=set_aside)
@@ -111,17 +123,31 @@ def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
     if tuning.expert_cache_share is not None and correction.expert_cache is None:
         correction = replace(correction, expert_cache=True)
     plan = _calculated(calculated.model, calculated.variant, steered, correction, draft)
-    memory = plan.memory
+    memory = _in_equal_parts(plan) if tuning.split_tensors else plan.memory
     if draft.on_gpu and len(plan.used_gpus) != 1:  # it has no card to share with the model
         memory = replace(memory, gpu_shortfall=draft.on_gpu)
     plan = replace(
         plan,
         situation=replace(situation, set_aside=set_aside + draft.on_gpu),  # for the dry run's check
-        settings=replace(plan.settings, draft=tuning.draft),
+        settings=replace(plan.settings, draft=tuning.draft, split_tensors=tuning.split_tensors),
         memory=memory,
         cost=calculated.cost * plan.turn_seconds / calculated.turn_seconds,
     )
     return with_lean_part(plan, tuning)
+
+
+def _in_equal_parts(plan: Plan) -> Memory:
+    """Share out the weights and the context evenly. Every card needs the whole of the scratch space."""
+    host, cards = plan.allocation
+    weights, context = (sum(getattr(card, part) for card in cards) // len(cards) for part in ("weights", "context"))
+    compute, head = max(card.compute for card in cards), max(card.head for card in cards)
+    each = Buffers(int(weights * _UNEVEN_PARTS), int(context * _UNEVEN_PARTS), compute, head)
+    return replace(
+        with_measured(plan, Allocation(host, (each,) * len(cards))).memory,
+        host=plan.memory.host,
+        ram_spare=plan.memory.ram_spare,
+        confirmed=False,
+    )
 
 
 def _borrowed(plan: Plan, layers: int) -> int:

@@ -163,6 +163,8 @@ class SpeedModel:
             overhead += self._layer_time(share.end - share.start, rates)
         overhead += _HANDOVER * (sum(map(bool, (*placement.layers, host.end))) - 1)
         dividing = divided * self._fitted["divided_layer"] / 2  # each side waits for the other
+        if context.expert_cache:  # A layer that finds all of its experts waits only for its look-up.
+            dividing *= 1 - _cache_gain(self.cached_share(context, placement)) / 2
         return TokenTime(
             weights,
             overlapped(*self.cpu_times(host.weights, tokens)),
@@ -190,8 +192,7 @@ class SpeedModel:
         host, cards = self.layout.shares(placement)
         if not (share := self.cached_share(context, placement)):
             return host, cards
-        gain = min(max((share - _CACHE_GAINS_FROM) / (_CACHE_GAINS_MOST - _CACHE_GAINS_FROM), 0), 1)
-        hits = 1 - (1 - share) * (1 - gain * (1 - _FEWEST_MISSES))
+        hits = 1 - (1 - share) * (1 - _cache_gain(share) * (1 - _FEWEST_MISSES))
         found = _part_of(self.layout.divided_weights(placement), hits)
         cards = [replace(card, weights=card.weights + _part_of(found, 1 / len(cards))) for card in cards]
         return replace(host, weights=host.weights - found), cards
@@ -393,6 +394,11 @@ class SpeedModel:
         shape = self.layout.shape
         idle = (1 - min(shape.experts_used / shape.experts, 1)) ** (batch**_ROUTING_SKEW - 1) if shape.experts else 0
         return float(weights.size - (weights.size - weights.read) * idle)
+
+
+def _cache_gain(share: float) -> float:
+    """Say how much of its advantage a cache has that holds this share of the experts, from 0 to 1."""
+    return min(max((share - _CACHE_GAINS_FROM) / (_CACHE_GAINS_MOST - _CACHE_GAINS_FROM), 0), 1)
 
 
 def _part_of(weights: Weights, share: float) -> Weights:

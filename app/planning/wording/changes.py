@@ -7,6 +7,7 @@ from elbowroom.app.common.units import MIB, count_text, rate_text, size_text
 from elbowroom.app.planning.inputs.tuning import Tuning
 from elbowroom.app.planning.plan import Plan
 
+_SPLIT_TENSORS = "every layer split between the cards (--split-mode tensor)"
 _SINGULAR = re.compile(r"^(1 \w+)s\b")
 
 
@@ -30,6 +31,8 @@ def describe_change(old: Plan, new: Plan) -> str:
         changes.append(f"the weights in RAM {'pinned' if new.settings.placement.pinned else 'mapped from the file'}")
     if (cache := new.settings.context.expert_cache) != old.settings.context.expert_cache:
         changes.append(f"an expert cache of {size_text(cache)}" if cache else "no expert cache")
+    if old.settings.split_tensors != new.settings.split_tensors:
+        changes.append(_SPLIT_TENSORS if new.settings.split_tensors else "whole layers on each card")
     if old.settings.cache_ram and not new.settings.cache_ram:
         changes.append("no prompt cache in RAM")
     if not changes and old.settings.placement != new.settings.placement:
@@ -62,6 +65,7 @@ def describe_tuning(tuning: Tuning) -> str:
         tuning.expert_cache_share is not None
         and f"an expert cache on the GPU, with {tuning.expert_cache_share:.0%} of its misses left to the processor",
         tuning.no_expert_cache and "no expert cache",
+        tuning.split_tensors and _SPLIT_TENSORS,
         draft and f"{PurePath(draft.path).stem} as a draft model {'on the GPU' if draft.on_gpu else 'in RAM'}",
     )
     return ", ".join(phrase for phrase in phrases if isinstance(phrase, str))

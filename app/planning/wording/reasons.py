@@ -41,6 +41,7 @@ def lever_reasons(plan: Plan) -> Iterator[str]:
 
 def _expert_cache(plan: Plan) -> Iterator[str]:
     context, placement, model = plan.settings.context, plan.settings.placement, plan.speed.model
+    was_slow = model.caching and model.caching.step_scale > 1
     if share := model.cached_share(context, placement):
         if model.caching or plan.tuning.expert_cache_share is not None:
             source = "Its speed was measured here."
@@ -49,10 +50,9 @@ def _expert_cache(plan: Plan) -> Iterator[str]:
         else:
             source = "Its speed is predicted from others' reports."
         size = size_text(context.expert_cache)
-        yield f"{size} of the card caches the experts that were used last, which is {share:.0%} of those in RAM. {source}"
-    elif model.caching and model.caching.step_scale > 1 and not plan.all_on_gpu:
-        if may_cache(plan.variant.shape, plan.situation):
-            yield "The expert cache is off: it was slower here than predicted. `elbowroom forget` gives it another try."
+        yield f"An expert cache of {size} holds the {share:.0%} of the experts that were used last. {source}"
+    elif was_slow and not plan.all_on_gpu and may_cache(plan.variant.shape, plan.situation):
+        yield "The expert cache is off: it was slower here than predicted. `elbowroom forget` gives it another try."
 
 
 def _short_prompts(plan: Plan) -> Iterator[str]:
@@ -275,6 +275,7 @@ def _cards(plan: Plan) -> Iterator[str]:
     for index, layers in zip(placement.gpus, placement.layers, strict=True):
         gpu, use = machine.gpus[index], plan.memory.gpus[index]
         share = f" for {layers} of the layers" if len(placement.gpus) > 1 else ""
+        share = " for its part of every layer" if plan.settings.split_tensors else share
         yield (
             f"{gpu.name} has {size_text(gpu.free)} free. The plan takes {size_text(use.taken)}{share}, and sets "
             f"{size_text(use.reserve)} aside for {'its own programs' if gpu.link else 'your desktop'} to grow into."

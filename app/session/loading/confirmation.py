@@ -48,7 +48,8 @@ _ROUNDING = 2 * MIB
 
 def confirm(plan: Plan, engine: Engine, home: Home, job: Job) -> Plan:
     """Return the checked plan, not yet explained. Raise a Problem for a model that the engine cannot load."""
-    if not engine.traits.dry_run or uncounted_flags(plan.situation.goal.pins):
+    # llama.cpp has no dry run for layers that are split between cards.
+    if not engine.traits.dry_run or uncounted_flags(plan.situation.goal.pins) or plan.settings.split_tensors:
         return plan
     with _file_for(plan.variant, home, job) as file:
         checked = list(_check_and_replan(plan, engine, file, home, job)) if file else []
@@ -142,7 +143,7 @@ class FootprintRecorder:
 
     def _read_log(self) -> Allocation | None:
         """Find the load in the log that is most like the plan, since a draft model's may be there too."""
-        if _MADE_DO in (output := self._server.output):
+        if _MADE_DO in (output := self._server.output) or self._plan.settings.split_tensors:  # That log names no card.
             return None
         loads, planned = [allocation_of(self._plan, load) for load in logged_loads(output)], self._plan.allocation
         model = min(loads, key=lambda load: abs(_held(load) - _held(planned)), default=None)

@@ -32,22 +32,24 @@ _GIVES = {Buffer.WEIGHTS: Shrink.WEIGHTS, Buffer.CONTEXT: Shrink.CONTEXT, Buffer
 
 
 def plainer_limits(plan: Plan, ending: EngineExit, loaded: bool) -> tuple[OomLimits, Cause, str] | None:
-    """Return the limits for the next plan, with the cause and the words for it. None if neither can be to blame."""
+    """Return the limits for the next plan, with the cause and the words for it. None if no lever is to blame."""
     pins, known, shortage = plan.situation.goal.pins, plan.situation.learned(plan.variant.shape), ending.shortage
     mapped = replace(known, mapped=True), Cause.HOST_OUT_OF_MEMORY, "The weights could not be pinned in RAM"
     pinned = plan.settings.placement.pinned and pins.load_mode is None
     if pinned and (ending.pinning_failed or (shortage and not shortage.on_gpu)):
         return mapped
+    if plan.settings.split_tensors and not ending.killed and ending.cause not in _OTHER_CAUSES:
+        return replace(known, usual_placement=True), Cause.BAD_SETTING, "llama.cpp failed with the tensor split"
     if shortage or ending.killed or ending.cause in _OTHER_CAUSES:
-        return None
-    if plan.chose_expert_cache and ending.cause not in _OF_THE_FILE and not (ending.cause is Cause.BAD_SETTING and pins.flags):
-        return replace(known, usual_placement=True), Cause.BAD_SETTING, "llama.cpp failed with the expert cache"
-    if loaded:
         return None
     # A bad setting is most likely one of the user's own, and only a head can be what is wrong with a file.
     if (ending.cause is Cause.BAD_SETTING and pins.flags) or (
         ending.cause in _OF_THE_FILE and not plan.settings.context.guesses
     ):
+        return None
+    if plan.chose_expert_cache and ending.cause not in _OF_THE_FILE:
+        return replace(known, usual_placement=True), Cause.BAD_SETTING, "llama.cpp failed with the expert cache"
+    if loaded:
         return None
     if plan.settings.context.speculation and pinned_types(pins) is None and not known.plain:
         return replace(known, plain=True), Cause.BAD_SETTING, "llama.cpp could not start with speculation"
