@@ -9,7 +9,14 @@ from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Gpu, Machine
 from elbowroom.app.hardware.measured_rates import MeasuredRates
 from elbowroom.app.models.shape import Shape
-from elbowroom.app.planning.inputs.calibration import NO_FOOTPRINT, Caching, Calibration, Footprint, Guessing, device_key
+from elbowroom.app.planning.inputs.calibration import (
+    NO_FOOTPRINT,
+    Caching,
+    Calibration,
+    Footprint,
+    Guessing,
+    device_key,
+)
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS, OomLimits, cards_key, model_machine_key
 from elbowroom.app.planning.inputs.traits import EngineTraits

@@ -172,9 +172,8 @@ class Search:
 
         if keeps_up(best.context, best.placement):
             return best
-        like, size = replace(self._pinned_context, ubatch=best.context.ubatch), best.context.size
-        pins, may_quantize = replace(goal.pins, ctx_size=size), best.context.quantized
-        contexts = [lengths[0] for lengths in contexts_to_try(like, self._shape, pins, size, may_quantize)]
+        smaller = min(best.context.ubatch, goal.pins.ubatch_size or _SMALLER_UBATCHES[0])
+        contexts = dict.fromkeys((best.context, replace(best.context, ubatch=smaller)))
         quick = (
             self.judge(memory, placement)
             for memory in map(self._memory_model, contexts)
