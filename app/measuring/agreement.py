@@ -19,7 +19,7 @@ _MOST_APART = 0.15  # of the probability, on average
 
 async def predictions(server: Server, prompt: str) -> list[Prediction]:
     """Predict the prompt's last tokens. The first comes from a batch, as in reading, and the others singly."""
-    found = []
+    found: list[Prediction] = []
     try:
         tokens = (await ask_json(server.endpoint, "/tokenize", {"content": prompt, "add_special": True}))[1]["tokens"]
         for end in range(len(tokens) - _POSITIONS, len(tokens)):

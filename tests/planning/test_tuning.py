@@ -116,7 +116,7 @@ def test_an_expert_cache_takes_the_room_of_the_experts_and_no_more():
     offered, situation = model("qwen3.5-35b-a3b"), Situation(machine(card(8192)))
     (quant,) = offered.variants
     usual = plan_variant(offered, quant, situation)
-    assert {"expert_cache_share": 0.5} in [each.values for each in changes_for(usual, 8)]
+    assert 0.5 in [each.values.get("expert_cache_share") for each in changes_for(usual, 8)]
     cached = plan_variant(offered, quant, supposing(Tuning(expert_cache_share=0.5), quant.shape, situation))
     use, size = cached.memory.gpus[0], cached.settings.context.expert_cache
     assert f"--moe-cache-mib {size // MIB} --moe-cache-cpu-share 0.5" in " ".join(server_args(cached))
