@@ -27,7 +27,7 @@ from elbowroom.app.models.hub.client import list_files
 from elbowroom.app.models.hub.refusals import Unreachable
 from elbowroom.app.models.hub.remote_header import remote_header
 from elbowroom.app.models.model import HubFile
-from elbowroom.app.models.outline import is_expert
+from elbowroom.app.models.outline import share_of
 from elbowroom.app.store.home import Home
 
 Json = dict[str, Any]
@@ -48,9 +48,10 @@ def refresh(row: Json, home: Home) -> Iterator[str]:
         headers = [remote_header(files[name], home, Job()) for name in offered[quant]]
         shape = derive_shape(headers, offered[quant][0])
         tensors = [tensor for header in headers for tensor in header.tensors]
-        experts = sum(tensor.size for tensor in tensors if is_expert(tensor))
         row["quants"][quant] = {"size": sum(tensor.size for tensor in tensors)}
-        row["quants"][quant] |= {"experts": experts} if experts else {}
+        for share in ("experts", "table"):
+            if size := sum(tensor.size for tensor in tensors if share_of(tensor) == share):
+                row["quants"][quant][share] = size
         if not outlined:
             outline = outline_of(headers)
             row |= {"thinks": shape.thinks, "shape_source": f"the header of {offered[quant][0]}", "outline": outline}

@@ -7,9 +7,11 @@ from typing import Any, Self
 
 from elbowroom.app.common.tables import json_table
 from elbowroom.app.models.derive_shape import derive_side_head
-from elbowroom.app.models.model import Model, SideHead, Twin
+from elbowroom.app.models.model import Model, SideHead, Twin, Variant
 from elbowroom.app.models.outline import Outline, Quant
 from elbowroom.app.models.shape import ModelRole
+
+UNNAMED_QUANT = "4-bit"  # It stands for a file whose size is published, and whose name is not known.
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,9 @@ class Listing:
     original: str  # the reference of the model that this one is a build of, which is usually its own
     twin: ListedTwin | None
     side_head: ListedSideHead | None
+    trained_for_4_bits: bool
+    least_build: int  # the oldest llama.cpp that runs it, or 0 where that was not looked up
+    new: int  # its place among the popular models that have no scores yet, from 1. The others have 0
 
     @classmethod
     def from_json(cls, row: Mapping[str, Any]) -> Self:
@@ -64,12 +69,18 @@ class Listing:
             original=row.get("original", row["reference"]),
             twin=ListedTwin.from_json(row["twin"]) if "twin" in row else None,
             side_head=ListedSideHead.from_json(row["side_head"]) if "side_head" in row else None,
+            trained_for_4_bits=row.get("trained_for_4_bits", False),
+            least_build=row.get("least_build", 0),
+            new=row.get("new", 0),
         )
+
+    def _variant(self, quant: Quant) -> Variant:
+        return self.outline.variant(quant, self.thinks, self.trained_for_4_bits)
 
     @cached_property
     def everyday(self) -> Model:
         """Build the model at one quant only, for advice that must be quick."""
-        variant = self.outline.variant(self.quants[0], self.thinks)
+        variant = self._variant(self.quants[0])
         model = Model(self.name, self.reference, (variant,))
         if self.twin:
             whole = self.outline.extended(self.twin.additions).variant(Quant(variant.quant), self.thinks).shape
@@ -81,7 +92,7 @@ class Listing:
 
     @cached_property
     def model(self) -> Model:
-        variants = (*self.everyday.variants, *(self.outline.variant(quant, self.thinks) for quant in self.quants[1:]))
+        variants = (*self.everyday.variants, *map(self._variant, self.quants[1:]))
         return replace(self.everyday, variants=tuple(sorted(variants, key=lambda variant: -variant.size)))
 
 
@@ -117,6 +128,11 @@ def helper_listings() -> tuple[HelperListing, ...]:
 def recommended(role: ModelRole) -> HelperListing:
     """Return the model to get for a role. Chat has none, since its best model depends on the machine."""
     return {listing.role: listing for listing in helper_listings()}[role]
+
+
+def bundled_build() -> int:
+    """Return the latest `least_build` that the bundled llama.cpp is known to meet. Its source bears no number."""
+    return int(json_table("catalog.json")["bundled_build"])
 
 
 def yardstick() -> Mapping[str, float]:

@@ -50,6 +50,9 @@ _WITH_FIRST_BLOCK = ("per_layer_model_proj.", "per_layer_proj_norm.")
 _EXPERT_PARTS = tuple(f"ffn_{name}_{kind}exps" for kind in ("", "ch") for name in ("down", "gate_up", "gate", "up"))
 _DENSE_PARTS = ("ffn_down", "ffn_gate", "ffn_up")
 _MOST_BLOCKS = 1024
+TABLE = "per_layer_token_embd.weight"
+# No key says that a model was trained for 4 bits, so its name has to.
+_TRAINED_FOR_4_BITS = re.compile(r"(?<![a-z])qat(?![a-z])|muse.glimmer.1\.5", re.IGNORECASE)
 _LARGEST_RESIDENT_TABLE = 4 << 30  # llama.cpp's own limit, for --lazy-mode auto
 # Far above any real model's, by how a setting's name ends.
 _LARGEST_SETTINGS = {
@@ -126,12 +129,13 @@ def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Laye
     if not embedding or not complete or len(inner) < (1 if keys.architecture == "deci" else in_use):
         raise Problem(f"{name} does not hold a whole language model: its layers are missing.", _CHOOSE_ANOTHER)
     in_layers = [inner[layer] for layer in range(in_use)]
-    blocks = _blocks(keys, in_layers, embedding.shape[0])
+    looped, passes = _loop(keys, in_use)
+    blocks = _unrolled(_blocks(keys, in_layers, embedding.shape[0]), looped, passes)
     tied = "output.weight" not in outer and (not keys.is_encoder or keys.architecture in _ENCODERS_WITH_TIED_OUTPUT)
     inputs = [tensor for tensor in outer.values() if tensor.name.startswith(_INPUTS)]
     outputs = [tensor for tensor in outer.values() if tensor not in inputs] + [embedding] * tied
     loaded = _counted(in_layers)
-    table = outer.get("per_layer_token_embd.weight")
+    table = outer.get(TABLE)
     template = str(first.keys.get("tokenizer.chat_template", ""))
     return Shape(
         architecture=keys.architecture,
@@ -157,6 +161,9 @@ def derive_shape(headers: Sequence[Header], name: str, layers: Mapping[int, Laye
         pooling=pooling_of(first),
         causal=is_causal(first),
         has_cache=keys.has_cache,
+        trained_for_4_bits=bool(_TRAINED_FOR_4_BITS.search(str(first.keys.get("general.name", "")))),
+        passes=passes,
+        looped=tuple(looped),
     )
 
 
@@ -263,6 +270,32 @@ def _blocks(keys: _Keys, layers: Sequence[Layer], width: int) -> list[Block]:
     return blocks
 
 
+def _loop(keys: _Keys, layers: int) -> tuple[range, int]:
+    """Return the layers that a token passes through several times, and how many times."""
+    start, end, passes = (keys.get(f"loop.{name}") for name in ("start", "end", "count"))
+    is_sound = passes > 1 and start < end <= layers and passes * (end - start) <= _MOST_BLOCKS
+    return (range(start, end), passes) if is_sound else (range(0), 1)
+
+
+def _unrolled(blocks: list[Block], looped: range, passes: int) -> list[Block]:
+    """Return the blocks as llama.cpp numbers them for -ngl (inkling2-loop.cpp).
+
+    Each further pass over a layer comes after all the layers, with a cache of its own. Its work is done where the
+    layer's weights are, so it is counted with them.
+    """
+
+    def repeated(weights: Weights) -> Weights:
+        return Weights(weights.size, passes * weights.read, passes * weights.active)
+
+    stored, further = list(blocks), []
+    for layer in looped:
+        block = blocks[layer]
+        parts = tuple(Part(part.name, repeated(part.weights)) for part in block.parts)
+        stored[layer] = replace(block, weights=repeated(block.weights), parts=parts)
+        further.append(replace(block, weights=Weights(), parts=(), largest_fixed=0))
+    return stored + further * (passes - 1)
+
+
 def _block(keys: _Keys, layer: int, tensors: dict[str, Tensor], width: int) -> Block:
     by_stem: dict[str, list[Tensor]] = defaultdict(list)
     for name, tensor in tensors.items():
@@ -270,13 +303,20 @@ def _block(keys: _Keys, layer: int, tensors: dict[str, Tensor], width: int) -> B
     movable = _EXPERT_PARTS if keys.get("expert_count") else _DENSE_PARTS
     parts = tuple(Part(stem, _weights(by_stem[stem], keys)) for stem in movable if stem in by_stem)
     recurrent = any(stem.startswith(("ssm_", "shortconv", "time_mix")) for stem in by_stem)
+    biased = "attn_rel" in by_stem
     attends = "attn_output" in by_stem or not (recurrent or keys.is_list("attention.head_count_kv"))
     mixers = [tensor for name, tensor in tensors.items() if name.startswith(("attn_q", "ssm_in", "shortconv"))]
+    attention, state = _attention(keys, layer, width) if attends else None, _state(keys, width) if recurrent else 0
+    if attention and biased:  # Inkling also convolves its keys, its values and both of a layer's outputs.
+        attention = replace(attention, biased=True)
+        state = _state(keys, 2 * (attention.kv_heads * attention.key_length + width))
+    if attention and keys.architecture == "qwen4exp":  # It caches each index key both raw and pooled.
+        attention = replace(attention, index_length=2 * keys.get("attention.indexer.key_length"))
     return Block(
         weights=_weights(tensors.values(), keys),
         parts=parts,
-        attention=_attention(keys, layer, width) if attends else None,
-        state=_state(keys, width) if recurrent else 0,
+        attention=attention,
+        state=state,
         mixer_width=max((tensor.shape[-1] for tensor in mixers), default=width),
         ffn_width=max(
             _row_length(tensors, "ffn_down.weight"),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from elbowroom.app.models.derive_shape import Layer, derive_shape
+from elbowroom.app.models.derive_shape import TABLE, Layer, derive_shape
 from elbowroom.app.models.gguf_reader import Header, Tensor, Value
 from elbowroom.app.models.model import Variant
 from elbowroom.app.models.sketch import MIXES, use_more_bits
@@ -15,7 +15,7 @@ Matrices = Mapping[str, tuple[int, ...]]
 
 _NEVER_QUANTIZED = ("ffn_gate_inp", "ssm_conv1d", "shortconv.conv")
 _HEAD_INPUT = "nextn.eh_proj.weight"
-_SENSITIVE = ("attn_v.", "ffn_down")
+_SENSITIVE = ("attn_v.", "attn_qkv.", "ffn_down")
 _BY_DIGIT = {"2": "Q2_K", "3": "Q3_K_M", "4": "Q4_K_M", "5": "Q5_K_M", "6": "Q6_K", "8": "Q8_0"}
 
 
@@ -24,6 +24,7 @@ class Quant:
     name: str
     size: int | None = None  # of its tensors as published, where that is known
     experts: int | None = None  # their part of it: publishers' mixes spend far more bits on the rest
+    table: int | None = None  # the part that is a per-layer table, which has a type of its own
 
 
 @dataclass(frozen=True)
@@ -51,11 +52,11 @@ class Outline:
         """Add the layers of `more` after these, with the settings that this changes."""
         return replace(self, keys={**self.keys, **more.keys}, blocks=(*self.blocks, *more.blocks))
 
-    def variant(self, quant: Quant, thinks: bool) -> Variant:
+    def variant(self, quant: Quant, thinks: bool, trained_for_4_bits: bool = False) -> Variant:
         outer, layers = self._tensors(quant)
         size = quant.size or sum(tensor.size for each in (outer, *layers.values()) for tensor in each.values())
         shape = derive_shape([Header(self._header_keys, tuple(outer.values()))], "The model", layers)
-        return Variant(quant.name, size, replace(shape, thinks=thinks))
+        return Variant(quant.name, size, replace(shape, thinks=thinks, trained_for_4_bits=trained_for_4_bits))
 
     def header(self, quant: Quant) -> Header:
         outer, layers = self._tensors(quant)
@@ -71,16 +72,17 @@ class Outline:
         """Mix the types as llama-quantize would, and scale to the published size. Alike layers share one object."""
         mix = _mix_for(quant.name)
         outer, groups = self._outer_tensors(mix), list(self._layer_groups(mix))
-        sizes = [0, 0]  # of the rest, and of the experts
+        sizes = dict.fromkeys(("experts", "table", "rest"), 0)
         for count, tensors in ((1, outer), *((len(numbers), tensors) for numbers, tensors in groups)):
             for tensor in tensors:
-                sizes[is_expert(tensor)] += count * tensor.size
-        factors = [(quant.size or sum(sizes)) / sum(sizes)] * 2
-        if quant.size and quant.experts:
-            factors = [(quant.size - quant.experts) / sizes[0], quant.experts / sizes[1]]
+                sizes[share_of(tensor)] += count * tensor.size
+        known = {share: size for share, size in (("experts", quant.experts), ("table", quant.table)) if size}
+        others = sum(size for share, size in sizes.items() if share not in known)
+        usual = (quant.size - sum(known.values())) / others if quant.size else 1
+        factors = {share: known[share] / size if share in known else usual for share, size in sizes.items()}
 
         def scaled(tensors: list[Tensor]) -> Layer:
-            return {t.name: Tensor(t.name, t.shape, t.type, int(t.size * factors[is_expert(t)])) for t in tensors}
+            return {t.name: Tensor(t.name, t.shape, t.type, int(t.size * factors[share_of(t)])) for t in tensors}
 
         layers: dict[int, Layer] = {}
         for numbers, tensors in groups:
@@ -110,8 +112,9 @@ class Outline:
                     yield alike, [_tensor(name, shape, type_of(name, favoured)) for name, shape in matrices.items()]
 
 
-def is_expert(tensor: Tensor) -> bool:
-    return "_exps." in tensor.name
+def share_of(tensor: Tensor) -> str:
+    """Name the field of a Quant that counts this tensor, or return "rest"."""
+    return "experts" if "_exps." in tensor.name else "table" if tensor.name == TABLE else "rest"
 
 
 def _tuples(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,7 +123,7 @@ def _tuples(content: Mapping[str, Any]) -> dict[str, Any]:
 
 def _mix_for(quant: str) -> str:
     """A publisher's own mix, such as UD-Q4_K_XL, is nearest to llama-quantize's with the same digit."""
-    if quant in MIXES or quant == "MXFP4":
+    if (quant := quant.removeprefix("UD-")) in MIXES or quant == "MXFP4":
         return quant
     return next((_BY_DIGIT[mark] for mark in quant if mark in _BY_DIGIT), "F16")
 

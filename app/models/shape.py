@@ -58,6 +58,8 @@ class Attention:
     window: int = 0  # tokens looked back over; 0 for all
     caches_keys: bool = True  # false where a layer reads an earlier layer's cache
     caches_values: bool = True  # latent attention keeps its values inside its keys
+    index_length: int = 0  # of the extra key that sparse attention caches, to choose the tokens that it looks at
+    biased: bool = False  # every head adds a learned bias to each score, so flash attention spares no memory
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,9 @@ class Shape:
     pooling: str = ""  # how a text's tokens become one vector, where the header says: mean, cls, last or rank
     causal: bool = True  # a token sees only those before it
     has_cache: bool = True  # an encoder keeps nothing between passes, and computes no logits
+    trained_for_4_bits: bool = False
+    passes: int = 1  # over the looped layers. Their weights count every pass, and each further pass is a block too
+    looped: tuple[int, ...] = ()  # the numbers of those layers
 
     @property
     def reads_in_pieces(self) -> bool:
@@ -143,6 +148,11 @@ class Shape:
     def attentions(self) -> list[Attention]:
         """List each distinct attention. Even a model of many layers has only a few."""
         return list(dict.fromkeys(attention for attention, _ in self.cache_kinds[0] if attention))
+
+    @cached_property
+    def mean_passes(self) -> float:
+        """Return how often a token passes through the average stored layer."""
+        return len(self.blocks) / (len(self.blocks) - (self.passes - 1) * len(self.looped))
 
     @property
     def active_parameters(self) -> int:

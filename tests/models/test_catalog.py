@@ -4,18 +4,21 @@ import runpy
 import pytest
 
 from elbowroom.app.common.tables import json_table, resource_path
-from elbowroom.app.common.units import GIB
+from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.models.catalog import Listing, catalog, first_try, yardstick
 from elbowroom.app.models.families import is_known
 from elbowroom.app.models.outline import Quant
 from elbowroom.app.models.reference import HubReference, parse_reference
+from elbowroom.app.models.sketch import MIXES
 from elbowroom.app.planning.inputs.goal import Purpose
+from elbowroom.app.planning.memory import kv_cache
 from elbowroom.app.planning.search.ability import ability, rating
 from elbowroom.app.planning.search.catalog_filter import twin_model
 from elbowroom.app.planning.search.quality import quality_of
+from elbowroom.app.planning.settings import Context
 from tests.support.commands import ROOT
-from tests.support.hollow import write_gguf, write_shards
-from tests.support.machines import variant
+from tests.support.hollow import load_shape, tensors, write_gguf, write_shards
+from tests.support.machines import variant, variant_from
 
 
 def listing(name):
@@ -46,7 +49,7 @@ def test_each_outline_accounts_for_its_published_sizes():
     for each in catalog():
         for quant in (quant for quant in each.quants if quant.size):
             calculated = each.outline.variant(Quant(quant.name), False).size
-            assert calculated == pytest.approx(quant.size, rel=0.15 if quant.name.startswith("UD") else 0.03), each.name
+            assert calculated == pytest.approx(quant.size, rel=0.03 if quant.name in MIXES else 0.15), each.name
 
 
 @pytest.mark.parametrize(
@@ -72,6 +75,8 @@ def test_calculated_figures_agree_with_published_load_logs(name, quant, billions
         ("Gemma 4 26B A4B", "gemma-4-26b-a4b", "Q8_0"),
         ("Qwen3.6 35B A3B", "qwen3.5-35b-a3b", "Q4_K_M"),
         ("GLM-4.7 Flash", "glm-4.7-flash", "Q8_0"),
+        ("Inkling 2 Mini", "inkling-2-mini", "Q8_0"),
+        ("Qwen4 35B A3B", "qwen4-35b-a3b", "Q8_0"),
     ],
 )
 def test_an_outline_keeps_windows_recurrent_layers_and_experts(name, shape, quant):
@@ -87,6 +92,47 @@ def test_an_outline_keeps_windows_recurrent_layers_and_experts(name, shape, quan
 @pytest.mark.parametrize(("name", "published"), [("LFM2.5 8B A1B", 8_467_856_832), ("LFM2.5 24B A2B", 23_971_585_280)])
 def test_the_small_mixtures_have_their_published_number_of_weights(name, published):
     assert listing(name).outline.parameters == pytest.approx(published, rel=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "published", "width", "layers"),
+    [("MiniCPM5 2B", 2_516_756_480, 2048, 42), ("Spark X2.5 4B", 4_112_079_360, 2560, 36)],
+)
+def test_an_outline_lacks_only_the_norms_of_its_published_weights(name, published, width, layers):
+    assert listing(name).outline.parameters + (2 * layers + 1) * width == published
+
+
+@pytest.mark.parametrize(("ubatch", "kind", "published"), [(512, "f16", 4336), (256, "f16", 4296), (256, "q8_0", 2282)])
+def test_inklings_cache_is_that_of_a_published_load(ubatch, kind, published):
+    shape = listing("Inkling 2 Mini").everyday.variants[0].shape
+    sizes = kv_cache.layer_sizes(shape, Context(131072, ubatch, type_k=kind, type_v=kind))
+    assert (sum(sizes) - sum(block.state for block in shape.blocks)) / MIB == pytest.approx(published, abs=1)
+
+
+def test_a_looped_layer_is_stored_once_and_worked_through_in_every_pass():
+    blocks = listing("Inkling 2 Mini").outline.variant(Quant("Q8_0"), True).shape.blocks
+    assert [block.weights.size > 0 for block in blocks] == [True] * 24 + [False] * 24
+    assert blocks[6].parts[0].weights.size == blocks[0].parts[0].weights.size
+    assert (
+        blocks[6].parts[0].weights.read == 3 * blocks[0].parts[0].weights.read == 3 * blocks[18].parts[0].weights.read
+    )
+
+
+def test_muse_keeps_only_a_window_in_three_layers_of_four():
+    shape = listing("Muse Glimmer 1.5 30B").everyday.variants[0].shape
+    assert [block.attention.window for block in shape.blocks] == [2048, 2048, 2048, 0] * 13
+
+
+@pytest.mark.parametrize("name", ["Muse Glimmer 1.5 30B", "gemma-4-E2B-it-qat"])
+def test_training_for_4_bits_halves_the_loss_there_and_nowhere_else(name):
+    def loss(quant, **general):
+        content = load_shape("llama-3.1-8b") | {"general": general}
+        return quality_of(variant_from(content, tensors(content, quant), f"m-{quant}.gguf")).loss
+
+    named = {"general.name": name}
+    assert loss("Q4_0", **named) == pytest.approx(0.46 * loss("Q4_0"))
+    assert loss("Q2_K", **named) == loss("Q2_K")
+    assert listing("Muse Glimmer 1.5 30B").everyday.variants[0].shape.trained_for_4_bits
 
 
 @pytest.mark.parametrize(

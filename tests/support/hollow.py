@@ -53,6 +53,7 @@ QUANTS = {
     "MXFP4": (38, "Q8_0", "Q8_0", "Q8_0"),
 }
 NEVER_QUANTIZED = (".bias", "ffn_gate_inp", "ssm_conv1d", "token_types")
+NEVER_QUANTIZED += ("_conv.", "ple_conv1d", "_clip.", "rel_bias", "_query.", "_norm")
 ALIGNMENT = 32
 
 
@@ -61,7 +62,7 @@ class Packed(tuple):
 
 
 def load_shape(name):
-    """Chat models lie in shapes/, and those with another role in shapes/helpers/."""
+    """Chat models lie in shapes/, those that build 9222 lacks in shapes/recent/, and the others in shapes/helpers/."""
     return json.loads(next(SHAPES.rglob(f"{name}.json")).read_text())
 
 

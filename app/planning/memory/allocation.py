@@ -112,7 +112,8 @@ class MemoryModel:
 
     def regime(self, first: int, parts_in_ram: int) -> Hashable:
         """Name all that `compute`, `extra` and `pool` depend on. Most of a search's placements share a few regimes."""
-        return self._scratch.kinds_before(first), self._layout.what_is_in_ram(first, parts_in_ram)
+        looped = self._layout.looped_in_ram(first, parts_in_ram)
+        return self._scratch.kinds_before(first), self._layout.what_is_in_ram(first, parts_in_ram), looped
 
     def compute(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
         """Return the scratch space of one of `gpus`, when the layers from `first` are on them."""
@@ -129,9 +130,15 @@ class MemoryModel:
         return int(self._device(role) * self._scales.compute.get(index, 1.0))
 
     def extra(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
-        """Return a card's share of the expert cache, and on the last one the prediction head."""
+        """Return a card's share of the expert cache, its copies of looped layers, and on the last one the head."""
         head = self._head_sizes(gpus, first, parts_in_ram)[1] if position == len(gpus) - 1 else 0
-        return head + self._expert_cache(gpus, first, parts_in_ram)
+        kept = self._kept_copies(gpus, position, first, parts_in_ram)
+        return head + kept + self._expert_cache(gpus, first, parts_in_ram)
+
+    def _kept_copies(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
+        """A looped layer that is copied from RAM stays in the compute buffer until its last pass, so all do at once."""
+        copies = self._copies and position == self._copier(gpus)
+        return self._layout.looped_in_ram(first, parts_in_ram) if copies else 0
 
     def pool(self, index: int, split: bool) -> int:
         """Return what a back end takes beyond its buffers and usual overhead. If `split`, some weights stay in RAM."""
@@ -156,6 +163,7 @@ class MemoryModel:
                 count and (start < self._layout.working_blocks or self._situation.traits.all_logits)
             )
             compute = self.compute(at_work, position, first, moved) if works else 0
+            compute += self._kept_copies(at_work, position, first, moved)
             context = sums[start + count] - sums[start] + self._expert_cache(placement.gpus, first, moved)
             own_head = head if position == len(at_work) - 1 else 0
             cards.append(Buffers(int(weights * self._scales.weights), context, compute, own_head))

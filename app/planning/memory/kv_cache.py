@@ -34,6 +34,7 @@ def layer_sizes(shape: Shape, context: Context, rotated: bool = False) -> list[i
 
     def cache_size(attention: Attention) -> int:
         size = cells(attention, context) * token_size(attention, context, value_width) * attention.caches_keys
+        size += cells(attention, context) * TYPES[context.type_k.upper()].size_of(attention.index_length)
         return size * context.slots + (_rotation_size(attention, context) if rotated else 0)
 
     kinds, by_block = shape.cache_kinds

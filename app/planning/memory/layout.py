@@ -38,7 +38,8 @@ class Layout:
         self._blocks = blocks = shape.with_head_loaded().blocks if head else shape.blocks
         self.layers = shape.layers
         # Those after them predict further tokens, and stay out of an ordinary load.
-        self.working_blocks = max((at + 1 for at, block in enumerate(shape.blocks) if block.weights.size), default=0)
+        working = (at + 1 for at, block in enumerate(shape.blocks) if block.weights.size or block.attention)
+        self.working_blocks = max(working, default=0)
         parts = [part.weights for block in blocks for part in block.parts]
         self.parts = len(parts)
         self.first_part = [0, *accumulate(len(block.parts) for block in blocks), self.parts]
@@ -59,7 +60,7 @@ class Layout:
     def least_in_ram(self, on_cards: float) -> Weights:
         """Return what stays in RAM at the very least, in each measure, when the cards hold `on_cards` bytes."""
         total, (always_read, share_read, most_active) = self.total, self._densities
-        on_cards = max(on_cards, 0)
+        on_cards = max(on_cards, 0) * self.shape.passes  # A looped layer's bytes are read in every pass.
         held = min(on_cards, always_read) + share_read * max(on_cards - always_read, 0)
         read, idle = max(int(total.read - held), 0), max(int(total.size - total.read - on_cards), 0)
         return Weights(read + idle, read, max(int(total.active - held * most_active), 0))
@@ -80,6 +81,13 @@ class Layout:
         if parts_in_ram <= (low := self.first_part[start]):
             return layers[end] - layers[start]
         return layers[end] - layers[start] - parts[min(parts_in_ram, self.first_part[end])] + parts[low]
+
+    def looped_in_ram(self, first: int, parts_in_ram: int) -> int:
+        """Return the bytes of looped layers' weights that stay in RAM, when the layers from `first` are on cards."""
+        if not (looped := self.shape.looped):
+            return 0
+        start, end = looped[0], looped[-1] + 1
+        return self.size(start, end, 0) - self.size(min(max(first, start), end), end, parts_in_ram)
 
     def shares(self, placement: Placement) -> tuple[Share, list[Share]]:
         """Return the processor's share, and each card's. A search asks for the same ones over and over."""

@@ -14,6 +14,8 @@ _SIZE_EXPONENT = 0.45
 # The best known quant at each size, for names that are not in the table.
 _FRONTIER = ("IQ1_S", "IQ1_M", "IQ2_XS", "IQ2_M", "IQ3_XXS", "IQ3_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q8_0")
 _TRAINED_IN_MXFP4 = ("gpt-oss",)
+_LEFT_BY_TRAINING = 0.46  # of a 4-bit quant's loss: Google reports that such training spared Gemma 3 54% of it
+_FOUR_BITS = (4, 5.5)  # bits for each weight, in the files that are sold as 4-bit
 _GRADES = (
     (0.008, "Near perfect", "You would not tell it from the original"),
     (0.02, "Excellent", "It stays very close to the original"),
@@ -36,6 +38,8 @@ def quality_of(variant: Variant) -> Quality:
     # A mixture of experts loses about as much as a dense model between its two sizes.
     size = math.sqrt(shape.parameters * shape.active_parameters) if shape.experts else shape.parameters
     loss = _loss_at_8b(variant) * (_MEASURED_AT / min(max(size, 5e8), 7e10)) ** _SIZE_EXPONENT
+    if shape.trained_for_4_bits and _FOUR_BITS[0] <= variant.bits_per_weight <= _FOUR_BITS[1]:
+        loss *= _LEFT_BY_TRAINING
     return next(Quality(loss, label, sentence) for limit, label, sentence in _GRADES if loss <= limit)
 
 

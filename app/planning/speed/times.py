@@ -227,7 +227,8 @@ class SpeedModel:
     def _experts_read(self, weights: Weights) -> float:
         shape = self.layout.shape
         idle = shape.experts - shape.experts_used
-        return min((weights.size - weights.read) * shape.experts_used / idle, weights.read) if idle > 0 else 0.0
+        unread = max(weights.size * shape.mean_passes - weights.read, 0)
+        return min(unread * shape.experts_used / idle, weights.read) if idle > 0 else 0.0
 
     def prompt(
         self, context: Context, placement: Placement, tokens: int, depth: float, paged: float = 0.0
@@ -393,7 +394,7 @@ class SpeedModel:
         """Return the bytes that one pass needs. A batch wakes most of the experts."""
         shape = self.layout.shape
         idle = (1 - min(shape.experts_used / shape.experts, 1)) ** (batch**_ROUTING_SKEW - 1) if shape.experts else 0
-        return float(weights.size - (weights.size - weights.read) * idle)
+        return float(weights.size * shape.mean_passes * (1 - idle) + weights.read * idle)
 
 
 def _cache_gain(share: float) -> float:

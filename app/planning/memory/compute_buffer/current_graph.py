@@ -14,6 +14,8 @@ def device_peak(tensors: Tensors, role: Role) -> float:
     if role.parts_copied and not role.kinds_copied and tensors.late_mask >= 2 * residual:
         # A mask that is first needed some layers in lands where copied experts were, so the next copy goes behind it.
         body = max(body, *(block.largest_part + block.down + 5 * residual for block in tensors.blocks if block.down), 0)
+    if tensors.bias:  # It is gathered and then transposed, beside the outputs of earlier layers that Inkling mixes.
+        body = max(body, 2 * tensors.bias + 3 * tensors.mask + 34 * residual) + max(b.scores for b in tensors.blocks)
     # The embeddings arrive three ways, for tokens, images and both. The processor keeps one more than a card.
     inputs = (role.first + (role.backend is None and not hybrid)) * residual + 2.25 * tensors.per_layer_inputs
     if role.pipelined:

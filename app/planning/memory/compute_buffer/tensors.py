@@ -51,6 +51,9 @@ class Tensors:
         self.flash_attn = context.flash_attn
         self.residual = shape.width * row
         self.mask = sum(cells.values()) * row  # as 32-bit floats
+        self.mask *= 2 if any(each.index_length for each in shape.attentions) else 1  # Sparse attention makes its own.
+        biases = (each.heads * cells[each.window] for each in shape.attentions if each.biased)
+        self.bias = max(biases, default=0) * row  # one number for each score of a layer
         early = {block.attention.window for block in shape.blocks[:_EARLY_LAYERS] if block.attention}
         self.late_mask = sum(count for window, count in cells.items() if window not in early) * row  # of that sum
         self.per_layer_inputs = shape.per_layer_width * len(shape.blocks) * row
