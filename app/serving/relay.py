@@ -13,6 +13,7 @@ from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.serving.client_reply import ClientReply, bad_request, error_response, refusal, unexpected
 from elbowroom.app.serving.client_request import Api, ClientRequest, encoded
+from elbowroom.app.serving.effort import with_another_effort
 from elbowroom.app.serving.embeddings import truncated, with_dimensions
 from elbowroom.app.serving.meter import EngineTotals, Meter, follow_slot, read_totals
 from elbowroom.app.serving.tool_translation import CallTranslator
@@ -46,6 +47,7 @@ class Relay:
         self._meter: Meter | None = None
         self._ended: EngineResponse | None = None
         self._too_many = 0  # The engine has found an input of this many tokens too long for it.
+        self._refused_efforts: list[str] = []
         self._was_dropped = self._was_stopped = False
         self.reading: Reading | None = None  # its last
         self.failure = ""
@@ -175,7 +177,9 @@ class Relay:
         calls = CallTranslator(tools) if meter and (tools := asked.translated_tools) else None
         async with ask_engine(engine, request.method, target, headers, asked.body) as reply:
             if reply.status >= 400 and not reply.is_stream:
-                await self._take_refusal(reply, meter)
+                if self._changes_effort(body := await reply.read()):
+                    return await self._exchange(engine, meter, totals)
+                await self._take_refusal(reply, body, meter)
                 return reply
             async for chunk in meter.watch(reply) if meter else reply.pieces():
                 # The totals are read before the last piece is sent, after which the client may hang up.
@@ -189,9 +193,15 @@ class Relay:
                 await self._reply.forward(reply, chunk)
         return reply
 
-    async def _take_refusal(self, reply: EngineResponse, meter: Meter | None) -> None:
+    def _changes_effort(self, refusal: bytes) -> bool:
+        """Change the request's reasoning effort, if that is what the model's template has refused."""
+        if changed := with_another_effort(self._asked.body, error_message(parse_event(refusal)), self._refused_efforts):
+            self._asked = replace(self._asked, body=changed[0])
+            self._refused_efforts.append(changed[1])
+        return changed is not None
+
+    async def _take_refusal(self, reply: EngineResponse, body: bytes, meter: Meter | None) -> None:
         """Pass the engine's refusal on, unless it is of an input's length and we can do better."""
-        body = await reply.read()
         if found := _TOO_LONG.match(said := error_message(parse_event(body))):
             self._too_many = int(found[1])
             if self._asked.only_reads or self._could_grow():

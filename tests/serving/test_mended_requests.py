@@ -144,3 +144,29 @@ def test_num_ctx_leaves_room_for_the_answer_and_a_context_that_cannot_be_had_cos
         assert written(10, 5, 1 << 20) == (5, 8192)
         assert written(10, 1 << 27, 1 << 28)[1] == 8192
         assert written(10, 9000, 1 << 20)[1] == 16384
+
+
+FUSSY = """{%- set effort = reasoning_effort | default('xhigh') %}
+{%- if effort not in ('low', 'high', 'xhigh') %}
+{{- raise_exception('Unexpected reasoning effort ' ~ effort ~ '. Supported types are xhigh, high, and low.') }}
+{%- endif %}{{ effort }}{% for message in messages %}{{ message.content }}{% endfor %}"""
+WITH_AN_EFFORT = {
+    "/v1/chat/completions": {"messages": [USER], "reasoning_effort": "medium", "stream": True},
+    "/chat/completions": {"messages": [USER], "chat_template_kwargs": {"reasoning_effort": "minimal"}},
+    "/v1/responses": {"input": "Hi", "reasoning": {"effort": "medium"}},
+    "/v1/messages": {"messages": [USER], "output_config": {"effort": "max"}},
+    "/api/chat": {"messages": [USER], "think": "medium", "options": {"num_predict": 2}},
+}
+
+
+@pytest.mark.each_engine
+def test_an_effort_that_the_template_refuses_becomes_the_nearest_that_it_takes(library):
+    library("alpha", keys={"tokenizer.chat_template": FUSSY})
+    with serving("serve") as app:
+        for path, body in WITH_AN_EFFORT.items():
+            reply = app.http.post(path, json={"model": "alpha", "max_tokens": 2, "max_output_tokens": 2} | body)
+            assert reply.is_success and '"error":{' not in reply.text, reply.text
+        asked = {"model": "alpha", "messages": [USER], "chat_template_kwargs": {"reasoning_effort": "medium"}}
+        assert app.http.post("/apply-template", json=asked).json()["prompt"] == "highHi"
+        misspelt = asked | {"chat_template_kwargs": {"reasoning_effort": "hihg"}}
+        assert "hihg" in app.http.post("/v1/chat/completions", json=misspelt).json()["error"]["message"]
