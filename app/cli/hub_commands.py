@@ -16,7 +16,8 @@ from elbowroom.app.common.units import mib, size_text
 from elbowroom.app.models.hub.account import TOKENS_PAGE, sign_in, sign_out
 from elbowroom.app.models.hub.search import search
 from elbowroom.app.planning.inputs.goal import Purpose
-from elbowroom.app.planning.recommendation import choose_quant, recommend
+from elbowroom.app.planning.recommendation import recommend
+from elbowroom.app.planning.search.quant_choice import choose_quant
 
 
 def login_command(options: argparse.Namespace) -> None:

@@ -21,7 +21,8 @@ from elbowroom.app.models.model import Model
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.situation import STANDARD_PROMPT, Situation
 from elbowroom.app.planning.plan import Recommendation
-from elbowroom.app.planning.recommendation import choose_quant, recommend
+from elbowroom.app.planning.recommendation import recommend
+from elbowroom.app.planning.search.quant_choice import choose_quant
 from elbowroom.app.planning.wording.reasons import first_prompt
 from elbowroom.app.store.files import write_atomically
 from elbowroom.app.store.home import Home

@@ -11,14 +11,15 @@ from elbowroom.app.common.units import mib, size_text
 from elbowroom.app.diagnosis.plan_json import Json, plan_to_json
 from elbowroom.app.models.catalog import HelperListing, helper_listings
 from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.planning.picks.also import also_worth_trying
 from elbowroom.app.planning.picks.from_hub import AvailablePicks, available_picks
-from elbowroom.app.planning.picks.mixtures import mixtures_to_try
 from elbowroom.app.planning.picks.new_models import NewModel, NewModels, new_models
 from elbowroom.app.planning.picks.picks import Pick, picks
-from elbowroom.app.planning.picks.shortlist import Entry, quick_try
+from elbowroom.app.planning.picks.shortlist import Entry, quick_try, update_needed
 from elbowroom.app.store.home import Home
 
 _APPROXIMATE = "Figures are approximate. `elbowroom plan MODEL` reads a model's real header."
+_UPDATE = "elbowroom engines --install"
 _UNRATED = "Popular and recent, and planned from their headers. Elbowroom has no scores for them."
 
 
@@ -27,7 +28,7 @@ def recommend_command(options: argparse.Namespace) -> None:
         job = Job(line.show)
         situation = situation_of(options, job)
         found = AvailablePicks(picks(situation)) if options.machine else available_picks(situation, job)
-        mixtures = mixtures_to_try(situation, found.picks, found.gone)
+        also = also_worth_trying(situation, found.picks, found.gone)
         new = new_models(situation, Home.default(), job) if options.new else None
     notes = [*found.notes, *([f"New models could not be listed. {new.problem}"] if new and new.problem else [])]
     for note in (*situation.machine.notes, *notes):
@@ -38,7 +39,7 @@ def recommend_command(options: argparse.Namespace) -> None:
                 "goal": situation.goal.purpose,
                 "prefer": situation.goal.preference,
                 "picks": [_pick_to_json(pick) for pick in found.picks],
-                "also": [_entry_to_json(entry) for entry in mixtures],
+                "also": [_entry_to_json(entry) for entry in also],
                 "quick_try": _entry_to_json(quick_try(situation)),
                 "helpers": [_helper_to_json(each) for each in helper_listings()],
                 "gone": list(found.gone),
@@ -49,16 +50,13 @@ def recommend_command(options: argparse.Namespace) -> None:
         return
     flags = _goal_flags(options)
     _print_picks(found.picks, flags)
-    for entry in mixtures:
-        _print_entry(f"Also worth a try: {entry.plan.model.name}", entry, f"{entry.about}.", flags)
+    for entry in also:
+        heading = "New and popular" if entry.new else "Also worth a try"
+        _print_entry(f"{heading}: {entry.plan.model.name}", entry, f"{entry.about}.", flags)
     console().print(_APPROXIMATE)
     if new:
         _print_new(new, flags)
     _print_helpers()
-
-
-def _reference(entry: Entry) -> str:
-    return f"{entry.plan.model.reference}:{entry.plan.variant.quant}"
 
 
 def _entry_to_json(entry: Entry) -> Json:
@@ -66,11 +64,14 @@ def _entry_to_json(entry: Entry) -> Json:
     return {
         "name": entry.plan.model.name,
         "model": entry.plan.model.reference,
-        "reference": _reference(entry),
+        "reference": entry.reference,
         "about": entry.about,
         "licence": entry.licence,
         "approximate": entry.approximate,
         "unrated": entry.unrated,
+        "new": entry.new,
+        "least_build": entry.least_build,
+        "engine_update": f"{update_needed([entry])} Run `{_UPDATE}`." if entry.needs_update else None,
         "size_mib": mib(entry.plan.variant.size),
         "all_on_gpu": entry.plan.all_on_gpu,
         **{key: plan[key] for key in ("quant", "fits", "layers", "quality", "settings", "memory", "speed")},
@@ -145,7 +146,9 @@ def _print_entry(heading: str, entry: Entry, remark: str, flags: list[str]) -> N
     out.print(printable(heading), style="bold")
     facts = (entry.plan.variant.quant, size, entry.fit[0], entry.licence, "Unrated" if entry.unrated else None)
     speeds = f"Writes {entry.speed}, and reads a prompt at {entry.reading_speed}."
-    for text in (" · ".join(filter(None, facts)), speeds, remark):
+    for text in filter(None, (" · ".join(filter(None, facts)), speeds, remark, update_needed([entry]))):
         out.print(Padding(printable(text), (0, 0, 0, 2), expand=False))
-    command = shlex.join(["elbowroom", "run", _reference(entry), *flags])
+    if entry.needs_update:
+        out.print(f"  {_UPDATE}", style="cyan", soft_wrap=True)
+    command = shlex.join(["elbowroom", "run", entry.reference, *flags])
     out.print(printable(f"  {command}\n"), style="cyan", soft_wrap=True)

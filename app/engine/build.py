@@ -25,6 +25,9 @@ _REQUIRED_SPEC_TYPE = "draft-simple"  # Of all that is required, this came last 
 WHEEL_ORIGIN = "built in"
 _FLAG = re.compile(r"(?:^|,\s+)(--?[a-zA-Z][\w.-]*)", re.MULTILINE)
 _SPEC_TYPES = re.compile(r"^--spec-type +(none,[\w,-]+)", re.MULTILINE)
+_OLDEST_BUILD = 9222
+_BUILD_IN_LOG = re.compile(r"\bbuild(?:_info)?:? b?(\d{4,6})\b")
+_BUILD_IN_ORIGIN = re.compile(r"\bb?(\d{4,6})\b")
 _DEVICE = re.compile(r"^\s+([A-Za-z]+)(\d*): (.*) \((\d+) MiB, (\d+) MiB free\)\s*$", re.MULTILINE)
 _BACKENDS = {backend.lower(): backend for backend in Backend if backend is not Backend.RPC}
 _BACKENDS |= {"mtl": Backend.METAL, "hip": Backend.ROCM}
@@ -117,6 +120,8 @@ def engine_from(server: Path, origin: str, printout: Printout) -> Engine:
     traits = with_behaviour(listed_traits(flags, printout.listing, log, identity_of(server)), log)
     if listed := _SPEC_TYPES.search(printout.usage):
         traits = replace(traits, spec_types=frozenset(listed[1].split(",")))
+    numbers = map(int, (*_BUILD_IN_ORIGIN.findall(origin), *_BUILD_IN_LOG.findall(log)))
+    traits = replace(traits, build=next((each for each in numbers if each >= _OLDEST_BUILD), None))
     return Engine(server, origin, traits, parse_devices(printout.listing), config_files_in(log))
 
 

@@ -16,12 +16,11 @@ from pathlib import Path
 
 from elbowroom.app.common.units import rate_text
 from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.also import also_worth_trying
 from elbowroom.app.planning.picks.picks import picks
-from elbowroom.app.planning.search.catalog_filter import smaller_model
 from tests.benchmarks.report import print_table
 from tests.planning.picks.test_picks import MACHINES
 from tests.support.commands import REFERENCE_DESKTOP, ROOT
-from tests.support.machines import variant
 
 YARDSTICK, ROUNDS = "1d070e7", 7
 # Each round is a fresh process, so that the time includes working out the catalog's shapes, as a user's does.
@@ -67,12 +66,12 @@ def beside(commit):
 
 
 def main():
-    large, rows = variant("mistral-small-24b", "Q8_0").shape, []
+    rows = []
     for name, machine in MACHINES.items():
-        _, advice = timed(partial(smaller_model, large, Situation(machine)))
         chosen, picking = timed(partial(picks, Situation(machine)))
-        rows.append((name, *map(cell, chosen), picking, advice))
-    print_table(("Machine", "Fastest", "Balanced", "Smartest", "Picks, ms", "A smaller model, ms"), rows)
+        _, more = timed(partial(also_worth_trying, Situation(machine), chosen))
+        rows.append((name, *map(cell, chosen), picking, more))
+    print_table(("Machine", "Fastest", "Balanced", "Smartest", "Picks, ms", "Also worth a try, ms"), rows)
     print_table(
         ("Processor time", "Elbowroom", "Against", "Ratio"), [beside(sys.argv[1] if sys.argv[1:] else YARDSTICK)]
     )

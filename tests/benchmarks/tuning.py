@@ -22,7 +22,7 @@ from elbowroom.app.measuring.result import TRIAL_HEADINGS
 from elbowroom.app.measuring.tuner import tune
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal
-from elbowroom.app.planning.recommendation import choose_quant
+from elbowroom.app.planning.search.quant_choice import choose_quant
 from elbowroom.app.store.home import Home
 from tests.benchmarks.report import print_table
 from tests.support import real

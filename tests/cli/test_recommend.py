@@ -22,6 +22,17 @@ def test_a_described_machine_needs_no_engine_and_no_network(hub, home, capsys):
     assert not home.engines.exists()
 
 
+def test_the_most_downloaded_model_is_offered_unrated_with_the_update_that_it_needs(capsys):
+    assert main(["recommend", "--machine", str(REFERENCE_DESKTOP), "--json"]) == 0
+    new = json.loads(capsys.readouterr().out)["also"][0]
+    assert (new["name"], new["new"], new["unrated"], new["least_build"]) == ("Qwen4 35B A3B", True, True, 12970)
+    assert "elbowroom engines --install" in new["engine_update"]
+    assert not {"rating", "preferred"} & set(new)
+    assert main(["recommend", "--machine", str(REFERENCE_DESKTOP)]) == 0
+    text = " ".join(capsys.readouterr().out.split())
+    assert "build 12970 or later. elbowroom engines --install elbowroom run unsloth/Qwen4-35B-A3B-GGUF" in text
+
+
 def test_each_pick_comes_with_the_command_that_runs_it(capsys):
     assert main(["recommend", "--machine", str(REFERENCE_DESKTOP), "--goal", "coding", "--reserve", "0"]) == 0
     text = " ".join(capsys.readouterr().out.split())

@@ -36,7 +36,10 @@ def test_the_reference_user_is_told_to_switch_first(hollow):
     assert (plan["verdict"]["grade"], plan["alternatives"][0]["kind"]) == ("too_slow", "model")
     assert plan["verdict"]["summary"].startswith("Too slow to chat: it writes about half a word a second")
     assert plan["verdict"]["summary"].endswith("No setting makes this file fast here.")
-    assert "Qwen3.5 2B fits on your card" in plan["verdict"]["fix"]
+    picks = elbowroom_json("recommend", "--machine", REFERENCE_DESKTOP)["picks"]
+    (marked,) = (pick for pick in picks if pick["preferred"])
+    assert plan["verdict"]["fix"].startswith(f"{marked['name']} ")
+    assert "writes faster than you read" in plan["verdict"]["fix"]
 
 
 def test_when_nothing_would_help_it_says_so(hollow):

@@ -7,6 +7,7 @@ import pytest
 from elbowroom.app.client import Client
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.install.assets import Target
+from tests.support import machines
 from tests.support.systems import wrapper
 from tests.support.web import Releases
 from tests.widgets.conftest import User
@@ -87,3 +88,20 @@ def test_a_second_visit_to_settings_refreshes_the_engines_without_a_progress_bar
         user.wait(lambda: not card.worker.busy)
         assert set(bars) == {is_first}
         user.app.show_page(user.app.models)
+
+
+def test_a_new_model_beside_the_picks_comes_with_the_update_that_it_needs(user, publish, monkeypatch):
+    roomy = machines.machine(machines.card(24576, 23000, 1008, "CUDA"))
+    monkeypatch.setattr("elbowroom.app.session.loading.planner.Planner.machine", lambda _: roomy)
+    monkeypatch.setattr("elbowroom.app.planning.inputs.situation.Situation.usable_gpus", [0])
+    step = user.wizard.model
+    user.wait(lambda: user.draft.situation and user.draft.situation.machine.gpus and not user.draft.engine_worker.busy)
+    user.click(user.wizard.next)
+    user.click(user.wizard.next)
+    user.wait(lambda: "Qwen4 35B A3B" in step.update_note.text())
+    assert (step.also.rows[0].name.text(), step.also.rows[0].unrated.text()) == ("Qwen4 35B A3B", "New, unrated")
+    assert not step.also.rows[0].isChecked()
+    publish("b13435")
+    user.click(step.engine_update.button)
+    user.wait(lambda: not step.update_note.isVisible())
+    assert step.also.rows[0].name.text() == "Qwen4 35B A3B"

@@ -65,8 +65,9 @@ class ModelRow(ModelChoice):
         self.name.setText(item.plan.model.name if isinstance(item, Entry) else item.reference)
         self.setAccessibleName(self.name.text())
         self._about.setText(item.about)
-        self.quant = entry.plan.variant.quant if entry and self._keeps_quant else None
-        self.unrated.setVisible(bool(entry and entry.unrated))
+        self.quant = entry.quant if entry and self._keeps_quant else None
+        self.unrated.setText(entry.label if entry else "")
+        self.unrated.setVisible(bool(entry and entry.label))
         self.fit.setVisible(entry is not None)
         self._speed.setText(entry.speed if entry else "")
         self._size.setText(entry.size if entry else "")

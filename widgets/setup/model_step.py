@@ -12,6 +12,7 @@ from elbowroom.app.models.catalog import first_try
 from elbowroom.app.models.model import NoGguf
 from elbowroom.app.models.reference import is_search
 from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.also import also_worth_trying
 from elbowroom.app.planning.picks.from_hub import (
     AvailablePicks,
     SearchResult,
@@ -19,10 +20,10 @@ from elbowroom.app.planning.picks.from_hub import (
     search_hub,
     with_previews,
 )
-from elbowroom.app.planning.picks.mixtures import mixtures_to_try
 from elbowroom.app.planning.picks.picks import Pick, picks
-from elbowroom.app.planning.picks.shortlist import Entry, catalog_entries, quick_try
+from elbowroom.app.planning.picks.shortlist import Entry, catalog_entries, quick_try, update_needed
 from elbowroom.widgets.common.controls import Banner, ProgressView, Tabs, button, line_edit
+from elbowroom.widgets.common.engine_update import EngineUpdate
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label
 from elbowroom.widgets.common.worker import Worker
@@ -38,7 +39,7 @@ _PUBLISHED = "Published as GGUF, ready to run"
 
 def _recommended(situation: Situation, gone: frozenset[str]) -> tuple[Sequence[Pick], Sequence[Entry], Entry]:
     chosen = picks(situation, gone)
-    return chosen, mixtures_to_try(situation, chosen, gone), quick_try(situation)
+    return chosen, also_worth_trying(situation, chosen, gone), quick_try(situation)
 
 
 class ModelStep(Step):
@@ -58,6 +59,8 @@ class ModelStep(Step):
         self.quick, self.catalog = ModelList(self._group), ModelList(self._group)
         self.also, self.new = ModelList(self._group, keeps_quant=True), NewModelsPage(state, self._group)
         self.also.hide()
+        self.engine_update = EngineUpdate(state.client, state.prepare_engine)
+        self.update_note = Banner(self.engine_update.button)
         self.local = ModelList(self._group, "No model was found on this computer. The Models page can add a folder.")
         self.results = ModelList(self._group, "Type a model's name above, and press Enter.")
         self.results.set([])
@@ -66,7 +69,8 @@ class ModelStep(Step):
             waiting.set([], "Working out how each model would run here…")
         caveat = Label("Figures are approximate until the model's own header is read, in the next step.", "small")
         cards = row(*((card, 1) for card in self.cards), spacing=12)
-        recommended = boxed(column(cards, column(self.also, self.quick, spacing=6), caveat))
+        rows = column(self.also, self.update_note, self.engine_update, self.quick, spacing=6)
+        recommended = boxed(column(cards, rows, caveat))
         self.tabs = Tabs(
             {
                 "Recommended": recommended,
@@ -151,13 +155,15 @@ class ModelStep(Step):
             self._catalog_worker.follow(lambda job: catalog_entries(situation))
 
     def _show_picks(self, found: tuple[Sequence[Pick], Sequence[Entry], Entry]) -> None:
-        chosen, mixtures, quick = found
+        chosen, also, quick = found
         for index, card in enumerate(self.cards):
             card.setVisible(index < len(chosen))
             if index < len(chosen):
                 card.set(chosen[index], is_alone=len(chosen) == 1)
-        self.also.set(mixtures, "Also worth a try")
-        self.also.setVisible(bool(mixtures))
+        self.also.set(also, "Also worth a try")
+        self.also.setVisible(bool(also))
+        self.update_note.say(needed := update_needed([*(pick.entry for pick in chosen), *also]), "info")
+        self.engine_update.button.setVisible(bool(needed))
         self.quick.set([quick], "" if chosen else "No model in the catalog runs usefully in the memory that is free.")
         self._preferred = next((pick.entry for pick in chosen if pick.preferred), quick).plan.model.reference
         self._mark()

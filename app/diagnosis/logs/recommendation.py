@@ -100,7 +100,7 @@ def recommendations(load: LoadReport, machine: Machine, controls: Controls) -> I
     smaller = next((each for each in others if each.kind == "model"), None)
     if smaller and (load.decode or (math.inf if load.has_experts else 0)) < SLOW_WRITING:
         fix_text = f"Switch to {smaller.plan.model.reference}:{smaller.plan.variant.quant}."
-        detail = "It is a smaller model, so it knows less. The speed is predicted."
+        detail = "It is one of the picks for this machine, and may know less. The speed is predicted."
         yield Finding("smaller_model", smaller.summary, detail, evidence, fix_text, remedy=smaller.plan)
 
 

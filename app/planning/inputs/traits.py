@@ -36,6 +36,7 @@ class EngineTraits:
     described: bool = False  # only its flags are a real engine's, and the machine is a file's
     runs_on: str = ""  # the identity of the engine that starts a plan for a described machine
     faster_build: FasterBuild | None = None
+    build: int | None = None  # its number, where it gives one that can be true. Only advice goes by it
 
     @property
     def engine(self) -> str:

@@ -12,7 +12,7 @@ from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.picks.picks import Pick, picks
 from elbowroom.app.planning.picks.shortlist import Entry
-from elbowroom.app.planning.recommendation import choose_quant
+from elbowroom.app.planning.search.quant_choice import choose_quant
 from elbowroom.app.store.home import Home
 
 _PREVIEWED = 5  # each costs a header of several megabytes

@@ -15,8 +15,8 @@ from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
-from elbowroom.app.planning.recommendation import choose_quant
 from elbowroom.app.planning.search.catalog_filter import unpinned, weights_budget
+from elbowroom.app.planning.search.quant_choice import choose_quant
 from elbowroom.app.store.home import Home
 
 if TYPE_CHECKING:

@@ -10,8 +10,7 @@ from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import BEYOND_READING, Pace
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.recommendation import choose_quant
-from elbowroom.app.planning.search.ability import ability
+from elbowroom.app.planning.search.ability import ability, rating
 from elbowroom.app.planning.search.catalog_filter import (
     could_be_usable,
     least_turn,
@@ -20,9 +19,13 @@ from elbowroom.app.planning.search.catalog_filter import (
     unpinned,
     uses_head,
 )
+from elbowroom.app.planning.search.quant_choice import choose_quant
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 CLEARLY_FASTER = 1.2
+NOISE = 3  # points of ability that the makers' scores cannot tell apart
+WORTH_THE_RAM = 5  # points of ability
+_MOST_OF_RAM = 0.75  # of what is free: past this, opening another program starts the swapping
 _LOOSEST_BOUND = 2  # A turn seldom takes more than this many times its lower bound.
 
 
@@ -72,6 +75,16 @@ class Option:
     def parameters(self) -> int:
         return self.plan.variant.shape.parameters
 
+    @property
+    def fills_ram(self) -> bool:
+        return self.plan.memory.ram_spare < (1 - _MOST_OF_RAM) * self.plan.situation.machine.ram.available
+
+    def wastes_ram_beside(self, other: "Option") -> bool:
+        """Say whether it fills the RAM for a few points more than `other`, which is faster, or as fast in less RAM."""
+        if not self.fills_ram or (lead := self.ability - other.ability) > WORTH_THE_RAM:
+            return False
+        return other.outpaces(self) or (lead <= NOISE and not other.fills_ram and not self.outpaces(other))
+
     def outpaces(self, other: "Option") -> bool:
         return self.seconds * CLEARLY_FASTER <= other.seconds
 
@@ -101,6 +114,14 @@ def options_for(listing: Listing, situation: Situation, gone: Collection[str]) -
 
 def is_hopeful(listing: Listing, situation: Situation) -> bool:
     return bool(_hopeful_variants(listing, situation))
+
+
+def is_surely_outclassed(listing: Listing, by: Option, situation: Situation) -> bool:
+    """Return True only where `by` is abler and faster than every quant would be. It takes no search."""
+    margin = NOISE if listing.outline.parameters > by.parameters else 0
+    if by.fills_ram or by.ability <= rating(listing, situation.goal.purpose) + margin:
+        return False
+    return all(least_turn(listing.model, each, unpinned(situation)) > by.seconds for each in listing.model.variants)
 
 
 def could_outpace(listing: Listing, option: Option, situation: Situation, gone: Collection[str]) -> bool:

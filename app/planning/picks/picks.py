@@ -2,17 +2,28 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import dropwhile, pairwise
 
 from elbowroom.app.common.units import duration_text, rate_text
 from elbowroom.app.models.catalog import Listing, catalog
 from elbowroom.app.planning.inputs.goal import Preference, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.planning.picks.options import CLEARLY_FASTER, Option, could_outpace, is_hopeful, options_for
+from elbowroom.app.planning.pace import grade_of
+from elbowroom.app.planning.picks.options import (
+    CLEARLY_FASTER,
+    NOISE,
+    WORTH_THE_RAM,
+    Option,
+    could_outpace,
+    is_hopeful,
+    is_surely_outclassed,
+    options_for,
+)
 from elbowroom.app.planning.picks.shortlist import Entry, listed_entry
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.ability import rating
+from elbowroom.app.planning.search.catalog_filter import unpinned
 
 _TITLES = {Preference.FASTER: "Fastest", Preference.BALANCED: "Balanced", Preference.SMARTER: "Smartest"}
 _WORK = {
@@ -25,7 +36,7 @@ _WORTHY = 0.5  # of the smartest one's ability: below this, speed is no excuse
 _POINTS_PER_DOUBLING = 12  # of a turn's time
 _WIDEST_STEP = 3  # times the wait, from one pick to the next: more is a hole
 _NEARLY_AS_ABLE = 0.85
-_NOISE = 3  # points of ability that the makers' scores cannot tell apart
+_last_asked: tuple[Situation, list[Plan]] | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +63,7 @@ def picks(situation: Situation, gone: Collection[str] = ()) -> list[Pick]:
     if not listings:
         return []
     hopeful = [each for each in listings if is_hopeful(each, situation)]
-    by_model = _planned(hopeful or listings[:1], situation, gone)
+    by_model = _sparing_ram(_planned(hopeful or listings[:1], situation, gone))
     if not (usable := [options[0] for options in by_model if options[0].is_usable]):
         return [_last_resort([option for options in by_model for option in options])]
     smartest = max(usable, key=lambda option: option.ability)
@@ -63,6 +74,31 @@ def picks(situation: Situation, gone: Collection[str] = ()) -> list[Pick]:
         fair = [taste for taste, option in chosen.items() if _is_fair_trade(option, smartest)]
         preferred = max(fair, key=lambda taste: _bargain(chosen[taste]))
     return [_as_pick(option, taste, _why(taste, chosen), taste is preferred) for taste, option in chosen.items()]
+
+
+def instead_of(situation: Situation) -> list[Plan]:
+    """Return the plans to offer in place of a slow model: the marked pick's, and then those of the faster picks.
+
+    Every quant and every change of a setting asks again for the same machine, so the last answer is kept.
+    """
+    global _last_asked
+    situation = replace(unpinned(situation), set_aside=0)
+    if not (last := _last_asked) or last[0] != situation:
+        chosen = list(dropwhile(lambda pick: not pick.preferred, reversed(picks(situation))))
+        _last_asked = last = situation, [pick.entry.plan for pick in chosen if grade_of(pick.entry.plan).is_good]
+    return last[1]
+
+
+def _sparing_ram(by_model: list[list[Option]]) -> list[list[Option]]:
+    """Drop each option that fills the RAM for little, so that no later rule can pick or mark it."""
+    rivals = [option for options in by_model for option in options if option.is_usable and option.is_suited]
+    rivals = rivals or [option for options in by_model for option in options if option.is_usable]
+    kept = []
+    for options in by_model:
+        left = [each for each in options if not any(map(each.wastes_ram_beside, rivals))]
+        if left and left[0].ability >= options[0].ability - WORTH_THE_RAM:  # A poor quant is no stand-in for the model.
+            kept.append(left)
+    return kept
 
 
 def _planned(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> list[list[Option]]:
@@ -79,12 +115,16 @@ def _planned(listings: Sequence[Listing], situation: Situation, gone: Collection
 
 
 def _contenders(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> dict[str, list[Option]]:
-    """Plan the ablest models first. One that is neither the smartest nor clearly faster than it is never picked."""
+    """Plan the ablest models first. One that is outclassed, or neither the smartest nor faster, is never picked."""
     purpose = situation.goal.purpose
     by_model: dict[str, list[Option]] = {}
     for listing in sorted(listings, key=lambda each: -rating(each, purpose)):
         usable = [options[0] for options in by_model.values() if options[0].is_usable]
-        smartest = max(usable, key=lambda option: (option.ability, option.seconds), default=None)
+        if usable and is_surely_outclassed(listing, min(usable, key=lambda option: option.seconds), situation):
+            continue
+        # One that fills the RAM may yet be dropped, so it rules no other out.
+        roomy = (option for option in usable if not option.fills_ram)
+        smartest = max(roomy, key=lambda option: (option.ability, option.seconds), default=None)
         is_less_able = smartest and rating(listing, purpose) < smartest.ability
         if not smartest or not is_less_able or could_outpace(listing, smartest, situation, gone):
             by_model[listing.reference] = options_for(listing, situation, gone)
@@ -109,9 +149,8 @@ def _without_a_bad_trade(chosen: dict[Preference, Option], usable: Sequence[Opti
 def _as_pick(option: Option, taste: Preference, why: str, preferred: bool) -> Pick:
     if seconds := option.plan.first_prompt_seconds:
         why = f"{why} An agent's first prompt takes it about {duration_text(seconds)}."
-    return Pick(
-        _TITLES[taste], why, listed_entry(option.listing, option.plan), preferred, option.ability, option.listing
-    )
+    entry = listed_entry(option.listing, option.plan, option.plan.situation)
+    return Pick(_TITLES[taste], why, entry, preferred, option.ability, option.listing)
 
 
 def _bargain(option: Option) -> float:
@@ -123,7 +162,10 @@ def _trouble(option: Option) -> tuple[int, bool, float]:
 
 
 def _choose(smartest: Option, usable: Sequence[Option]) -> dict[Preference, Option]:
-    """Choose picks of which each is clearly faster than the next, and less able."""
+    """Choose picks of which each is clearly faster than the next, and less able.
+
+    A model that was not made for the goal is picked only if the smartest was not made for it either.
+    """
     faster = _faster_than(smartest, [option for option in usable if option.is_suited or not smartest.is_suited])
     chosen = _by_bargain(smartest, faster)
     if _widest_step(chosen) <= _WIDEST_STEP:
@@ -132,6 +174,7 @@ def _choose(smartest: Option, usable: Sequence[Option]) -> dict[Preference, Opti
 
 
 def _by_bargain(smartest: Option, faster: Sequence[Option]) -> dict[Preference, Option]:
+    """Balanced is the best trade of ability for speed among the worthy, and Fastest the quickest that is left."""
     # Nobody wants a model that another beats on both counts.
     faster = [each for each in faster if not any(o.ability > each.ability and o.seconds < each.seconds for o in faster)]
     if not faster:
@@ -150,7 +193,10 @@ def _widest_step(chosen: dict[Preference, Option]) -> float:
 
 
 def _bridged(chosen: dict[Preference, Option], faster: Sequence[Option]) -> dict[Preference, Option]:
-    """Make the balanced pick the ablest that closes the hole, or else the one that narrows it most."""
+    """Make the balanced pick the ablest that closes the hole, or else the one that narrows it most.
+
+    Among those whose scores cannot be told apart, the one with the most weights wins.
+    """
     smartest = chosen[Preference.SMARTER]
     edge, _ = max(pairwise(chosen.values()), key=lambda pair: pair[1].wait / pair[0].wait)  # the hole's fast side
 
@@ -163,14 +209,14 @@ def _bridged(chosen: dict[Preference, Option], faster: Sequence[Option]) -> dict
         return chosen
     bridges = [option for option in middle if step(option) <= _WIDEST_STEP] or [min(middle, key=step)]
     ablest = max(option.ability for option in bridges)
-    balanced = max((each for each in bridges if each.ability >= ablest - _NOISE), key=lambda each: each.parameters)
+    balanced = max((each for each in bridges if each.ability >= ablest - NOISE), key=lambda each: each.parameters)
     fastest = max(_faster_than(balanced, [edge]) or _faster_than(balanced, sound), key=_bargain)
     return {Preference.FASTER: fastest, Preference.BALANCED: balanced, Preference.SMARTER: smartest}
 
 
 def _outclasses(one: Option, other: Option) -> bool:
     """Say whether `one` is faster and abler. Against a larger model, a lead within the scores' noise does not count."""
-    margin = _NOISE if other.parameters > one.parameters else 0
+    margin = NOISE if other.parameters > one.parameters else 0
     return one.seconds < other.seconds and one.ability > other.ability + margin
 
 
@@ -192,7 +238,7 @@ def _why(taste: Preference, chosen: dict[Preference, Option]) -> str:
     if not option.is_suited:
         return f"It {where} and was not made for {work}, but the models that were are too large or too slow here."
     if taste is Preference.SMARTER:
-        return f"It scores best for {work} of all that keep a readable pace here, and {where}."
+        return f"It scores best for {work} of all that run well here, and {where}."
     gain = f"answers {smartest.seconds / option.seconds:.1f} times as fast as {smartest.listing.name}"
     return f"It {where} and {gain}, with {option.ability / smartest.ability:.0%} of its score for {work}."
 

@@ -1,10 +1,12 @@
 """Lists models to choose from, each with its fit and speed on this machine."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 from elbowroom.app.common.units import rate_text, size_text
-from elbowroom.app.models.catalog import Listing, catalog, first_try
+from elbowroom.app.models.catalog import UNNAMED_QUANT, Listing, bundled_build, catalog, first_try
 from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.picks.options import plan_listing
 from elbowroom.app.planning.plan import Plan
 
@@ -15,6 +17,22 @@ class Entry:
     plan: Plan
     licence: str | None = None
     unrated: bool = False  # on offer beside models that have scores, without any
+    new: bool = False  # on offer for being popular
+    least_build: int | None = None  # of llama.cpp, where that is known
+    needs_update: bool = False  # the engine in use is older than that
+
+    @property
+    def quant(self) -> str | None:
+        """Name the quant to open, or return None where only the Hub knows the file's name."""
+        return None if (quant := self.plan.variant.quant) == UNNAMED_QUANT else quant
+
+    @property
+    def reference(self) -> str:
+        return ":".join(filter(None, (self.plan.model.reference, self.quant)))
+
+    @property
+    def label(self) -> str:
+        return "New, unrated" if self.new else "Unrated" if self.unrated else ""
 
     @property
     def approximate(self) -> bool:
@@ -44,13 +62,39 @@ class Entry:
         return size_text(self.plan.variant.size)
 
 
-def listed_entry(listing: Listing, plan: Plan) -> Entry:
-    return Entry(listing.about, plan, listing.licence, unrated=bool(listing.purposes) and not listing.scores)
+def update_needed(entries: Iterable[Entry]) -> str:
+    """Say which of these models need a newer engine, or return nothing."""
+    if not (waiting := [each for each in entries if each.needs_update]):
+        return ""
+    *others, last = (each.plan.model.name for each in waiting)
+    who = f"{', '.join(others)} and {last} need" if others else f"{last} needs"
+    return f"{who} a recent llama.cpp: build {max(each.least_build or 0 for each in waiting)} or later."
+
+
+def _needs_update(listing: Listing, traits: EngineTraits) -> bool:
+    """An engine without a number is taken for the bundled one, unless its graph shows that it is older than these."""
+    return listing.least_build > (traits.build or (0 if traits.older_graph else bundled_build()))
+
+
+def once_updated(listing: Listing, situation: Situation) -> Situation:
+    """Return the situation in which this model would run, which may be with a newer engine."""
+    return replace(situation, traits=EngineTraits()) if _needs_update(listing, situation.traits) else situation
+
+
+def listed_entry(listing: Listing, plan: Plan, situation: Situation) -> Entry:
+    return Entry(
+        listing.about,
+        plan,
+        listing.licence,
+        unrated=bool(listing.purposes) and not listing.scores,
+        least_build=listing.least_build or None,
+        needs_update=_needs_update(listing, situation.traits),
+    )
 
 
 def entry_for(listing: Listing, situation: Situation) -> Entry:
     """Plan the listing at the quant that suits this machine and goal."""
-    return listed_entry(listing, plan_listing(listing, situation)[0])
+    return listed_entry(listing, plan_listing(listing, once_updated(listing, situation))[0], situation)
 
 
 def catalog_entries(situation: Situation) -> list[Entry]:

@@ -9,7 +9,7 @@ from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.oom_limits import OomLimits, free_vram
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan, Use
-from elbowroom.app.planning.recommendation import choose_quant
+from elbowroom.app.planning.search.quant_choice import choose_quant
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 MOST_RETRIES = 3

@@ -1,5 +1,6 @@
 """Finds what would help, and plans each change. They are only advice: nothing here closes a program."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,8 +13,8 @@ from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.models.sketch import requantized
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import FELT, Pace, felt_gain, grade_of
+from elbowroom.app.planning.picks.picks import instead_of
 from elbowroom.app.planning.plan import Alternative, Plan
-from elbowroom.app.planning.search.catalog_filter import smaller_model
 from elbowroom.app.planning.search.quicker_plans import costly_pins, pinned_names, quicker_with, speedup, unpinned
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.feel import writing_text
@@ -85,7 +86,7 @@ def _need_of(alternative: Alternative) -> str:
 def alternatives_for(plan: Plan, rivals: Sequence[Plan], base: Plan | None = None) -> tuple[Alternative, ...]:
     """The largest gain over `base` for the goal's turn comes first. None is slower than a plan that fits."""
     base = base or plan
-    found = [*_other_quant(plan, rivals), *_other_model(plan), *_twin(base), *_without_a_pin(base)]
+    found = [*_other_quant(plan, rivals), *_other_model(plan, rivals), *_twin(base), *_without_a_pin(base)]
     if not plan.fits or not plan.all_on_gpu:
         found += [*_closed_programs(base), *_monitors_elsewhere(base), *_shorter_context(base)]
     found += _without_several_pins(base, [each.plan for each in found if each.pin])
@@ -234,10 +235,16 @@ def _quant_not_on_offer(plan: Plan) -> Iterator[Alternative]:
         yield Alternative("other_file", summary, other)
 
 
-def _other_model(plan: Plan) -> Iterator[Alternative]:
+def _other_model(plan: Plan, rivals: Sequence[Plan]) -> Iterator[Alternative]:
+    """Offer the marked pick, or a faster pick if that one would gain nothing."""
     if grade_of(plan).is_good or plan.role is not ModelRole.CHAT:  # The catalog has only chat models.
         return
-    if (other := smaller_model(plan.variant.shape, plan.situation)) and _helps(other, plan):
-        fit = "fits on your card and " if other.all_on_gpu else ""
-        summary = f"{other.model.name} {fit}writes {writing_text(other.speed.decode.value)}."
-        yield Alternative("model", summary, other)
+    if not (other := next((each for each in instead_of(plan.situation) if _helps(each, plan)), None)):
+        return
+    name, ours, theirs = other.model.name, plan.variant.shape, other.variant.shape
+    if ours.architecture == theirs.architecture and math.isclose(ours.parameters, theirs.parameters, rel_tol=0.005):
+        if rivals or other.variant.quant == plan.variant.quant:  # Another quant or setting is then the fix.
+            return
+        name = f"{name} at {other.variant.quant}"
+    fit = "fits on your card and " if other.all_on_gpu else ""
+    yield Alternative("model", f"{name} {fit}writes {writing_text(other.speed.decode.value)}.", other)

@@ -1,18 +1,13 @@
 """Finds the catalog's models that are worth planning, since a plan takes milliseconds and there are many."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from elbowroom.app.models.catalog import Listing, catalog
 from elbowroom.app.models.model import Model, Variant
-from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import budget
 from elbowroom.app.planning.memory.layout import Layout
-from elbowroom.app.planning.pace import grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
-from elbowroom.app.planning.search.ability import rating
 from elbowroom.app.planning.search.expert_cache import may_cache
 from elbowroom.app.planning.search.levers import MOST_GUESSES
 from elbowroom.app.planning.search.variant_plan import plan_variant
@@ -20,9 +15,7 @@ from elbowroom.app.planning.settings import NGRAM_TYPE, Context
 from elbowroom.app.planning.speed.rates import cpu_rates
 from elbowroom.app.planning.speed.times import SpeedModel
 
-_MUCH_SMALLER = 0.8
 _MOST_FROM_A_HEAD = 2.6  # times the speed without it
-_PLANS_TRIED = 3  # in each of two searches
 
 
 def unpinned(situation: Situation) -> Situation:
@@ -81,50 +74,9 @@ def plan_listed(model: Model, situation: Situation) -> Plan:
     return plan_variant(model, model.variants[0], situation)
 
 
-def smaller_model(than: Shape, situation: Situation) -> Plan | None:
-    """Plan the ablest smaller model that runs wholly on the card, or else at a readable pace."""
-    situation = unpinned(situation)
-    purpose, on_cards = situation.goal.purpose, sum(_card_budgets(situation).values())
-    smaller = [each for each in catalog() if each.outline.parameters < _MUCH_SMALLER * than.parameters]
-    ranked = sorted((each for each in smaller if rating(each, purpose)), key=lambda each: -rating(each, purpose))
-    on_card = (plan for plan in _shrinking(ranked, situation, on_cards) if plan.all_on_gpu and _is_readable(plan))
-    return next(on_card, None) or next(filter(_is_readable, _shrinking(ranked, situation, None)), None)
-
-
 def _card_budgets(situation: Situation) -> dict[int, int]:
     gpus = {index: situation.machine.gpus[index] for index in situation.usable_gpus}
     return {
         index: max(budget.gpu_budget(gpu, situation.goal, False) - budget.usual_overhead(gpu), 0)
         for index, gpu in gpus.items()
     }
-
-
-def _is_readable(plan: Plan) -> bool:
-    return grade_of(plan).is_good
-
-
-def _shrinking(ranked: list[Listing], situation: Situation, on_cards: int | None) -> Iterator[Plan]:
-    """Plan a few ever lighter models and then the lightest, since one that is like a failed one would fail too."""
-    if on_cards == 0:
-        return
-    tried: list[Shape] = []
-    lightest: Listing | None = None
-    for listing in ranked:
-        model = listing.everyday
-        shape = model.variants[0].shape
-        too_large = on_cards is not None and shape.size - shape.input_size + shape.tied_size > on_cards
-        if too_large or not all(_is_lighter(shape, each) for each in tried):
-            continue
-        if not could_be_usable(model, model.variants[0], situation):
-            continue
-        if len(tried) < _PLANS_TRIED - 1:
-            tried.append(shape)
-            yield plan_listed(model, situation)
-        elif not lightest or listing.outline.parameters < lightest.outline.parameters:
-            lightest = listing
-    if lightest:
-        yield plan_listed(lightest.everyday, situation)
-
-
-def _is_lighter(shape: Shape, other: Shape) -> bool:
-    return shape.size < _MUCH_SMALLER * other.size or shape.active_parameters < _MUCH_SMALLER * other.active_parameters

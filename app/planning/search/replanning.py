@@ -4,7 +4,8 @@ from elbowroom.app.common.units import MIB
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan, Recommendation
-from elbowroom.app.planning.recommendation import choose_quant, explain
+from elbowroom.app.planning.recommendation import explain
+from elbowroom.app.planning.search.quant_choice import choose_quant
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 _VRAM_NOISE = 16 * MIB

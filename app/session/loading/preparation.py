@@ -15,8 +15,9 @@ from elbowroom.app.planning.inputs.pins import check_pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.recommendation import choose_quant, explain, plan_each
+from elbowroom.app.planning.recommendation import explain
 from elbowroom.app.planning.request import LoadRequest, is_sketch
+from elbowroom.app.planning.search.quant_choice import choose_quant, plan_each
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.store.home import Home

@@ -18,8 +18,9 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.speculation import pinned_types
 from elbowroom.app.planning.memory import budget
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.recommendation import choose_quant, explain, plan_each
+from elbowroom.app.planning.recommendation import explain
 from elbowroom.app.planning.search.after_oom import MOST_RETRIES, OomFailure, Shrink, is_stale, offer_after, plan_after
+from elbowroom.app.planning.search.quant_choice import choose_quant, plan_each
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.speed.network import links_of
 from elbowroom.app.planning.wording.changes import describe_change, describe_gain

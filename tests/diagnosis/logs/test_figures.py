@@ -3,6 +3,8 @@ import pytest
 from elbowroom.app.common.units import MIB
 from elbowroom.app.diagnosis.logs.diagnose import diagnose
 from elbowroom.app.diagnosis.logs.shortage import Buffer, Shortage
+from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.planning.picks.picks import picks
 from tests.diagnosis.logs.samples import FAST, NO_ROOM, NO_ROOM_FOR_WEIGHTS, READY, SLOW, pytorch_full
 from tests.support.machines import card, machine, reference_desktop
 
@@ -23,7 +25,8 @@ def test_a_slow_run_is_explained_from_its_own_figures():
 def test_a_machine_adds_a_recommendation():
     small = findings(SLOW, reference_desktop())
     assert small["best_settings"].summary == "No setting makes this file fast here."
-    assert small["smaller_model"].remedy.all_on_gpu
+    (marked,) = (pick.entry for pick in picks(Situation(reference_desktop())) if pick.preferred)
+    assert small["smaller_model"].fix == f"Switch to {marked.reference}."
     large = findings(SLOW, machine(card(49152, 48000, 900)))
     assert large["best_settings"].fix.startswith("Set `-ngl` to 41.") and "smaller_model" not in large
 

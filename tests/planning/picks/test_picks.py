@@ -12,16 +12,16 @@ from elbowroom.app.planning.inputs.goal import Goal, Pins, Preference, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.pace import Pace
+from elbowroom.app.planning.picks.also import also_worth_trying
 from elbowroom.app.planning.picks.from_hub import available_picks
-from elbowroom.app.planning.picks.mixtures import mixtures_to_try
 from elbowroom.app.planning.picks.options import plan_listing
 from elbowroom.app.planning.picks.picks import picks
 from elbowroom.app.planning.picks.shortlist import catalog_entries, quick_try
 from elbowroom.app.planning.plan import SLOW_WRITING
 from elbowroom.app.planning.search.ability import ability
-from elbowroom.app.planning.search.catalog_filter import could_be_usable, plan_listed, smaller_model
+from elbowroom.app.planning.search.catalog_filter import could_be_usable, plan_listed
 from tests.support.commands import ROOT
-from tests.support.machines import card, catalog_repositories, machine, reference_desktop, variant
+from tests.support.machines import card, catalog_repositories, machine, reference_desktop
 
 MACHINES = {
     "reference": reference_desktop(),
@@ -90,10 +90,11 @@ def test_picks_are_usable_and_each_is_abler_than_the_last(name, purpose):
         assert pick.entry.licence
 
 
-def test_a_laptop_is_offered_a_mixture_between_the_fast_model_and_the_slow_one():
-    chosen = picks_on("RTX 4060 laptop")
-    assert chosen[1].listing.name == "Gemma 4 26B A4B"
-    assert 28 < speed_of(chosen[1].entry) < 48
+@pytest.mark.parametrize("name", ["RTX 4060 laptop", "Mac"])
+def test_with_16_gib_of_ram_the_mark_goes_to_a_model_that_leaves_it_free(name):
+    (marked,) = (pick for pick in picks_on(name) if pick.preferred)
+    assert marked.listing.name == "Qwen3.5 9B"
+    assert marked.entry.plan.all_on_gpu
 
 
 @pytest.mark.parametrize("ram", [16384, 32768])
@@ -117,7 +118,7 @@ def test_the_picks_do_not_jump_from_very_fast_to_slow_past_a_good_model(vram, ba
 def test_a_4_gib_card_with_16_gib_of_ram_is_offered_the_small_mixtures(free):
     situation = Situation(machine(card(4096, free, 192), ram=16384, available=12000, cores=6, bandwidth=35))
     chosen = picks(situation)
-    offered = [*(pick.entry for pick in chosen), *mixtures_to_try(situation, chosen)]
+    offered = [*(pick.entry for pick in chosen), *also_worth_trying(situation, chosen)]
     unrated = {entry.plan.model.name: entry.unrated for entry in offered}
     assert len(unrated) == len(offered)
     assert (unrated["LFM2.5 8B A1B"], unrated["LFM2.5 24B A2B"]) == (True, False)
@@ -127,7 +128,7 @@ def test_a_4_gib_card_with_16_gib_of_ram_is_offered_the_small_mixtures(free):
 
 def test_a_card_that_holds_the_smartest_pick_needs_no_mixture_beside_it():
     situation = Situation(MACHINES["24 GiB card"])
-    assert mixtures_to_try(situation, picks_on("24 GiB card")) == []
+    assert all(entry.new for entry in also_worth_trying(situation, picks_on("24 GiB card")))
 
 
 def test_a_pick_counts_on_its_head_and_leads_to_the_repository_that_has_it():
@@ -167,7 +168,7 @@ def test_the_goal_changes_the_picks_and_specialists_keep_to_their_field():
 def test_a_model_that_was_not_made_for_the_goal_is_picked_only_for_want_of_another():
     coding = Goal(Purpose.CODING)
     assert all("coding" in pick.listing.purposes for pick in picks_on("reference", Purpose.CODING))
-    cramped = picks(Situation(machine(ram=4096, available=2500), coding))
+    cramped = picks(Situation(machine(ram=4096, available=2000), coding))
     assert all("was not made for coding" in pick.why for pick in cramped)
 
 
@@ -204,16 +205,6 @@ def test_no_usable_model_is_passed_over_unplanned(name):
     plans = [plan_listed(each, situation) for each in models if not could_be_usable(each, each.variants[0], situation)]
     assert plans
     assert not [plan for plan in plans if plan.fits and plan.speed.decode.value >= SLOW_WRITING]
-
-
-@pytest.mark.parametrize("name", MACHINES)
-def test_a_smaller_model_is_readable_and_on_the_card_if_there_is_one(name):
-    large = variant("mistral-small-24b", "Q8_0").shape
-    other = smaller_model(large, Situation(MACHINES[name]))
-    assert other.variant.shape.parameters < large.parameters
-    assert other.fits
-    assert other.speed.decode.value >= SLOW_WRITING
-    assert other.all_on_gpu is bool(MACHINES[name].gpus)
 
 
 def test_a_table_that_stays_on_disk_needs_no_ram():
