@@ -67,7 +67,15 @@ DESKTOPS = (
     ),
 )
 KINDS = ("Dense", "With a head", "Mixture of experts")
-LEVERS = ("Margin", "Placement and cache type", "Micro-batch", "Pinned RAM", "Prediction head", "N-gram")
+LEVERS = (
+    "Margin",
+    "Placement and cache type",
+    "Micro-batch",
+    "Pinned RAM",
+    "Prediction head",
+    "N-gram",
+    "Expert cache",
+)
 REAL_ROUNDS = {Purpose.CHAT: 60, Purpose.CODING: 15, Purpose.DOCUMENTS: 15}  # a chat's rounds are short
 REAL_PROMPT, REAL_ANSWER = 640, 128
 
@@ -97,9 +105,9 @@ def seconds_by_lever(offered, path, situation, env):
     for margin in ([], ["-np", 1, "-fitt", mib(use.reserve + use.overhead)]):
         placement = loaded_placement(plain.layout, load_log(path, ["-c", context.size, *margin], env, fit="on"))
         seconds.append(turn_seconds(plain, turn, Context(context.size, 512), placement))
-    pins = {"ctx_size": context.size, "ubatch_size": 512, "load_mode": "mmap", "spec_type": "none"}
+    pins = {"ctx_size": context.size, "ubatch_size": 512, "load_mode": "mmap", "spec_type": "none", "moe_cache_mib": 0}
     head = HEAD_TYPE if context.guesses else "none"
-    for change in ({}, {"ubatch_size": None}, {"load_mode": None}, {"spec_type": head}):
+    for change in ({}, {"ubatch_size": None}, {"load_mode": None}, {"spec_type": head}, {"spec_type": None}):
         pins |= change
         seconds.append(plan_variant(offered, variant, situation.with_pins(**pins)).turn_seconds)
     # Pinning changes no placement, and would take the model's size in real RAM.

@@ -137,9 +137,11 @@ def _tuned(calculated: Plan, tuning: Tuning, correction: Correction) -> Plan:
 
 
 def _in_equal_parts(plan: Plan) -> Memory:
-    """Share out the weights and the context evenly. Every card needs the whole of the scratch space."""
+    """Share out the weights and the context evenly. Every card holds all of the scratch space and of a tied output."""
     host, cards = plan.allocation
-    weights, context = (sum(getattr(card, part) for card in cards) // len(cards) for part in ("weights", "context"))
+    tied = plan.variant.shape.tied_size
+    weights = (plan.gpu_weights - tied) // len(cards) + tied
+    context = sum(card.context for card in cards) // len(cards)
     compute, head = max(card.compute for card in cards), max(card.head for card in cards)
     each = Buffers(int(weights * _UNEVEN_PARTS), int(context * _UNEVEN_PARTS), compute, head)
     return replace(
