@@ -69,6 +69,9 @@ def _decode_bottleneck(plan: Plan) -> tuple[str, str]:
             build = "" if plan.situation.traits.fast_cpu_kernels else _SLOW_BUILD
             detail = f"For each {each}, {threads} must work through {ram_read} of weights. {where}{build}"
             return f"your processor{not_the_gpu}", detail
+        case Limit.GPU_OVERHEAD if plan.held_by_cards > plan.gpu_weights:
+            detail = f"Each layer waits for the processor to look its experts up in the cache. {where}"
+            return "the handovers between your GPU and your processor", detail
         case Limit.GPU_OVERHEAD:
             detail = "The GPU mostly waits between layers this small. A larger model would cost little speed."
             return "the time it takes to start each layer's work", detail
