@@ -49,7 +49,7 @@ def test_a_folder_shows_every_quant_and_what_to_run_instead(plan, hollow):
     text = " ".join(plan(folder)[1].split())
     assert "Q8_0 23.3 GiB" in text
     assert "Q4_K_M is the best trade" in text
-    assert "Qwen3.5 2B fits on your card" in text
+    assert "Qwen3.5 4B writes faster than you read" in text
 
 
 def test_long_flags_pin_and_a_misfit_is_no_error(plan, hollow):

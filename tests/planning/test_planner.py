@@ -23,7 +23,7 @@ def test_the_users_own_run_is_predicted_and_explained():
     assert slow.speed.decode_limit is Limit.RAM_BANDWIDTH
     assert slow.reasons[0].startswith("Writing is limited by your system memory, not your GPU.")
     assert "No setting makes this file fast here." in slow.reasons[1]
-    assert "Qwen3.5 2B fits on your card" in slow.reasons[1]
+    assert "Qwen3.5 4B writes faster than you read" in slow.reasons[1]
 
 
 def test_the_quant_follows_the_preference():
