@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from elbowroom.app.chat.service import ChatService
     from elbowroom.app.chat.store import ChatStore
     from elbowroom.app.common.jobs import Job
+    from elbowroom.app.comparing.running import Comparer
     from elbowroom.app.doctor import Check
     from elbowroom.app.engine.engines import Engines
     from elbowroom.app.engine.remotes.registry import Remotes
@@ -108,6 +109,12 @@ class Client:
         return ChatService(
             self.home, self.supervisor, self.directory, self.controls.served, self.saved_goal, self.next_situation
         )
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        from elbowroom.app.comparing.running import Comparer
+
+        return Comparer(self.supervisor, self.planner, self.controls.served)
 
     @cached_property
     def model_chat_options(self) -> ModelChatOptions:

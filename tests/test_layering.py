@@ -18,6 +18,7 @@ LEVELS = [
     ("session",),
     ("serving", "measuring", "doctor"),
     ("chat", "batch"),
+    ("comparing",),
     ("client",),
     ("cli", "widgets", "PySide6"),
 ]

@@ -37,6 +37,7 @@ from elbowroom.widgets.window_state import load_window_state, save_window_state
 if TYPE_CHECKING:
     from elbowroom.widgets.chat.page import ChatPage
     from elbowroom.widgets.diagnose.page import DiagnosePage
+    from elbowroom.widgets.models.compare.page import ComparePage
     from elbowroom.widgets.models.page import ModelsPage
     from elbowroom.widgets.monitor.page import MonitorPage
     from elbowroom.widgets.serve.page import ServePage
@@ -100,11 +101,20 @@ class Workspace(QObject):
         page.above_list.addWidget(self.downloads)
         page.monitor_wanted.connect(lambda: self.show_page(self.monitor))
         page.wizard_wanted.connect(self.add_model)
+        page.compare_wanted.connect(self.open_comparison)
         page.helpers.download_wanted.connect(self._download)
         page.helpers.set_queued(self.downloads.queue.repositories())
         self.downloads.queue_changed.connect(page.helpers.set_queued)
         self.downloads.arrived.connect(page.refresh)
         self.wizard_state.engine_worker.finished.connect(page.refresh)  # it may have found more GPUs
+        return self._at(PageId.MODELS, page)
+
+    @cached_property
+    def compare(self) -> ComparePage:
+        from elbowroom.widgets.models.compare.page import ComparePage
+
+        page = ComparePage(self.models.comparisons, self.link, self.models.library)
+        page.models_wanted.connect(lambda: self.show_page(self.models))
         return self._at(PageId.MODELS, page)
 
     @cached_property
@@ -146,6 +156,10 @@ class Workspace(QObject):
         self.show_page(self.wizard)
         if self.wizard.step in (self.wizard.plan, self.wizard.start):
             self.wizard.go_to(self.wizard.model)
+
+    def open_comparison(self, name: str) -> None:
+        self.show_page(self.compare)
+        self.compare.open(name)
 
     def change_settings(self) -> None:
         """Open the wizard on the settings of the model that runs, however it was started."""

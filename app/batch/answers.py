@@ -8,28 +8,34 @@ from pathlib import Path
 from elbowroom.app.batch.prompts import FORMAT, Prompt, Record
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.text import UnreadableText, decode_saved
-from elbowroom.app.store.files import remove_drafts, write_atomically
+from elbowroom.app.store.files import read_file, remove_drafts, write_atomically
 from elbowroom.app.store.schema import json_object
+
+
+def read_answers(path: Path) -> dict[str, Record]:
+    """Return the records by their prompts' keys. The file is left as it is, so a batch may be writing to it."""
+    records: dict[str, Record] = {}
+    with using_file(path):
+        if path.exists() and not path.is_file():
+            raise Problem(f"{path} is not a file, so a batch could not resume from it.", "Name a file with -o.")
+        raw = read_file(path) if path.exists() else b""
+    try:
+        *lines, torn = decode_saved(raw).split("\n")
+    except UnreadableText as error:
+        raise Problem(f"{path} cannot be read as answers: {error}.", "Mend it, or name another with -o.") from None
+    for line in (*lines, torn):
+        record = json_object(line) or {}
+        if record.get("format") == FORMAT and isinstance(record.get("key"), str):
+            records[record["key"]] = record
+        elif line.strip() and not (line is torn and _is_cut_short(line)):
+            raise Problem(f"{path} holds something other than this Elbowroom's answers.", "Name another with -o.")
+    return records
 
 
 class Answers:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.records: dict[str, Record] = {}
-        with using_file(path):
-            if path.exists() and not path.is_file():
-                raise Problem(f"{path} is not a file, so a batch could not resume from it.", "Name a file with -o.")
-            raw = path.read_bytes() if path.exists() else b""
-        try:
-            *lines, torn = decode_saved(raw).split("\n")
-        except UnreadableText as error:
-            raise Problem(f"{path} cannot be read as answers: {error}.", "Mend it, or name another with -o.") from None
-        for line in (*lines, torn):
-            record = json_object(line) or {}
-            if record.get("format") == FORMAT and isinstance(record.get("key"), str):
-                self.records[record["key"]] = record
-            elif line.strip() and not (line is torn and _is_cut_short(line)):
-                raise Problem(f"{path} holds something other than this Elbowroom's answers.", "Name another with -o.")
+        self.records = read_answers(path)
         remove_drafts(path)
         self.tidy(())
 

@@ -24,6 +24,10 @@ _HARMLESS = re.compile(
 )
 
 
+class OtherJob(Problem):
+    """The earlier answers were made by another model, or with other settings."""
+
+
 @dataclass(frozen=True)
 class Maker:
     model: str  # This is the file's name, and is only for messages, since the file may be moved or renamed.
@@ -145,7 +149,7 @@ class EarlierAnswers:
 
     def _other_job(self, cause: str, again: str) -> Problem:
         what = f"The answers in {self._path} were made with {cause}."
-        return Problem(what, f"They are kept. Name another file with -o, or use {again} to carry on.")
+        return OtherJob(what, f"They are kept. Name another file with -o, or use {again} to carry on.")
 
 
 def _change(recorded: object, now: Mapping[str, str]) -> str:

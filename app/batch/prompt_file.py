@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from elbowroom.app.batch.prompt_table import read_table
@@ -25,7 +26,16 @@ _QUOTATION = re.compile(r'"[^"\\]*"[,:]?\s+\w')
 _DOCUMENTS = ("PK\x03\x04", "%PDF-", "{\\rtf")
 _CONTROL = re.compile(r"[\0-\x08\x0e-\x1a]")
 _ARRAY_START, _COMMA = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
-_SPLIT = "Split it into several files, and run a batch for each."
+
+
+@dataclass(frozen=True)
+class PromptLimits:
+    size: int = LARGEST_PROMPT_FILE
+    lines: int = MOST_LINES
+    advice: str = "Split it into several files, and run a batch for each."
+
+
+_FOR_A_BATCH = PromptLimits()
 
 
 class PromptFile(list[Prompt]):
@@ -41,9 +51,9 @@ class PromptFile(list[Prompt]):
         return list(dict.fromkeys(key for prompt in self for key in prompt.unused_keys))
 
 
-def read_prompts(path: Path) -> PromptFile:
-    prompts, seen, saved = [], Counter[str](), _read(path)
-    for entry in _entries(saved.text, path):
+def read_prompts(path: Path, limits: PromptLimits = _FOR_A_BATCH) -> PromptFile:
+    prompts, seen, saved = [], Counter[str](), _read(path, limits)
+    for entry in _entries(saved.text, path, limits):
         seen[digest := hashlib.sha256(entry.text.encode(errors="replace")).hexdigest()[:16]] += 1
         prompts.append(prompt_of(entry, f"{digest}-{seen[digest]}"))
     if not any(prompt.request for prompt in prompts):
@@ -53,15 +63,15 @@ def read_prompts(path: Path) -> PromptFile:
     return PromptFile(prompts, saved.encoding)
 
 
-def _read(path: Path) -> SavedText:
+def _read(path: Path, limits: PromptLimits) -> SavedText:
     raw = bytearray()
     with using_file(path), path.open("rb") as file:
         size = path.stat().st_size  # A pipe has no size, so its bytes are counted as they are read.
-        while size <= LARGEST_PROMPT_FILE and (piece := file.read(MIB)):
+        while size <= limits.size and (piece := file.read(MIB)):
             raw += piece
             size = max(size, len(raw))
-    if size > LARGEST_PROMPT_FILE:
-        raise Problem(f"{path} is larger than {LARGEST_PROMPT_FILE // MIB} MiB, the limit for prompts.", _SPLIT)
+    if size > limits.size:
+        raise Problem(f"{path} is larger than {limits.size // MIB} MiB, the limit for prompts.", limits.advice)
     try:
         return read_saved(bytes(raw))
     except UnreadableText as error:
@@ -72,8 +82,8 @@ def _not_text(path: Path) -> Problem:
     return Problem(f"{path} is not plain text.", "Save it as CSV or as plain text, in UTF-8.")
 
 
-def _entries(text: str, path: Path) -> Sequence[PromptEntry]:
-    _require_few_items(text, path)
+def _entries(text: str, path: Path, limits: PromptLimits) -> Sequence[PromptEntry]:
+    _require_few_items(text, path, limits)
     whole = None
     with suppress(ValueError, RecursionError):
         whole = json.loads(text, strict=False)
@@ -82,7 +92,7 @@ def _entries(text: str, path: Path) -> Sequence[PromptEntry]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if isinstance(whole, dict) and "\n" in text.strip():
         return [PromptEntry(text.count("\n", 0, text.index("{")) + 1, json.dumps(whole), whole)]
-    _require_few(text.count("\n") + (not text.endswith("\n")), path)
+    _require_few(text.count("\n") + (not text.endswith("\n")), path, limits)
     lines = text.split("\n")
     entries = list(_json_entries(lines))
     said = [each for each in entries if not each.text.startswith(_REMARKS)]
@@ -111,21 +121,21 @@ def _is_binary(text: str) -> bool:
     return text.startswith(_DOCUMENTS) or len(_CONTROL.findall(sample)) > max(len(sample) // 50, 2)
 
 
-def _require_few(lines: int, path: Path) -> None:
-    if lines > MOST_LINES:
-        raise Problem(f"{path} has more than {MOST_LINES:,} lines, the limit for prompts.", _SPLIT)
+def _require_few(lines: int, path: Path, limits: PromptLimits) -> None:
+    if lines > limits.lines:
+        raise Problem(f"{path} has more than {limits.lines:,} lines, the limit for prompts.", limits.advice)
 
 
-def _require_few_items(text: str, path: Path) -> None:
+def _require_few_items(text: str, path: Path, limits: PromptLimits) -> None:
     """Count an array's items without keeping them, since millions of small ones take gigabytes once parsed."""
-    if text.count(",") < MOST_LINES or not (between := _ARRAY_START.match(text)):
+    if text.count(",") < limits.lines or not (between := _ARRAY_START.match(text)):
         return
     decoder = json.JSONDecoder(strict=False)
     with suppress(ValueError, RecursionError):  # it is not one array after all
-        for _ in range(MOST_LINES):
+        for _ in range(limits.lines):
             if not (between := _COMMA.match(text, decoder.raw_decode(text, between.end())[1])):
                 return
-        raise Problem(f"{path} has more than {MOST_LINES:,} items, the limit for prompts.", _SPLIT)
+        raise Problem(f"{path} has more than {limits.lines:,} items, the limit for prompts.", limits.advice)
 
 
 def _is_remark_in_text(entry: PromptEntry) -> bool:

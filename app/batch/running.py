@@ -100,8 +100,8 @@ async def answer_all(
 
     async def work() -> None:
         for prompt in queue:
-            await (line := _Line(supervisor, prompt, limit)).send(Ticket(patient=True))
-            on_record(_record(prompt, line.status, line.reply))
+            await (request := PromptRequest(supervisor, prompt, limit)).send(Ticket(patient=True))
+            on_record(request.record())
 
     try:
         await asyncio.gather(*(work() for _ in range(slots)))
@@ -109,9 +109,10 @@ async def answer_all(
         raise Problem("The engine stopped.", "Run the same command to carry on.") from None
 
 
-class _Line(OwnRequest):
-    def __init__(self, supervisor: Supervisor, prompt: Prompt, limit: int | None) -> None:
-        super().__init__(supervisor, prompt.route, "Batch")
+class PromptRequest(OwnRequest):
+    def __init__(self, supervisor: Supervisor, prompt: Prompt, limit: int | None, client: str = "Batch") -> None:
+        super().__init__(supervisor, prompt.route, client)
+        self._prompt = prompt
         self._request = {**({"max_tokens": limit} if limit else {}), **(prompt.request or {})}
         self.status, self.reply = 0, dict[str, Any]()
 
@@ -120,6 +121,9 @@ class _Line(OwnRequest):
 
     def take(self, status: int, chunk: bytes) -> None:
         self.status, self.reply = status, reply if isinstance(reply := parse_event(chunk), dict) else {}
+
+    def record(self) -> Record:
+        return _record(self._prompt, self.status, self.reply)
 
 
 def _record(prompt: Prompt, status: int, content: dict[str, Any]) -> Record:

@@ -72,6 +72,14 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     batch.add_argument("prompts", type=Path, metavar="PROMPTS", help="plain text, CSV or JSON Lines")
     batch.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: PROMPTS.answers.jsonl")
     batch.add_argument("-n", "--n-predict", type=_token_limit, metavar="TOKENS", help="the longest answer")
+    compare = command("compare", "try two to four models on your own prompts, and pick the best answers blind")
+    _add_planning(compare, "*")
+    compare.add_argument("--prompts", type=Path, metavar="FILE", help="plain text, CSV or JSON Lines, as for batch")
+    longest = "the longest answer, or -1 for no limit; default: 2048"
+    compare.add_argument(
+        "-n", "--n-predict", type=_token_limit, default=argparse.SUPPRESS, metavar="TOKENS", help=longest
+    )
+    compare.add_argument("--clear", action="store_true", help="delete every stored comparison instead")
     export = command("export", "print a plan as a command, as Python or as an Ollama Modelfile")
     _add_planning(export)
     export.add_argument(
@@ -88,7 +96,7 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     search.add_argument("words", nargs="+", metavar="WORDS")
     login = command("login", "sign in to Hugging Face, for gated and private models", uses_engine=False)
     login.add_argument("--out", action="store_true", help="sign out instead")
-    _add_planning(command("pull", "download models, each at the quant that suits this computer"), several=True)
+    _add_planning(command("pull", "download models, each at the quant that suits this computer"), "+")
     models = command("models", "list the models that are on this computer")
     _add_situation(models)
     models.add_argument("--add-folder", type=Path, metavar="FOLDER", help="look in this folder too, from now on")
@@ -124,6 +132,10 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
         run.error("--remember keeps settings for this computer, so it does not go with --machine")
     if options.command == "history" and options.csv and (options.json or options.clear):
         history.error("--csv goes with neither --json nor --clear")
+    if options.command == "compare" and options.clear and (options.model or options.prompts):
+        compare.error("--clear deletes every comparison, so it goes with neither models nor --prompts")
+    if options.command == "compare" and not options.clear and not (2 <= len(options.model) <= 4 and options.prompts):
+        compare.error("give two to four models, and --prompts FILE")
     if options.command == "yield":
         options.words = options.words[options.words[:1] == ["--"] :]
         if not options.words:
@@ -180,8 +192,8 @@ def _add_situation(parser: argparse.ArgumentParser) -> Callable[..., object]:
     return goal
 
 
-def _add_planning(parser: argparse.ArgumentParser, several: bool = False) -> None:
-    parser.add_argument("model", nargs="+" if several else None, metavar="MODEL", help=_MODEL_HELP)
+def _add_planning(parser: argparse.ArgumentParser, several: str | None = None) -> None:
+    parser.add_argument("model", nargs=several, metavar="MODEL", help=_MODEL_HELP)
     goal = _add_situation(parser)
     goal("--vision", action="store_true", help="load the vision projector that comes with the model")
     goal("--mmproj", type=Path, metavar="FILE", help="load this vision projector")

@@ -30,7 +30,7 @@ def batch_command(options: argparse.Namespace) -> None:
     output = options.output or options.prompts.with_name(f"{options.prompts.stem}.answers.jsonl")
     client, asked = Client(engine=options.engine), (goal_of(options), options.n_predict, options.mmproj)
     with ProgressLine() as line, open_batch(options.prompts, output, *asked, Job(line.show)) as (prompts, answers, job):
-        _say_how_it_was_read(options.prompts, prompts.encoding, prompts.unused_keys, line)
+        say_how_it_was_read(options.prompts, prompts.encoding, prompts.unused_keys, line)
         model = job.narrowed(model_of(options.model, options, client.home, Job(line.show)).writing())
         if unrecorded := job.earlier.unrecorded:
             line.clear()
@@ -54,13 +54,13 @@ def batch_command(options: argparse.Namespace) -> None:
         raise Problem(what, "Mend them and run the same command: only those are asked again.")
 
 
-def _say_how_it_was_read(path: Path, encoding: str | None, unused: Sequence[str], line: ProgressLine) -> None:
+def say_how_it_was_read(path: Path, encoding: str | None, unused: Sequence[str], line: ProgressLine) -> None:
     line.clear()
     if encoding:
         say(f"Note: {path} is not Unicode, so it was read as {encoding}. If that is wrong, save it as UTF-8.")
     if unused:
         names = one_line(", ".join(f'"{key}"' for key in unused), 400)
-        say(f"Note: these keys or columns of {path} are not used by a batch: {names}.")
+        say(f"Note: these keys or columns of {path} are not used: {names}.")
 
 
 def _keep(record: Record, answers: Answers, line: ProgressLine) -> None:

@@ -38,6 +38,7 @@ class LoadRequest:
     origin: LoadOrigin = LoadOrigin.USER
     role: ModelRole = ModelRole.CHAT  # as far as it is known before the header is read
     own_goal: Goal | None = None  # This is the model's own goal, where a client's request has added to it.
+    is_trial: bool = False  # The model is only tried out, which leaves no profile, last use or saved slot behind.
 
     @classmethod
     def of(cls, plan: Plan, any_quant: bool = False) -> Self:

@@ -169,7 +169,8 @@ class EngineRun:
         neighbours, role = self._link.neighbours(), plan.role
         engine, kills = planner.engine_of(plan), processes_killed_for_memory()
         before = neighbours.named(planner.machine())
-        folder = None if saves_own_slots(pins) or not role.writes else self._slots.folder()
+        keeps_slots = role.writes and not saves_own_slots(pins) and not load.request.is_trial
+        folder = self._slots.folder() if keeps_slots else None
         log = planner.home.logs / ("engine.log" if role is ModelRole.CHAT else f"engine-{role}.log")
         job.check()
         server, said = Server(engine, plan, log, job.wake, load.request.alias, folder), None
@@ -190,7 +191,7 @@ class EngineRun:
                     self._keeper = keeper
                 # Beside a game, speeds say nothing about the machine.
                 learns = bool(recovery or not load.request.machine) and not uncounted_flags(pins) and not load.room
-                if not load.promised:  # a wake must not undo a reset
+                if not load.promised and not load.request.is_trial:  # a wake must not undo a reset
                     own_goal = load.request.own_goal or plan.situation.goal
                     planner.last_loads.remember(plan.with_goal(own_goal), load.request.one_off)
                 self._loaded(server, self.monitor, recovery, learns)

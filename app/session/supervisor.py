@@ -113,7 +113,7 @@ class Supervisor:
     def load_again(self) -> None:
         status = self.status
         if status.request:
-            self.load(replace(status.request, origin=LoadOrigin.USER), status.opened)
+            self.load(replace(status.request, origin=LoadOrigin.USER, is_trial=False), status.opened)
 
     def apply(self, remedy: Plan) -> None:
         """Restart with a fix, behind the same address."""

@@ -198,7 +198,7 @@ def _task_reported(step: NextState, fact: facts.TaskNews) -> None:
             again = replace(again, alias=asked.alias, origin=asked.origin, one_off=asked.one_off)
             step.change(
                 plan=plan,
-                request=replace(again, machine=machine, own_goal=asked.own_goal),
+                request=replace(again, machine=machine, own_goal=asked.own_goal, is_trial=asked.is_trial),
                 files=status.files | {file},
                 recoveries=status.recoveries + ((recovery,) if recovery else ()),
             )

@@ -5,8 +5,7 @@ from contextlib import suppress
 
 import pytest
 
-from elbowroom.app.batch import prompt_file
-from elbowroom.app.batch.prompt_file import LARGEST_PROMPT_FILE, MOST_LINES, read_prompts
+from elbowroom.app.batch.prompt_file import LARGEST_PROMPT_FILE, MOST_LINES, PromptLimits, read_prompts
 from elbowroom.app.common.errors import Problem
 
 PRETTY = json.dumps({"prompt": "Hi", "stop": ["END", "STOP"]}, indent=1)
@@ -14,9 +13,9 @@ PRETTY = json.dumps({"prompt": "Hi", "stop": ["END", "STOP"]}, indent=1)
 
 @pytest.fixture
 def read(tmp_path):
-    def prompts(name, content):
+    def prompts(name, content, *limits):
         (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_prompts(path)
+        return read_prompts(path, *limits)
 
     return prompts
 
@@ -130,8 +129,7 @@ def test_a_file_past_the_limits_is_refused(read, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="it needs a named pipe")
-def test_a_pipe_that_never_ends_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(prompt_file, "LARGEST_PROMPT_FILE", 2 << 20)
+def test_a_pipe_that_never_ends_is_refused(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
 
     def flood():
@@ -141,7 +139,7 @@ def test_a_pipe_that_never_ends_is_refused(tmp_path, monkeypatch):
 
     threading.Thread(target=flood, daemon=True).start()
     with pytest.raises(Problem, match="larger than 2 MiB"):
-        read_prompts(pipe)
+        read_prompts(pipe, PromptLimits(size=2 << 20))
 
 
 @pytest.mark.parametrize(
@@ -182,11 +180,11 @@ def test_a_users_own_keys_are_named_and_their_lines_are_asked(tmp_path):
 
 
 def test_a_huge_array_is_refused_before_it_is_parsed(read, monkeypatch):
-    monkeypatch.setattr(prompt_file, "MOST_LINES", 3)
-    assert asked(read("p.json", '["a, b, c", {"prompt": "d", "stop": ["1", "2"]}, "e"]')) == ["a, b, c", "d", "e"]
+    few, three = PromptLimits(lines=3), '["a, b, c", {"prompt": "d", "stop": ["1", "2"]}, "e"]'
+    assert asked(read("p.json", three, few)) == ["a, b, c", "d", "e"]
     monkeypatch.setattr(json, "loads", lambda *_, **__: pytest.fail("It was parsed."))
     with pytest.raises(Problem, match="more than 3 items"):
-        read("p.json", ' [ "a" , {"prompt": "b"},\n"c", "d"]')
+        read("p.json", ' [ "a" , {"prompt": "b"},\n"c", "d"]', few)
 
 
 @pytest.mark.parametrize("value", ["NaN", "Infinity", "true"])

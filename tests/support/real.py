@@ -40,8 +40,9 @@ def engine():
 
 
 @cache
-def model():
-    return fetch(open_model(f"{REPO}:Q8_0", CACHE, Job()).variants[0], partial(quantize, engine()), Job(), CACHE).path
+def model(quant="Q8_0"):
+    variant = open_model(f"{REPO}:{quant}", CACHE, Job()).variants[0]
+    return fetch(variant, partial(quantize, engine()), Job(), CACHE).path
 
 
 @cache

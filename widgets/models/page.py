@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Problem
+from elbowroom.app.comparing.tally import reminder
 from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.profiles.local_model import LocalModel, total_text
@@ -16,7 +17,8 @@ from elbowroom.app.serving.overview import loaded_models
 from elbowroom.app.session.status import Status
 from elbowroom.widgets.common.controls import Banner, Card, button, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, page_column, row
-from elbowroom.widgets.common.text import Label, Line, Placeholder
+from elbowroom.widgets.common.text import Label, Line, Placeholder, explain
+from elbowroom.widgets.models.compare.state import CompareState
 from elbowroom.widgets.models.details import Details
 from elbowroom.widgets.models.folders import PLACES, FoldersDialog
 from elbowroom.widgets.models.helpers import HelperOffers
@@ -30,6 +32,7 @@ _MOST_NOTES = 2
 class ModelsPage(QWidget):
     monitor_wanted = Signal()
     wizard_wanted = Signal()
+    compare_wanted = Signal(str)  # a comparison's id, or "" for a new one
 
     def __init__(self, client: Client, link: SupervisorLink, open_model: Callable[[str, Goal | None], None]) -> None:
         super().__init__()
@@ -39,12 +42,15 @@ class ModelsPage(QWidget):
         self.library = LibraryState(client, self)
         self.table, self.details, self.folders = ModelTable(), Details(), FoldersDialog(self.library, self)
         self.helpers = HelperOffers()
-        self.above_list = column(self.helpers, spacing=12)
+        self.comparisons, self._reminded = CompareState(client, self), ""
+        self.open_comparison = button("Open", lambda: self.compare_wanted.emit(self._reminded), name="Open it")
+        self.reminder = Banner(self.open_comparison)
+        self.above_list = column(self.reminder, self.helpers, spacing=12)
         self.status, self.notes = Line(role="muted"), Banner()
         self.offer = button("Plan it afresh", lambda: self._set_up(afresh=True))
         self.problem = Banner(self.offer)
         self.search = line_edit("Filter the models", "Filter", self.table.setFocus)
-        self.search.setFixedWidth(160)
+        self.search.setFixedWidth(130)
         self.empty = Card(
             Label("No models on this computer yet", "heading"),
             Label(f"Elbowroom looked in {PLACES}.", "muted", wrap=True),
@@ -58,7 +64,10 @@ class ModelsPage(QWidget):
         self._list, self._blank = Card((self.table, 1), (self._no_match, 1)), boxed(column(self.empty, None))
         self._list.body.setContentsMargins(12, 8, 8, 8)
         self.add = button("Add a model", self.wizard_wanted.emit)
-        tools = row(self.search, button("Folders…", self.folders.open), button("Refresh", self.refresh), self.add)
+        self.compare = button("Compare", lambda: self.compare_wanted.emit(""))
+        explain(self.compare, "Try two to four models on your own prompts")
+        folders, refresh = button("Folders…", self.folders.open), button("Refresh", self.refresh)
+        tools = row(self.search, folders, refresh, self.compare, self.add, spacing=8)
         heading = column(row(Label("Models", "title"), None, tools), self.status, spacing=0)
         content = (self.above_list, self.notes, (self._list, 1), (self._blank, 1))
         self.setLayout(page_column(heading, *content, self.problem, self.details))
@@ -69,6 +78,7 @@ class ModelsPage(QWidget):
         """Scan for models again if the page is visible. It always scans when it comes into view."""
         if self.isVisible():
             self.library.refresh()
+            self.comparisons.refresh()
 
     def showEvent(self, event: QShowEvent) -> None:
         self.refresh()
@@ -99,7 +109,13 @@ class ModelsPage(QWidget):
         library.asking_worker.finished.connect(self._ask)
         library.start_worker.finished.connect(self._show_details)
         library.change_worker.finished.connect(self._show_details)
+        self.comparisons.changed.connect(self._remind)
+        self.comparisons.started_model.connect(self.monitor_wanted)
         self._link.status_changed.connect(self._on_status)
+
+    def _remind(self) -> None:
+        self._reminded, text = reminder(self.comparisons.records.values(), self.comparisons.running) or ("", "")
+        self.reminder.say(text, "info")
 
     def _on_status(self) -> None:
         if self.isVisible():
