@@ -15,7 +15,7 @@ from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line, printable
 from elbowroom.app.common.units import count_text, duration_text
-from elbowroom.app.comparing.comparison import USUAL_LIMIT, Comparison, ComparisonRecord, ComparisonStore
+from elbowroom.app.comparing.comparison import USUAL_LIMIT, ComparisonRecord, ComparisonStore, ModelComparison
 from elbowroom.app.comparing.prompts import prompts_in_file, shortened_text
 from elbowroom.app.comparing.proposal import Proposal, job_id, outlook, plan_for, propose
 from elbowroom.app.comparing.tally import (
@@ -91,7 +91,7 @@ def _say_proposal(proposal: Proposal) -> None:
         say(f"Warning: {warning}")
 
 
-def _run(comparison: Comparison, client: Client, line: ProgressLine) -> ComparisonRecord:
+def _run(comparison: ModelComparison, client: Client, line: ProgressLine) -> ComparisonRecord:
     supervisor, said = client.supervisor, ""
 
     def say_who_has_the_card(event: object) -> None:

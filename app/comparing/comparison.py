@@ -32,7 +32,7 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelComparison:
     entrants: tuple[Entrant, ...]
     prompts: tuple[Prompt, ...]
     limit: int | None = None  # the most tokens of an answer
@@ -60,7 +60,7 @@ class Vote:
 class ComparisonRecord:
     """Holds a comparison with all that it has gathered so far. Answers and votes are kept by their prompts' keys."""
 
-    comparison: Comparison
+    comparison: ModelComparison
     answers: Sequence[Mapping[str, Record]]  # for each entrant
     votes: Mapping[str, Vote]
 
@@ -88,11 +88,11 @@ class ComparisonStore:
     def ids(self) -> list[str]:
         return sorted(each.name for each in self._root.glob("[!.]*") if each.is_dir())
 
-    def find(self, name: str) -> Comparison | None:
+    def find(self, name: str) -> ModelComparison | None:
         """Return the comparison with this id, or None. Raises Problem if it is damaged or from a later release."""
         document = self._document(name)
         try:
-            return load(Comparison, content | {"id": name}) if (content := document.require()) else None
+            return load(ModelComparison, content | {"id": name}) if (content := document.require()) else None
         except BadValue as error:
             raise Problem(f"{document.path} is damaged: {error}.", "Delete its folder, and compare again.") from None
 
@@ -117,7 +117,7 @@ class ComparisonStore:
     def answers_path(self, name: str, entrant: int) -> Path:
         return self._root / name / f"answers-{entrant + 1}.jsonl"
 
-    def save(self, comparison: Comparison) -> None:
+    def save(self, comparison: ModelComparison) -> None:
         self._document(comparison.id).write(asdict(comparison))
 
     def save_vote(self, name: str, prompt: Prompt, vote: Vote) -> None:

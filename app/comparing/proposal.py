@@ -13,7 +13,7 @@ from elbowroom.app.batch.prompts import Prompt
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import GB, count_text, duration_text, rate_text, size_text
-from elbowroom.app.comparing.comparison import FEWEST_MODELS, MOST_MODELS, Comparison, ComparisonRecord, Entrant
+from elbowroom.app.comparing.comparison import FEWEST_MODELS, MOST_MODELS, ComparisonRecord, Entrant, ModelComparison
 from elbowroom.app.comparing.prompts import keyed, require_few, size_of
 from elbowroom.app.models.library.fetched import Fetched
 from elbowroom.app.models.model import Import, Model
@@ -36,7 +36,7 @@ _CONTEXT_STEP = 1024
 
 @dataclass(frozen=True)
 class Proposal:
-    comparison: Comparison
+    comparison: ModelComparison
     plans: tuple[Plan, ...]  # for each entrant
     seconds: tuple[float, ...]  # This is each entrant's predicted time for the answers that it still owes.
     longest_seconds: float  # This is the whole time, if every answer reaches its limit.
@@ -100,7 +100,7 @@ def propose(
     entrants = tuple(
         Entrant(_request(plan), label, plan.variant.path) for plan, label in zip(plans, _labels(plans), strict=True)
     )
-    comparison = Comparison(entrants, keyed(prompts), limit)
+    comparison = ModelComparison(entrants, keyed(prompts), limit)
     earlier = so_far.comparison if so_far else comparison
     comparison = replace(comparison, id=name or comparison.id, made=earlier.made, seed=earlier.seed)
     owed = [_owed(comparison, number, plan, so_far) for number, plan in enumerate(plans)]
@@ -219,7 +219,7 @@ def limit_of(prompt: Prompt, limit: int | None) -> int | None:
     return tokens if tokens and tokens > 0 else None
 
 
-def _owed(comparison: Comparison, entrant: int, plan: Plan, so_far: ComparisonRecord | None) -> list[Prompt]:
+def _owed(comparison: ModelComparison, entrant: int, plan: Plan, so_far: ComparisonRecord | None) -> list[Prompt]:
     records = so_far.answers[entrant] if so_far else {}
     kept = {key for key, each in records.items() if each.get("made_by", {}).get("size") == plan.variant.size}
     return [each for each in comparison.asked if each.key not in kept]

@@ -14,7 +14,7 @@ from elbowroom.app.batch.prompts import Prompt, Record
 from elbowroom.app.batch.running import PromptRequest, SameJob
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job, Progress
-from elbowroom.app.comparing.comparison import Comparison, ComparisonRecord, ComparisonStore, Entrant
+from elbowroom.app.comparing.comparison import ComparisonRecord, ComparisonStore, Entrant, ModelComparison
 from elbowroom.app.comparing.prompts import typed_prompt
 from elbowroom.app.comparing.proposal import limit_of
 from elbowroom.app.comparing.tally import Measurement
@@ -74,7 +74,9 @@ class Comparer:
         self._supervisor, self._planner, self._served = supervisor, planner, served
         self._running = threading.Lock()  # One that was stopped gives the card back before the next borrows it.
 
-    def run(self, comparison: Comparison, job: Job, on_change: Callable[[], object] = lambda: None) -> ComparisonRecord:
+    def run(
+        self, comparison: ModelComparison, job: Job, on_change: Callable[[], object] = lambda: None
+    ) -> ComparisonRecord:
         """Ask for every answer that is missing. A model's failure is kept with its entrant, and the others go on.
 
         `on_change` is called whenever more has been stored.
@@ -111,7 +113,7 @@ class Comparer:
                             self._answer(comparison, entrants[number], ready, job, on_change)
             return self.store.record(comparison.id)
 
-    def _fetch(self, comparison: Comparison, number: int, job: Job) -> _Ready | None:
+    def _fetch(self, comparison: ModelComparison, number: int, job: Job) -> _Ready | None:
         """Get an entrant's file, and drop the answers to other prompts or from another file.
 
         Return None for a model that has finished and has been deleted since.
@@ -168,7 +170,7 @@ class Comparer:
             supervisor.send(ForRunner(supervisor.catch_up().runner, rest))
 
     def _answer(
-        self, comparison: Comparison, entrant: Entrant, ready: _Ready, job: Job, on_change: Callable[[], object]
+        self, comparison: ModelComparison, entrant: Entrant, ready: _Ready, job: Job, on_change: Callable[[], object]
     ) -> None:
         job.report(f"{entrant.label}: Loading the model")
         trial = _Trial(self._supervisor, self._planner, self._load(entrant, ready.model, job), job)
@@ -302,12 +304,12 @@ def _is_taken_over(model: ServedModel, status: Status) -> bool:
     return not others or any(each and each.origin is not LoadOrigin.CLIENT and each.role.writes for each in others)
 
 
-def _unanswered(comparison: Comparison, answers: Answers) -> Sequence[Prompt]:
+def _unanswered(comparison: ModelComparison, answers: Answers) -> Sequence[Prompt]:
     """Those that failed before come last, so that a prompt which ends the engine cannot hold up the rest for ever."""
     left = (each for each in comparison.asked if not answers.is_answered(each))
     return sorted(left, key=lambda each: each.key in answers.records)
 
 
-def _keep_only(answers: Answers, keys: set[str], comparison: Comparison) -> None:
+def _keep_only(answers: Answers, keys: set[str], comparison: ModelComparison) -> None:
     answers.records = {key: each for key, each in answers.records.items() if key in keys}
     answers.tidy(comparison.prompts)

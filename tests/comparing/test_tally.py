@@ -8,7 +8,7 @@ from elbowroom.app.batch.answers import Answers
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import GIB
-from elbowroom.app.comparing.comparison import Comparison, ComparisonStore, Entrant
+from elbowroom.app.comparing.comparison import ComparisonStore, Entrant, ModelComparison
 from elbowroom.app.comparing.prompts import keyed, prompt_text, typed_prompt
 from elbowroom.app.comparing.tally import NONE, TIE, Measurement, ballots, tally_of, with_vote
 from elbowroom.app.planning.request import LoadRequest
@@ -18,14 +18,14 @@ from tests.support.commands import ROOT
 def stored(home, rows, label="Model"):
     """Each row has every model's answer to one prompt."""
     entrants = tuple(Entrant(LoadRequest(f"{n}.gguf"), f"{label} {n}") for n in range(len(rows[0])))
-    comparison = Comparison(entrants, keyed([typed_prompt(f"Prompt {n}") for n in range(len(rows))]), seed="fixed")
+    comparison = ModelComparison(entrants, keyed([typed_prompt(f"Prompt {n}") for n in range(len(rows))]), seed="fixed")
     (store := ComparisonStore(home)).save(comparison)
     for number in range(len(entrants)):
         answers = Answers(store.answers_path(comparison.id, number))
         answers.records = {
             each.key: each.record(**row[number]) for each, row in zip(comparison.prompts, rows, strict=True)
         }
-        answers.tidy(())
+        answers.tidy(comparison.prompts)
     return store.record(comparison.id)
 
 

@@ -17,9 +17,14 @@ from tests.support.served_app import ENDLESS, chat, serving
 
 def job(kind, model, folder):
     """Return a command that works for some seconds, and a check of what it printed."""
-    if kind == "batch":
+    if kind in ("batch", "compare"):
         lines = (json.dumps({"prompt": f"Line {number}", "max_tokens": 300, **ENDLESS}) for number in range(12))
         (prompts := folder / "prompts.jsonl").write_text("\n".join(lines))
+    if kind == "compare":
+        prompts.write_text(prompts.read_text().replace("300", "2"))
+        command = ("compare", model, model, "--prompts", prompts)
+        return command, lambda done: {each["text"] for one in done["models"] for each in one["answers"]} == {"aa"}
+    if kind == "batch":
         return ("batch", model, prompts, "-np", 1), lambda done: (done["answered"], done["failed"]) == (12, [])
     if kind == "tune":
         return ("tune", model, "--seconds", 6), lambda done: done["plan"]["fits"]
@@ -27,7 +32,7 @@ def job(kind, model, folder):
     return ("run", model, "--prompt", "Hi", "-n", 1500, *forced), lambda done: set(done["text"]) == {"a"}
 
 
-@pytest.mark.parametrize("kind", ["batch", "tune", "run"])
+@pytest.mark.parametrize("kind", ["batch", "compare", "tune", "run"])
 def test_a_job_leaves_for_a_pause_and_then_finishes(with_engine, hollow, tmp_path, kind):
     (command, *words), is_whole = job(kind, hollow("tiny"), tmp_path)
     with started(command, "--json", *words) as process:
@@ -39,7 +44,7 @@ def test_a_job_leaves_for_a_pause_and_then_finishes(with_engine, hollow, tmp_pat
         assert is_whole(json.loads(process.communicate()[0]))
 
 
-@pytest.mark.parametrize("kind", ["batch", "tune", "run"])
+@pytest.mark.parametrize("kind", ["batch", "compare", "tune", "run"])
 @pytest.mark.usefixtures("quick_return")
 def test_a_job_leaves_for_a_game_and_then_finishes(desktop, tmp_path, kind):
     card = desktop("2048", games=True)

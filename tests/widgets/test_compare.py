@@ -52,6 +52,7 @@ def test_from_choosing_through_a_restart_to_using_the_winner(user, qtbot, home, 
     user.wait(lambda: prompts.dialog)
     prompts.dialog.list.selectAll()
     user.click(prompts.dialog.add)
+    setup.limit.insertItem(0, "4 tokens", 4)
     setup.limit.setCurrentIndex(0)
     setup.limit.activated.emit(0)
     user.wait(lambda: setup.proposal)
@@ -110,6 +111,7 @@ def test_nothing_gives_a_model_away_or_is_clipped_and_deleting_leaves_nothing(us
         assert not any(each in words for each in ("secret", "tokens/s", "Pondering", "refused"))
         assert all(map(name_of, own_controls(page.picking)))
         page.picking.thinking.click()
+        assert clipped(user.window) == []
         seen.append(all_words(page))
         page.picking.thinking.click()
         user.click(page.picking.tie)

@@ -9,7 +9,7 @@ from elbowroom.app.chat.store import ChatModel
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
-from elbowroom.app.comparing.comparison import Comparison, ComparisonRecord, ComparisonStore, Entrant
+from elbowroom.app.comparing.comparison import ComparisonRecord, ComparisonStore, Entrant, ModelComparison
 from elbowroom.app.comparing.tally import Ballot, with_vote
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.widgets.common.worker import Worker
@@ -37,7 +37,7 @@ class CompareState(QObject):
     def refresh(self) -> None:
         self.list_worker.run(lambda job: self._store.records())
 
-    def run(self, comparison: Comparison) -> None:
+    def run(self, comparison: ModelComparison) -> None:
         """Start a comparison, or carry on with it. One that was running stops, and can be resumed."""
         comparer, worker, name = self.client.comparer, self.run_worker, comparison.id
         worker.run(lambda job: comparer.run(comparison, job, lambda: worker.share(job, self._store.record(name))))
