@@ -6,6 +6,8 @@ gather them: see "Decisions" in docs/architecture.md.
 
 import asyncio
 import json
+import socket
+import sys
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -20,6 +22,7 @@ Value = TypeVar("Value")
 
 OWN_CLIENT = "Elbowroom"  # the user agent of our own requests
 _GATHER_SECONDS = 0.1
+_GATHER_BYTES = 32 << 10
 
 
 class EngineGone(Exception):
@@ -33,6 +36,9 @@ class EngineResponse(asyncio.Protocol):
     def __init__(self) -> None:
         self.http = h11.Connection(h11.CLIENT)
         self._arrived, self._closed = asyncio.Event(), asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._socket = transport.get_extra_info("socket")
 
     def data_received(self, data: bytes) -> None:
         self.http.receive_data(data)
@@ -68,13 +74,25 @@ class EngineResponse(asyncio.Protocol):
             if isinstance(event, h11.EndOfMessage):
                 return
             if gathering and gathered and self.is_stream:
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_GATHER_SECONDS):
-                        await self._closed.wait()
+                await self._gather()
             await self._more()
 
     async def read(self) -> bytes:
         return b"".join([piece async for piece in self.pieces()])
+
+    async def _gather(self) -> None:
+        """Let tokens pile up in the socket, since each time that we wake, all of the engine's threads wait for one."""
+        self._wake_at(_GATHER_BYTES)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GATHER_SECONDS):
+                await self._closed.wait()
+        self._wake_at(1)
+
+    def _wake_at(self, size: int) -> None:
+        """The connection's end wakes us at any size. Windows has no such option."""
+        if sys.platform != "win32" and not self._closed.is_set():
+            with suppress(OSError):  # The engine has just reset the connection.
+                self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     def _next_event(self) -> object:
         try:

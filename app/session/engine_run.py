@@ -44,7 +44,7 @@ from elbowroom.app.session.room.policy import MadeRoom, goal_beside
 from elbowroom.app.session.room.watch import wait_for_steady_memory
 from elbowroom.app.session.tickets import Ending, EngineInfo, Ticket
 
-_SAMPLE_INTERVAL = 0.5
+_SAMPLE_INTERVAL, _SPARING_INTERVAL = 0.5, 2.0
 _READER_INTERVAL = 2.0
 _MOST_FALSE_STARTS = 2
 _HISTORY_WAIT = 1.0  # seconds, after which the last requests are written in the background
@@ -211,7 +211,8 @@ class EngineRun:
         if (monitor := self.monitor) and self._server:
             was_idle = monitor.phase is Phase.IDLE
             monitor.note(reading)
-            if was_idle and monitor.plan.role.writes:
+            ends_long_wait = monitor.phase is Phase.IDLE and monitor.wants_peace
+            if (was_idle or ends_long_wait) and monitor.plan.role.writes:
                 self._job.wake()
             if reading.phase is not Phase.IDLE and reading.depth and not reading.error:
                 self._server.printed.was_alive(_READING_DELAY)
@@ -258,7 +259,8 @@ class EngineRun:
             server.printed.forget_requests()
             if self._probe and (said := self._probe.failure(self._job)):
                 return said
-            self._job.wait(_SAMPLE_INTERVAL if sampling else _QUIET_INTERVAL if writes else _READER_INTERVAL)
+            interval = _SPARING_INTERVAL if busy and monitor.wants_peace else _SAMPLE_INTERVAL
+            self._job.wait(interval if sampling else _QUIET_INTERVAL if writes else _READER_INTERVAL)
         return None
 
     def _sample(self, monitor: EngineMonitor) -> Sample:

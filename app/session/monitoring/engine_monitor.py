@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+import psutil
+
 from elbowroom.app.diagnosis.compiling import kernels_of, without_compiling
 from elbowroom.app.diagnosis.live.observation import Observation, Sample
 from elbowroom.app.diagnosis.live.rules import HINDRANCES, FindingDebouncer, Findings, by_gain, examine
@@ -22,6 +24,7 @@ from elbowroom.app.session.monitoring.sampler import Sampler
 
 _BUSY_SAMPLES = 10
 _READINGS_KEPT = 16
+_CALM, _CALM_SAMPLES = 0.25, 4  # Other programs have kept fewer cores than this busy, in this many samples.
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,16 @@ class EngineMonitor:
     @property
     def tokens_done(self) -> int:
         return sum(reading.depth for reading in self._readings.copy().values())
+
+    @property
+    def wants_peace(self) -> bool:
+        """Tell whether the engine needs every thread of the processor, and nothing has lately been in its way.
+
+        All of its threads then wait while we take a sample.
+        """
+        token, recent = self.plan.speed.token_time, list(self._busy)[-_CALM_SAMPLES:]
+        needs_all = token.on_cpu > token.on_gpu and self.plan.settings.threads >= (psutil.cpu_count() or 1)
+        return needs_all and len(recent) == _CALM_SAMPLES and all(each.other_cores < _CALM for each in recent)
 
     def note(self, reading: Reading) -> None:
         """Note a request's newest reading. Only the gateway's thread may call this."""
