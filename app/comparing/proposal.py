@@ -22,8 +22,8 @@ from elbowroom.app.models.reference import parse_reference
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.recommendation import choose_quant, plan_each
 from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.planning.search.quant_choice import choose_quant, plan_each
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.profiles.local_model import LocalModel, repository_of
 from elbowroom.app.store.home import Home
@@ -80,7 +80,13 @@ class Proposal:
 def outlook(plan: Plan) -> str:
     """Say in one line how a model would run, and whether it is here."""
     variant, speed = plan.variant, f"about {rate_text(plan.speed.decode.value)} tokens/s"
-    here = "on this computer" if variant.path else "to download" if variant.needs_download else "to convert"
+    here = (
+        "on this computer"
+        if variant.path
+        else "once converted"
+        if isinstance(variant.origin, Import)
+        else "to download"
+    )
     return " · ".join((Entry("", plan).fit[0], *[speed] * plan.fits, f"{size_text(variant.size)} {here}"))
 
 
