@@ -60,6 +60,7 @@ class ModelStep(Step):
         self.also, self.new = ModelList(self._group, keeps_quant=True), NewModelsPage(state, self._group)
         self.also.hide()
         self.engine_update = EngineUpdate(state.client, state.prepare_engine)
+        self.engine_update.button.setProperty("role", "")  # Next stays the one obvious button.
         self.update_note = Banner(self.engine_update.button)
         self.local = ModelList(self._group, "No model was found on this computer. The Models page can add a folder.")
         self.results = ModelList(self._group, "Type a model's name above, and press Enter.")

@@ -34,6 +34,7 @@ _WORK = {
 }
 _WORTHY = 0.5  # of the smartest one's ability: below this, speed is no excuse
 _POINTS_PER_DOUBLING = 12  # of a turn's time
+_SAME_BARGAIN = 1  # points: of two trades this close, the abler model is taken
 _WIDEST_STEP = 3  # times the wait, from one pick to the next: more is a hole
 _NEARLY_AS_ABLE = 0.85
 _last_asked: tuple[Situation, list[Plan]] | None = None
@@ -183,7 +184,8 @@ def _by_bargain(smartest: Option, faster: Sequence[Option]) -> dict[Preference, 
     middle = [option for option in worthy if _faster_than(option, faster)]
     if not middle:
         return {Preference.FASTER: _fastest(worthy or faster), Preference.SMARTER: smartest}
-    balanced = max(middle, key=_bargain)
+    best = max(map(_bargain, middle))
+    balanced = max((each for each in middle if _bargain(each) >= best - _SAME_BARGAIN), key=lambda each: each.ability)
     fastest = _fastest(_faster_than(balanced, worthy) or _faster_than(balanced, faster))
     return {Preference.FASTER: fastest, Preference.BALANCED: balanced, Preference.SMARTER: smartest}
 
@@ -238,7 +240,7 @@ def _why(taste: Preference, chosen: dict[Preference, Option]) -> str:
     if not option.is_suited:
         return f"It {where} and was not made for {work}, but the models that were are too large or too slow here."
     if taste is Preference.SMARTER:
-        return f"It scores best for {work} of all that run well here, and {where}."
+        return f"It scores best for {work} of all that suit this machine, and {where}."
     gain = f"answers {smartest.seconds / option.seconds:.1f} times as fast as {smartest.listing.name}"
     return f"It {where} and {gain}, with {option.ability / smartest.ability:.0%} of its score for {work}."
 
