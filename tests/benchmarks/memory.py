@@ -128,9 +128,8 @@ def main():
     engine = real.engine().traits
     worst, totals = errors_of(cases, EngineTraits(all_logits=engine.all_logits, older_graph=engine.older_graph))
     confirmed = [sum(a) - sum(b) for case, plan in fresh for a, b in zip(plan, case[-1], strict=True)]
-    whole, own = whole_process_errors(), whole_process_errors(only_own=True)
+    whole = whole_process_errors()
     rows = {"Calculated buffers": totals, "Confirmed buffers": confirmed, "Whole process, published": whole}
-    rows["The same, where the desktop's share is known"] = own
     print(f"{len(cases)} loads. The worst calculated weights or context are out by {worst:.1f} MiB.\n")
     print_table(
         ("Error in MiB", "Readings", "Median", "90th percentile", "Most under", "Most over"),
@@ -142,7 +141,7 @@ def main():
     within = [
         (spread(totals), (10, 60)),
         (spread(whole), (150, 300)),
-        ((max(map(abs, confirmed)), -min(own)), (16, 300)),
+        ((max(map(abs, confirmed)), -min(whole)), (16, 300)),
     ]
     met = all(figure <= target for figures, targets in within for figure, target in zip(figures, targets, strict=True))
     loaded_most = len(cases) >= 0.9 * len(HELD_OUT) * SETTINGS_PER_SHAPE

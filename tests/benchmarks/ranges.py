@@ -34,7 +34,7 @@ def scored(name, work, settings, situation, tokens, depth, error):
         stated = ranges.decode(model.token(context, placement, depth), depth)
     else:
         stated = ranges.prefill(model.prompt(context, placement, tokens, depth), tokens, depth)
-    inside = stated.low <= stated.value / error <= stated.high
+    inside = bool(stated.low <= stated.value / error <= stated.high)
     return Scored(name, is_laptop(situation.machine), work, inside, stated.high / stated.low)
 
 

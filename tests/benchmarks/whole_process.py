@@ -27,17 +27,23 @@ def planned_use(row):
     """Only the size of each record's file is known, so a hollow model of that size stands in."""
     shape = hollow.load_shape(row["shape"])
     variant = variant_from(shape, hollow.sized_tensors(shape, row["quant"], int(row["file_mib"]), row["other_type"]))
-    goal = goal_of(parse_arguments(["plan", "-", "--spec-type", "none", *row["args"].split()]))
+    plain = [] if "--spec-type" in row["args"] else ["--spec-type", "none"]
+    goal = goal_of(parse_arguments(["plan", "-", *plain, *row["args"].split()]))
     return plan_variant(Model("", "", (variant,)), variant, Situation(machine_of(row), goal)).memory.gpus[0]
 
 
-def whole_process_errors(only_own=False):
-    """In MiB. A reading of a whole card with no figure for its desktop is an upper bound: `only_own` omits those."""
-    return [
-        planned_use(row).taken / MIB - (int(row["total_mib"]) - int(row["desktop_mib"] or 0))
-        for row in records("total")
-        if row["desktop_mib"] or not only_own
-    ]
+def planned_bytes(row):
+    """The rows with four slots left -np to the server, whose slots then share one cache.
+
+    Its mask covers the whole context, as for one slot. Elbowroom's own slots have a cache each, and so a smaller mask.
+    """
+    use, one_slot = planned_use(row), planned_use(row | {"args": row["args"].replace("-np 4", "-np 1")})
+    return use.taken - use.buffers.compute + one_slot.buffers.compute
+
+
+def whole_process_errors():
+    """In MiB. A reading with no figure for its desktop counts as the process's alone."""
+    return [planned_bytes(row) / MIB - int(row["total_mib"]) + int(row["desktop_mib"] or 0) for row in records("total")]
 
 
 def overhead_errors():

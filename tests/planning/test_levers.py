@@ -191,6 +191,12 @@ def test_no_plan_shifts_what_was_read_after_other_words(shape):
     assert "--cache-reuse" not in flags(planned(shape, ROOMY))
 
 
+def test_no_plan_samples_in_a_way_that_changes_a_seeded_answer():
+    words = flags(planned("qwen3.5-27b-mtp", named("NVIDIA GeForce RTX 5090", "CUDA", 32607))).split()
+    assert "draft-mtp" in words
+    assert not {"-bs", "--backend-sampling", "probabilistic"}.intersection(words)
+
+
 def test_a_table_that_stays_on_disk_needs_no_ram():
     whole, small = variant("gemma-4-e4b", "F16"), machine(card(16384), ram=6144)
     offered = Model("", "", (whole,))

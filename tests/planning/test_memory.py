@@ -28,7 +28,7 @@ def test_a_whole_process_is_near_published_readings():
     median, ninetieth = spread(whole_process_errors())
     assert median <= 150
     assert ninetieth <= 300
-    assert min(whole_process_errors(only_own=True)) >= -300
+    assert min(whole_process_errors()) >= -300
 
 
 def test_the_overhead_follows_the_card_and_covers_every_reading():
