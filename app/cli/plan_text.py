@@ -57,15 +57,17 @@ def _speeds(plan: Plan) -> Table:
     def cell(speed: Estimate) -> str:
         return f"{rate_text(speed.value)} ({rate_text(speed.low)} to {rate_text(speed.high)})"
 
+    source = f"Speeds are predicted from {plan.speed.source.words}."
     if not plan.role.writes:
         table = _table("Predicted tokens/s", "Short input", "Longest input")
         longest = plan.context_per_request / plan.prompt_time_at(plan.context_per_request, 0).total
         table.add_row("Reading", cell(plan.speed.prefill), rate_text(longest))
+        table.caption, table.caption_justify = source, "left"
         return table
     table = _table("Predicted tokens/s", "Empty context", "Full context")
     table.add_row("Reading the prompt (prefill)", cell(plan.speed.prefill), cell(plan.speed.prefill_full))
     table.add_row("Writing (decode)", cell(plan.speed.decode), cell(plan.speed.decode_full))
-    table.caption, table.caption_justify = f"At that pace, {reading_feel(plan)} to read.", "left"
+    table.caption, table.caption_justify = f"At that pace, {reading_feel(plan)} to read. {source}", "left"
     return table
 
 

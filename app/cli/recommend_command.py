@@ -16,6 +16,7 @@ from elbowroom.app.planning.picks.from_hub import AvailablePicks, available_pick
 from elbowroom.app.planning.picks.new_models import NewModel, NewModels, new_models
 from elbowroom.app.planning.picks.picks import Pick, picks
 from elbowroom.app.planning.picks.shortlist import Entry, quick_try, update_needed
+from elbowroom.app.planning.plan import SpeedSource
 from elbowroom.app.store.home import Home
 
 _APPROXIMATE = "Figures are approximate. `elbowroom plan MODEL` reads a model's real header."
@@ -53,7 +54,8 @@ def recommend_command(options: argparse.Namespace) -> None:
     for entry in also:
         heading = "New and popular" if entry.new else "Also worth a try"
         _print_entry(f"{heading}: {entry.plan.model.name}", entry, f"{entry.about}.", flags)
-    console().print(_APPROXIMATE)
+    source = SpeedSource.of_all(pick.entry.plan for pick in found.picks)
+    console().print(f"Speeds are predicted from {source.words}. {_APPROXIMATE}")
     if new:
         _print_new(new, flags)
     _print_helpers()

@@ -1,6 +1,6 @@
 """Describes a decision about how to run a model, with what it should take and give."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
@@ -80,6 +80,11 @@ class SpeedSource(StrEnum):
     MEASURED = "measured"
     PARTLY_MEASURED = "partly_measured"  # Only some of the plan's devices were.
     DATA_SHEET = "data_sheet"
+
+    @staticmethod
+    def of_all(plans: Iterable["Plan"]) -> "SpeedSource":
+        sources = {plan.speed.source for plan in plans} or {SpeedSource.DATA_SHEET}
+        return SpeedSource.PARTLY_MEASURED if len(sources) > 1 else sources.pop()
 
     @property
     def words(self) -> str:

@@ -24,7 +24,8 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.discovery import EngineLocation, known_engines, register
 from elbowroom.app.engine.install.installer import _installing
 from elbowroom.app.engine.remotes.registry import RemoteStore
-from elbowroom.app.hardware.measurements import measurements
+from elbowroom.app.hardware.measured_rates import MeasuredRates
+from elbowroom.app.hardware.measurements import measurements, stored_rates
 from elbowroom.app.models.downloads.queue import QueuedDownload, QueueStore
 from elbowroom.app.models.downloads.record import DownloadRecord
 from elbowroom.app.models.gguf_reader import Header, Tensor
@@ -83,6 +84,9 @@ def test_what_the_user_chose_opens_whole(home):
 def test_what_was_learned_opens_whole(home):
     learned = CalibrationStore(home).load()
     assert measurements(home, "ram_bandwidth").load() == {"Some CPU, 8 cores, 32 GiB": 23e9}
+    by_type = ({"Q4_K": 300}, {"Q4_K": 15000}, 40, {"Q4_K": 200})
+    where = (8, "BLAS", "0123abcd", "580.1", True, 1700000000)
+    assert learned.rates == (MeasuredRates("Some card, CUDA", *by_type, 50, 600, 7, 80, 12, 9, *where),)
     assert learned.oom_limits["model"] == OomLimits(1, 128, 4096, 2, True, 3, 4)
     footprint = Footprint(Scales(1.5, 2.0, {0: 0.5, HOST: 3.0}), Scales(compute={0: 1.25}), {0: 200}, {0: 50})
     assert learned.footprints["model"] == footprint
@@ -206,6 +210,7 @@ SAVES = {
     "settings.json": lambda home: SettingsStore(home).save(theme="light"),
     "chat_options.json": lambda home: ModelChatOptions(home).set_default("a", Options("Be brief")),
     "measurements.json": lambda home: measurements(home, "a").save("b", 1),
+    "rates.json": lambda home: stored_rates(home).save("a", MeasuredRates("a", {"Q4_K": 1}, {"Q4_K": 1}, 1)),
     "lessons.json": lambda home: CalibrationStore(home).oom_limits.save("a", OomLimits(1)),
     "footprints.json": lambda home: CalibrationStore(home).footprints.save("a", Footprint()),
     "guessing.json": lambda home: CalibrationStore(home).guessing.save("a", Guessing(0.5)),

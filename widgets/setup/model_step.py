@@ -22,6 +22,7 @@ from elbowroom.app.planning.picks.from_hub import (
 )
 from elbowroom.app.planning.picks.picks import Pick, picks
 from elbowroom.app.planning.picks.shortlist import Entry, catalog_entries, quick_try, update_needed
+from elbowroom.app.planning.plan import SpeedSource
 from elbowroom.widgets.common.controls import Banner, ProgressView, Tabs, button, line_edit
 from elbowroom.widgets.common.engine_update import EngineUpdate
 from elbowroom.widgets.common.layouts import boxed, column, row
@@ -32,6 +33,7 @@ from elbowroom.widgets.setup.new_models import NewModelsPage
 from elbowroom.widgets.setup.state import WizardState
 from elbowroom.widgets.setup.step import Step
 
+_SUBTITLE = "Speeds are predicted {}. Nothing large is downloaded until you start."
 _LOCAL_SHOWN = 30
 _TRY_SMALL = "Try the small model below, or choose a file that you have."
 _PUBLISHED = "Published as GGUF, ready to run"
@@ -85,7 +87,7 @@ class ModelStep(Step):
         entry = row(
             (self.address, 1), button("Choose file…", self._pick_file), button("Choose folder…", self._pick_folder)
         )
-        subtitle = "Speeds are predicted for this machine. Nothing large is downloaded until you start."
+        subtitle = _SUBTITLE.format("for this machine")
         self.arrange("Choose a model", subtitle, entry, self._progress, self.problem, self.tabs)
         for card in self.cards:
             self._group.addButton(card)
@@ -157,6 +159,8 @@ class ModelStep(Step):
 
     def _show_picks(self, found: tuple[Sequence[Pick], Sequence[Entry], Entry]) -> None:
         chosen, also, quick = found
+        source = SpeedSource.of_all([pick.entry.plan for pick in chosen] or [quick.plan])
+        self.subtitle.setText(_SUBTITLE.format(f"from {source.words}"))
         for index, card in enumerate(self.cards):
             card.setVisible(index < len(chosen))
             if index < len(chosen):

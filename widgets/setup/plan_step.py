@@ -162,7 +162,8 @@ class PlanStep(Step):
             figure.set(rate_text(speed.value), _range(speed))
         deep = (rate_text(plan.speed.prefill_full.value), rate_text(plan.speed.decode_full.value))
         full = "With the context full, it reads about {} and writes about {} tokens/s.".format(*deep)
-        self._deep.setText(f"At that pace, {reading_feel(plan)} to read. {full}")
+        source = f"Speeds are predicted from {plan.speed.source.words}."
+        self._deep.setText(f"At that pace, {reading_feel(plan)} to read. {full} {source}")
         self.verdict.set(verdict := verdict_on(plan))
         self.next_is_advised = verdict.grade not in (Grade.TOO_SLOW, Grade.DOES_NOT_FIT)
         self._time.set(token_breakdown(plan.speed.token_time))

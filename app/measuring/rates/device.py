@@ -15,17 +15,26 @@ from elbowroom.app.hardware.measured_rates import REFERENCE_TYPE, MeasuredRates
 from elbowroom.app.measuring.contest import OutOfTime
 from elbowroom.app.measuring.rates.derive import SHORT_PROMPT, Derivation, Probe, Samples
 from elbowroom.app.measuring.rates.models import MadeUpModel, NoiseFile
-from elbowroom.app.measuring.rates.runs import BATCH, Disturbed, EngineFailed, TimedEngine, timed_engine
+from elbowroom.app.measuring.rates.runs import (
+    BATCH,
+    GLANCE,
+    Disturbed,
+    EngineFailed,
+    TimedEngine,
+    timed_engine,
+    undisturbed,
+)
 from elbowroom.app.planning.inputs.calibration import device_key
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory.budget import gpu_budget, ram_budget, usual_overhead
 from elbowroom.app.planning.speed.rates import cpu_rates, gpu_rates
 
 _NEEDED = (Probe.FEW_LAYERS, Probe.MANY_LAYERS, REFERENCE_TYPE)
-# The reference type comes twice, since most models are mostly of it and the others' excess is taken against it.
+# The common types come again later, since a computer's speed drifts by a tenth within a minute.
 _ON_PROCESSOR = (
     *(*_NEEDED, Probe.RECURRENT, "Q6_K", "Q8_0", Probe.ATTENTION, "IQ4_XS", "Q5_K", "Q3_K", "Q4_0", "IQ3_S", "Q2_K"),
-    *(REFERENCE_TYPE, "IQ3_XXS", "IQ2_S", "F16", "MXFP4", "BF16", "IQ2_XS", "IQ2_XXS", "Q5_0", "IQ4_NL", "IQ1_M"),
+    *(REFERENCE_TYPE, "IQ3_XXS", "IQ2_S", "F16", "Q5_0", "MXFP4", "BF16", "Q6_K", "Q8_0", "IQ4_XS", "Q5_K", "Q4_0"),
+    *("IQ2_XS", "IQ2_XXS", "IQ4_NL", "IQ1_M"),
 )
 _COPIES = (Probe.MAPPED_COPY, Probe.PINNED_COPY)
 _ON_CARD = (*_NEEDED, *_COPIES, Probe.RECURRENT, "Q6_K", "Q8_0", "IQ4_XS", "Q3_K", "IQ3_S", "IQ2_S", "MXFP4")
@@ -44,16 +53,16 @@ _SPARE_DISK = 512 * MIB
 
 _ROUNDS = 3
 _LONG_PROMPTS, _DEEP_PROMPT = (96, 128, 256, BATCH), 2 * BATCH
-_PROMPT_SECONDS, _WRITING_SECONDS = 0.45, 0.12
+_PROMPT_SECONDS, _WRITING_SECONDS = 0.45, 0.15
 _FEWEST_WRITTEN, _MOST_WRITTEN = 3, 64
 _CARD_WARMING = 0.3  # seconds, in which an idle card raises its clocks
 _SCATTER = 0.1  # The median distance from the median may be this share of it.
-_TRIES, _PAUSE = 4, 1.0  # Other work often passes, as at the start of the app.
+_TRIES, _PAUSE = 5, 1.0  # Other work often passes, as at the start of the app.
 _BUSY_CARD = 0.5
 
-# Memory is overclocked by a fifth at most. Tensor cores do up to 32 times the FP32 figure, and an assumed figure
-# may be far too low. The RAM's own reading is taken with plain instructions, on 16 threads at most.
-_OVER_BANDWIDTH, _OVER_FLOPS, _OVER_RAM = 1.3, 32, 3
+# Cards of one name differ in bandwidth by up to a half. Tensor cores do up to 32 times the FP32 figure. The RAM's own
+# reading is taken on 16 threads at most, and a server's caches may hold much of a model.
+_OVER_BANDWIDTH, _OVER_FLOPS, _OVER_RAM = 1.5, 32, 3
 _FASTEST_CARD, _FASTEST_LINK = 10_000 * GB, 70  # The link's is in billions of bytes a second.
 
 
@@ -102,8 +111,14 @@ class DeviceRun:
         while waiting:
             name = waiting[0]
             try:
+                if tries[name] or not self._samples:  # A busy computer is spared our own load.
+                    with undisturbed(self._situation.threads):
+                        job.sleep(GLANCE)
                 self._keep(name, self._time(name, job))
             except Disturbed as disturbed:
+                if name in self._samples:
+                    waiting.popleft()
+                    continue
                 self.left_out[name] = str(disturbed)
                 tries[name] += 1
                 if tries[name] == _TRIES:  # Part of a measurement must not replace a whole one.
@@ -121,11 +136,13 @@ class DeviceRun:
         self._file.hold(model.keys, model.tensors, job)
         usual = gpu_rates(gpu, model.shape, situation) if gpu else cpu_rates(model.shape, situation)
         program = self._engine.server_program if gpu else self._engine.server_program.without_gpus()
-        with timed_engine(program, self._file.path, self._flags(name, model), situation.threads, job) as engine:
+        flags, threads = self._flags(name, model), situation.threads
+        with timed_engine(program, self._file.path, flags, threads, job) as engine, undisturbed(threads, engine):
+            if name is Probe.FEW_LAYERS and len(scores := set(engine.scores())) == 1 and None not in scores:
+                raise NotMeasured("it gave empty results, so the work cannot have been done")
             samples = Samples(model, usual, *self._warm_up(name, engine))
-            with engine.undisturbed():
-                for _ in range(_ROUNDS):
-                    _take_round(name, engine, samples)
+            for _ in range(_ROUNDS):
+                _take_round(name, engine, samples)
         if not isinstance(name, Probe) or name in _COPIES:
             for times in filter(None, (samples.token, samples.long)):
                 if median(abs(each - median(times)) for each in times) > _SCATTER * median(times):

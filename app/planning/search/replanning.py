@@ -29,6 +29,7 @@ def worth_replanning(before: Situation, now: Situation) -> bool:
     old, new = before.machine, now.machine
     return (
         (before.traits, before.calibration) != (now.traits, now.calibration)
+        or old.on_battery != new.on_battery
         or [gpu.device for gpu in old.gpus] != [gpu.device for gpu in new.gpus]
         or any(abs(a.free - b.free) > _VRAM_NOISE for a, b in zip(old.gpus, new.gpus, strict=True))
         or abs(old.ram.available - new.ram.available) > _RAM_NOISE
