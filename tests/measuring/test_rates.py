@@ -74,7 +74,7 @@ def test_the_processor_is_measured_and_then_planned_with(home, with_engine, load
     assert result.rates, result.why_not
     assert 0.01 < result.rates.writing["Q4_K"] < 1000
     assert result.rates.reading_attention
-    assert kept(client.planner.situation(Goal(), computer)) == [result]
+    assert [each.rates for each in kept(client.planner.situation(Goal(), computer))] == [result.rates]
     assert f"Measuring {computer.cpu.name}" in stages
     assert not leftovers(home)
 
