@@ -201,9 +201,9 @@ class Client:
     def next_situation(self, goal: Goal, job: Job) -> Situation:
         """Return what the next load may count on. The running models' memory is free, since it may end them."""
         status = self.supervisor.status
-        if not any(each.active for each in status.runners) and not status.holds:
+        if not any(each.active for each in status.runners) and not status.holds and not status.measuring.task:
             self.planner.refresh_devices(job)
-        machine = self.supervisor.engines.without(self.planner.machine())
+        machine = self.supervisor.before_measuring or self.supervisor.engines.without(self.planner.machine())
         return self.planner.situation(self.supervisor.status.as_served(goal), machine)
 
     def ask(self, prompt: str, on_piece: Callable[[Piece], None], job: Job, limit: int | None = None) -> Answer:

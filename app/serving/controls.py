@@ -165,7 +165,8 @@ class ServerControls:
 
     def wait_until_off_card(self) -> None:
         self._supervisor.wait_until(
-            lambda now: all(each.state is not State.STOPPING for each in now.runners), seconds=_LONGEST_EXIT
+            lambda now: not now.measuring.task and all(each.state is not State.STOPPING for each in now.runners),
+            seconds=_LONGEST_EXIT,
         )
 
     def describe(self, runner: int | None = None) -> Json:
@@ -192,6 +193,7 @@ class ServerControls:
             "problem": problem and {"what": problem.what, "next_step": problem.next_step},
             "summary": status.running.summary if status.running else None,
             "plan": plan_to_json(status.running) if status.running else None,
+            "measuring": whole.measuring.is_running,
             "models": [self._describe_loaded(each) for each in whole.loaded],
         }
 

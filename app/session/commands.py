@@ -3,9 +3,10 @@
 Commands that need the card become tasks, of which each runner has one at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.speeds import Before
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.plan import Plan
@@ -53,6 +54,18 @@ class DryRun:
 
 
 @dataclass(frozen=True)
+class Measure:
+    """Measures this computer, while nothing else wants the card. It belongs to no runner."""
+
+    work: Callable[[Job], object]
+    is_unasked: bool = False  # It then puts no model to sleep, and tries again by itself after a spoiled run.
+
+
+class CancelMeasuring:
+    pass
+
+
+@dataclass(frozen=True)
 class Unload:
     closing: bool = False  # The supervisor itself is closing, and loads nothing more.
 
@@ -95,4 +108,17 @@ class Withdraw:
 
 
 Task = Load | Tune | DryRun
-Command = Task | Unload | Sleep | Displace | Stay | Choose | Open | CancelTuning | Rebind | Withdraw
+Command = (
+    Task
+    | Unload
+    | Sleep
+    | Displace
+    | Stay
+    | Choose
+    | Open
+    | CancelTuning
+    | Rebind
+    | Withdraw
+    | Measure
+    | CancelMeasuring
+)

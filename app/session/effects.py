@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from elbowroom.app.session.address import Serving
-from elbowroom.app.session.commands import DryRun, Task
+from elbowroom.app.session.commands import DryRun, Measure, Task
 from elbowroom.app.session.tickets import Ticket, Unavailable
 
 
 @dataclass(frozen=True)
 class Start:
-    task: Task
+    task: Task | Measure
 
 
 class Proceed:
@@ -39,7 +39,7 @@ class Reply:
 
 
 class Timer(Enum):
-    IDLE = auto()  # When it expires, an engine without requests gives its memory back.
+    IDLE = auto()  # When it expires, an engine without requests gives its memory back, or the measuring starts again.
     DRAIN = auto()  # When it expires, the user's restart stops waiting for other programs' answers.
     GRACE = auto()  # until answers are cut short for a program that needs the card
     AWAY = auto()  # until a model that has made room would have slept anyway, and so does not come back by itself

@@ -71,6 +71,18 @@ class PausesChanged:
 
 
 @dataclass(frozen=True)
+class ElsewhereChanged:
+    """Says what the other Elbowrooms of this home are doing."""
+
+    has_model: bool = False
+    measures: bool = False
+
+
+class RivalCame:
+    """Says that a program which nobody foresaw is taking the card's memory during the measuring."""
+
+
+@dataclass(frozen=True)
 class Bound:
     address: Endpoint | Problem
     note: str = ""
@@ -78,4 +90,15 @@ class Bound:
 
 TaskNews = Progressed | Planned | EngineReady | Stalled
 TaskFact = TaskNews | TurnWanted | TaskEnded
-Fact = TaskFact | RequestArrived | RequestEnded | TimerExpired | PausesChanged | Bound | Pressed | RoomReturned
+MeasuringFact = ElsewhereChanged | RivalCame
+Fact = (
+    TaskFact
+    | MeasuringFact
+    | RequestArrived
+    | RequestEnded
+    | TimerExpired
+    | PausesChanged
+    | Bound
+    | Pressed
+    | RoomReturned
+)

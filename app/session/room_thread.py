@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 
 from elbowroom.app.common.errors import log_unexpected
-from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.facts import Fact, RivalCame
 from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.measuring import MEASURER
 from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.room.watch import LOOK_INTERVAL, PressureRising, RoomReturned, RoomWatch
 from elbowroom.app.session.status import State, Status
@@ -22,7 +24,7 @@ class RoomThread:
         """`tell` returns once its fact has been taken."""
         self._watch, self._tasks, self._status, self._tell = RoomWatch(planner), tasks, status, tell
         self._rules, self._woken, self._closed = RoomRules(), threading.Event(), False
-        self._seen: list[State] = []
+        self._seen: tuple[list[State], bool] = [], False
         threading.Thread(target=self._work, name="room", daemon=True).start()
 
     @property
@@ -34,8 +36,8 @@ class RoomThread:
         self._woken.set()
 
     def note(self, status: Status) -> None:
-        if self._seen != (states := [each.state for each in status.runners]):
-            self._seen = states
+        if self._seen != (seen := ([each.state for each in status.runners], status.measuring.is_running)):
+            self._seen = seen
             self._woken.set()
 
     def close(self) -> None:
@@ -45,16 +47,22 @@ class RoomThread:
     def _work(self) -> None:
         while not self._closed:
             self._woken.clear()
+            status = self._status()
             try:
-                has_looked = self._look(self._status())
+                pause = LOOK_INTERVAL if self._look(status) else None
             except Exception as error:  # the next look may succeed
                 log_unexpected(error)
-                self._woken.wait(10)
-            else:
-                self._woken.wait(LOOK_INTERVAL if has_looked else None)
+                pause = 10
+            if status.measuring.is_running:
+                self._tasks.proceed(MEASURER)
+            self._woken.wait(pause)
 
     def _look(self, status: Status) -> bool:
-        if not self._rules.watches or not (any(each.wants_card for each in status.runners) or status.made_room):
+        rules, measuring = self._rules, status.measuring
+        has_model = any(each.wants_card for each in status.runners)
+        if measuring.wanted and not has_model:  # Measuring can wait, so it gives way whatever the rules say.
+            rules = replace(rules, for_games=True)
+        if not rules.watches or not (has_model or status.made_room or measuring.is_running):
             self._watch.rest()
             if status.made_room:  # the user has changed the rules
                 self._tell(RoomReturned(better=True))
@@ -66,10 +74,12 @@ class RoomThread:
         runs = {number: run for number in states if (run := self._tasks.run_of(number))}
         is_settled = runs.keys() <= engines.monitors.keys() and _UNSETTLED.isdisjoint(states.values())
         is_loaded = bool(engines.monitors) and all(states.get(number) is State.READY for number in engines.monitors)
-        news = self._watch.look(self._rules, status.made_room, engines, status.runner, is_loaded, is_settled)
+        news = self._watch.look(rules, status.made_room, engines, status.runner, is_loaded, is_settled)
         if isinstance(news, PressureRising):
             for run in runs.values():
                 run.save_soon()
         elif news:
             self._tell(news)
+        elif measuring.is_running and (before := self._tasks.before_measuring) and self._watch.has_rival(before):
+            self._tell(RivalCame())
         return True

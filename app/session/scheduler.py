@@ -11,10 +11,11 @@ from typing import Any
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
-from elbowroom.app.session import commands, effects, facts, transitions
+from elbowroom.app.session import commands, effects, facts, measuring, transitions
 from elbowroom.app.session.commands import Command
 from elbowroom.app.session.effects import Effect, Timer
 from elbowroom.app.session.facts import Fact
+from elbowroom.app.session.measuring import MEASURER, NOT_MEASURING, Measuring, Obstacle
 from elbowroom.app.session.room.watch import Pressed
 from elbowroom.app.session.state import RunnerState, Tenure
 from elbowroom.app.session.status import State, Status
@@ -41,6 +42,7 @@ class SchedulerState:
     line: Mapping[int, facts.TurnWanted] = field(default_factory=dict)  # These wait for the turn, in order.
     clock: int = 0  # It counts messages, and so orders the runners' uses and numbers new runners.
     engines: int = 0  # how many have been ready
+    measuring: Measuring = NOT_MEASURING
     status: Status = field(default_factory=Status)  # what is published
 
     @property
@@ -67,6 +69,7 @@ def schedule(state: SchedulerState, message: Message) -> tuple[SchedulerState, l
 def after_fault(state: SchedulerState, problem: Problem, ended: int | None) -> SchedulerState:
     """Return the state after an error in the supervisor itself, in which the task of the runner `ended` has ended."""
     runners = {n: transitions.after_fault(each, problem, n == ended) for n, each in state.runners.items()}
+    state = replace(state, measuring=measuring.after_fault(state.measuring, problem, ended == MEASURER))
     return _published(replace(state, runners=runners, turn=None if state.turn == ended else state.turn, line={}))
 
 
@@ -77,13 +80,21 @@ class _Step:
         self.runners, self.line = dict(state.runners), dict(state.line)
         self.state = replace(state, runners=self.runners, line=self.line, clock=state.clock + 1)
         self.to_do: list[tuple[int, Effect]] = []
+        self._measuring_before = state.measuring
 
     @property
     def current(self) -> RunnerState:
         return self.runners[self.state.current]
 
     def take(self, message: Message) -> None:
+        if not isinstance(message, ForRunner) and not self.current.closed:
+            self.state.measuring = measuring.take(self.state.measuring, message)
         match message:
+            case ForRunner(measuring.MEASURER, addressed):
+                self.state.measuring = measuring.take(self.state.measuring, addressed)
+            case commands.Measure(is_unasked=False):
+                for number in list(self.runners):
+                    self._send(number, commands.Displace())
             case ForRunner(number, addressed):
                 if number in self.runners:
                     self._take_for(number, addressed)
@@ -91,7 +102,7 @@ class _Step:
                 self._start(self._runner_for_load(message), message)
             case commands.Tune():
                 self._start(self.state.current, message)
-            case commands.DryRun() if any(each.engine for each in self._others(self.state.current)):
+            case commands.DryRun() if self.state.measuring.task or any(each.engine for each in self._others()):
                 self.to_do.append((self.state.current, effects.Reply(message, None)))
             case commands.DryRun():
                 self._send(self.state.current, message)
@@ -101,7 +112,9 @@ class _Step:
                 if (holder := self.state.runner_of(ticket)) is not None:
                     self._mark_used(holder, ticket.uses_model)
                     self._send(holder, message)
-            case Pressed() if not any(each.status.active for each in self.runners.values()):
+            case Pressed() if not self.state.measuring.task and not any(
+                each.status.active for each in self.runners.values()
+            ):
                 pass
             case _:
                 for number in list(self.runners):
@@ -208,7 +221,19 @@ class _Step:
                     self.runners[number] = replace(runner, put_off=None)
                 else:
                     del self.runners[number]
+        self.state.measuring, to_do = measuring.settle(self._measuring_before, self.state.measuring, self._obstacle())
+        self.to_do[:0] = [(MEASURER, effect) for effect in to_do]  # It begins to leave before anything else starts.
         return _published(self.state)
+
+    def _obstacle(self) -> Obstacle | None:
+        """Return what keeps the measuring off the card in this Elbowroom, if anything."""
+        status = self.current.status
+        tasks = [task for each in self.runners.values() for task in (each.task, each.queued) if task]
+        if status.holds or status.made_room:
+            return Obstacle.PAUSE if status.holds else Obstacle.PROGRAM
+        if any(not isinstance(task, commands.DryRun) for task in tasks):
+            return Obstacle.MODEL
+        return Obstacle.DRY_RUN if tasks else None
 
     def _agree_on_room(self) -> None:
         """A model that stops forgets the program that it made room for, which the others must still leave it to."""
@@ -315,8 +340,8 @@ class _Step:
     def _change(self, number: int, **changes: Any) -> None:
         self.runners[number] = replace(runner := self.runners[number], status=replace(runner.status, **changes))
 
-    def _others(self, number: int) -> list[RunnerState]:
-        return [runner for each, runner in self.runners.items() if each != number]
+    def _others(self) -> list[RunnerState]:
+        return [runner for each, runner in self.runners.items() if each != self.state.current]
 
 
 def _becomes_current(request: LoadRequest) -> bool:
@@ -330,6 +355,7 @@ def _published(state: SchedulerState) -> SchedulerState:
     own, old = state.runners[state.current].status, state.status
     others = tuple(runner.status for number, runner in state.runners.items() if number != state.current)
     is_same = len(others) == len(old.others) and all(new is then for new, then in zip(others, old.others, strict=True))
-    if is_same and all(value is getattr(old, name) for name, value in vars(own).items() if name != "others"):
+    fields = vars(own) | {"others": old.others, "measuring": state.measuring}
+    if is_same and all(value is getattr(old, name) for name, value in fields.items()):
         return state
-    return replace(state, status=replace(own, others=others))
+    return replace(state, status=replace(own, others=others, measuring=state.measuring))

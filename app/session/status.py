@@ -21,6 +21,7 @@ from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.search.after_oom import MOST_RETRIES
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.loading.recovery import PinnedTooHigh, Recovery
+from elbowroom.app.session.measuring import NOT_MEASURING, Measuring
 from elbowroom.app.session.monitoring.health import STALLED
 from elbowroom.app.session.pauses import Hold
 from elbowroom.app.session.room.policy import MadeRoom
@@ -67,6 +68,7 @@ class Status:
     is_current: bool = True  # It is the chat model that was used last.
     keep_seconds: float | None = None  # The last request has asked for this idle time.
     others: tuple["Status", ...] = ()
+    measuring: Measuring = NOT_MEASURING  # Like `others`, only the published status has it.
 
     @property
     def runners(self) -> tuple["Status", ...]:

@@ -18,6 +18,7 @@ from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import Findings
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Phase, Reading
+from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.models.model import Model
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
@@ -27,6 +28,7 @@ from elbowroom.app.session.effects import Effect, Timer
 from elbowroom.app.session.facts import Fact
 from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.measuring import MEASURER
 from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from elbowroom.app.session.pauses import Pauses
 from elbowroom.app.session.room.policy import RoomRules
@@ -42,6 +44,7 @@ _CANCEL_IS_FELT = 0.1
 # Python handles Ctrl-C only once the main thread wakes, and one that comes just before a wait does not end it.
 _SIGNAL_IS_FELT = 0.5
 _PAUSE_IS_FELT = 0.5  # seconds between looks at the pauses, where no message comes sooner
+_MODEL_IS_FELT = 0.1  # the same while measuring, for which another Elbowroom's model may be waiting
 
 
 class OpenAddress(Protocol):
@@ -87,6 +90,11 @@ class Supervisor:
     @property
     def engines(self) -> Neighbours:
         return self._tasks.neighbours()
+
+    @property
+    def before_measuring(self) -> Machine | None:
+        """Return the machine as it was without the measuring's memory, while that runs."""
+        return self._tasks.before_measuring
 
     def seconds_left(self, runner: int) -> float | None:
         """Return how much longer a model stays without a request, or None if there is no end to that."""
@@ -174,6 +182,14 @@ class Supervisor:
     def cancel_tuning(self) -> None:
         self.send(commands.CancelTuning())
 
+    def measure(self, work: Callable[[Job], object], is_unasked: bool = False) -> None:
+        """Run `work` once nothing else wants the card. The status's `measuring` follows it, and gets its outcome."""
+        self._inbox.put(self._follow_others)
+        self.send(commands.Measure(work, is_unasked))
+
+    def cancel_measuring(self) -> None:
+        self.send(commands.CancelMeasuring())
+
     def rebind(self, serving: Serving, insists_on_port: bool = False) -> None:
         """Serve with other settings. A port that is taken stops the model only with `insists_on_port`."""
         self._insists_on_port = insists_on_port
@@ -240,7 +256,8 @@ class Supervisor:
     def close(self) -> None:
         self.send(commands.Unload(closing=True))
         self.wait_until(
-            lambda status: not any(each.task for each in self._state.runners.values()), seconds=_LONGEST_CLOSE
+            lambda status: not status.measuring.task and not any(each.task for each in self._state.runners.values()),
+            seconds=_LONGEST_CLOSE,
         )
         self._inbox.put(None)
         self._loop.join()
@@ -308,13 +325,19 @@ class Supervisor:
             del self._timers[timer]
             return ForRunner(timer[0], facts.TimerExpired(timer[1]))
         try:
-            return self._inbox.get(timeout=min(left, _PAUSE_IS_FELT))
+            return self._inbox.get(timeout=min(left, _MODEL_IS_FELT if self._state.measuring.task else _PAUSE_IS_FELT))
         except Empty:
             return lambda: None
 
     def _follow_pauses(self) -> None:
         if (holds := self._pauses.holds()) != self.status.holds:
             self._take(facts.PausesChanged(holds))
+        if self._state.measuring.wanted:
+            self._follow_others()
+
+    def _follow_others(self) -> None:
+        if (elsewhere := self._tasks.card_users.elsewhere()) != self._state.measuring.elsewhere:
+            self._take(elsewhere)
 
     def _guarded(self, work: Callable[[], None], ended: int | None = None) -> None:
         """Run `work`, and turn an error of our own into a failure with a cause.
@@ -325,7 +348,7 @@ class Supervisor:
             work()
         except Exception as error:
             runners = self._state.runners
-            self._tasks.cancel(runners)
+            self._tasks.cancel([*runners, MEASURER])
             has_no_task = ended is not None and not self._tasks.is_running(ended)
             self._enter(after_fault(self._state, as_problem(error), ended if has_no_task else None))
             for ticket in (each for runner in runners.values() for each in runner.answering):

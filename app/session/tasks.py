@@ -1,4 +1,4 @@
-"""Runs the runners' tasks, each on a thread of its own."""
+"""Runs the runners' tasks and the measuring, each on a thread of its own."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -11,9 +11,11 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.live.observation import Sample
 from elbowroom.app.diagnosis.live.rules import FindingDebouncer, Findings
 from elbowroom.app.engine.slots.store import SlotStore
+from elbowroom.app.hardware.machine import Machine
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session import commands, facts
-from elbowroom.app.session.commands import Task
+from elbowroom.app.session.card_users import CardUsers
+from elbowroom.app.session.commands import Measure, Task
 from elbowroom.app.session.loading.neighbours import Neighbours
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.session.loading.preparation import prepare
@@ -43,6 +45,8 @@ class Tasks:
     ) -> None:
         self.slots, self.dismissed = SlotStore(planner.home), set[str]()
         self.watched, self.makes_room = True, False
+        self.card_users = CardUsers(planner.home)
+        self.before_measuring: Machine | None = None  # This is set for as long as the measuring may hold memory.
         self._history: HistoryRecorder | None = None
         self._planner, self._tuner, self._state, self._tell = planner, tuner, state, tell
         self._running: dict[int, _Running] = {}
@@ -57,7 +61,7 @@ class Tasks:
         runs = ((number, self.run_of(number)) for number in self._state().by_use if number != but)
         return Neighbours({number: monitor for number, run in runs if run and (monitor := run.live_monitor)})
 
-    def start(self, number: int, task: Task) -> None:
+    def start(self, number: int, task: Task | Measure) -> None:
         tell = partial(self._tell, number)
         is_silent = isinstance(task, commands.DryRun)  # A dry run does not show in the status.
         running = _Running(Job() if is_silent else Job(lambda each: tell(facts.Progressed(each))))
@@ -100,23 +104,37 @@ class Tasks:
         while not running.has_turn.is_set():
             running.job.wait(1)
 
-    def _run_task(self, number: int, task: Task, running: _Running) -> None:
+    def _run_task(self, number: int, task: Task | Measure, running: _Running) -> None:
         result: object = None
         try:
-            result = self._perform(number, task, running)
+            if isinstance(task, commands.DryRun):
+                result = self._planner.confirm(task.plan, task.rivals, running.job)
+            else:
+                with self.card_users.using(isinstance(task, Measure), running.job):
+                    result = self._perform(number, task, running)
         except Exception as error:
             result = None if running.job.cancelled else as_problem(error)
         finally:
             del self._running[number]
             self._tell(number, facts.TaskEnded(result))
 
-    def _perform(self, number: int, task: Task, running: _Running) -> object:
+    def _perform(self, number: int, task: commands.Load | commands.Tune | Measure, running: _Running) -> object:
         job = running.job
-        if isinstance(task, commands.DryRun):
-            return self._planner.confirm(task.plan, task.rivals, job)
+        if isinstance(task, Measure):
+            return self._measure(task, running)
         if isinstance(task, commands.Tune):  # Any other engine would disturb the measuring.
             alone = partial(self._wait_for_turn, number, running, None)
             plan = prepare(task.request, task.opened, self._planner, job, take_turn=lambda *_: alone())
             return self._tuner(plan, self._planner, job, task.seconds, task.draft)
         assert running.run
         return running.run.run(replace(task, makes_room=self.makes_room))
+
+    def _measure(self, task: Measure, running: _Running) -> object:
+        while not running.has_turn.is_set():  # The watch on the cards first looks for a game that runs already.
+            running.job.wait(1)
+        running.job.check()
+        self.before_measuring = self._planner.machine()
+        try:
+            return task.work(running.job)
+        finally:
+            self.before_measuring = None

@@ -14,12 +14,14 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from elbowroom.app.common.errors import Disturbed
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.session import commands, facts
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.effects import Timer
+from elbowroom.app.session.measuring import MEASURER
 from elbowroom.app.session.pauses import USER_PAUSE
 from elbowroom.app.session.room.policy import MadeRoom
 from elbowroom.app.session.room.watch import Pressed, RoomReturned
@@ -62,6 +64,38 @@ class AnyOrder(RuleBasedStateMachine):
     @rule(resume=st.booleans())
     def tune(self, resume):
         self.world.send(commands.Tune(REQUEST, None, 1, resume=resume))
+
+    @rule(
+        message=st.sampled_from(
+            [
+                *(commands.Measure(print, is_unasked) for is_unasked in (False, True, True)),
+                commands.CancelMeasuring(),
+                facts.RivalCame(),
+                *(facts.ElsewhereChanged(*each) for each in ((), (), (True, False), (False, True))),
+            ]
+        )
+    )
+    def measure(self, message):
+        self.world.send(message)
+
+    @rule(result=st.sampled_from(["rates", FAULT, Disturbed("It was busy.", "Wait."), None]))
+    def measuring_goes_on(self, result):
+        world, own = self.world, self.world.of(MEASURER)
+        if own.timers:
+            world.expire(Timer.IDLE, MEASURER)
+        elif own.task and (result or own.cancelled):
+            world.end(result, MEASURER)
+        elif own.task:
+            world.tell(facts.Progressed(Progress("Measuring")), MEASURER)
+
+    @invariant()
+    def measuring_gives_way_to_everything_and_is_never_forgotten(self):
+        world, own = self.world, self.world.of(MEASURER)
+        status, measuring = world.status, world.status.measuring
+        assert (measuring.task, measuring.is_leaving) == (own.task, own.cancelled)
+        is_in_the_way = world.at_work or status.holds or status.made_room or any(vars(measuring.elsewhere).values())
+        assert not (measuring.is_running and is_in_the_way)
+        assert not measuring.wanted or own.task or own.timers or is_in_the_way
 
     @rule(port=st.integers(1, 2), key=st.sampled_from("ab"), idle=st.integers(0, 1), slots=st.integers(0, 2))
     def rebind(self, port, key, idle, slots):
@@ -189,11 +223,14 @@ class AnyOrder(RuleBasedStateMachine):
         world = self.world
         world.hold()
         world.send(RoomReturned(better=False))
+        world.send(facts.ElsewhereChanged())
         for _ in range(100):
             world.settle()
-            timers = [(timer, number) for number in world.state.runners for timer in world.of(number).timers]
+            timers = [(timer, n) for n in (*world.state.runners, MEASURER) for timer in world.of(n).timers]
             if world.admitted:
                 world.finish(world.admitted[0])
+            elif world.of(MEASURER).task:
+                world.end("rates", MEASURER)
             elif timers:
                 world.expire(*timers[0])
             else:
@@ -201,7 +238,11 @@ class AnyOrder(RuleBasedStateMachine):
         assert world.status.state in (State.READY, State.ASLEEP, State.STOPPED, State.FAILED, State.PAUSED)
         assert all(each.state is State.FAILED for each in world.status.others), "the other models leave when idle"
         assert not world.unanswered
+        assert not world.status.measuring.wanted or world.status.state is State.READY
+        world.send(commands.Measure(print))
         world.send(commands.Unload(closing=True))
+        world.send(commands.Measure(print))
+        assert not world.status.measuring.is_running
         world.send(commands.Load(REQUEST))
         for number in world.at_work:
             assert world.of(number).cancelled

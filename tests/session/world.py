@@ -16,6 +16,7 @@ from elbowroom.app.session import commands, effects, facts
 from elbowroom.app.session.address import Serving
 from elbowroom.app.session.effects import Timer
 from elbowroom.app.session.loading.recovery import EngineFailure, Recovery
+from elbowroom.app.session.measuring import MEASURER
 from elbowroom.app.session.pauses import Hold
 from elbowroom.app.session.scheduler import ForRunner, SchedulerState, after_fault, schedule
 from elbowroom.app.session.state import RunnerState
@@ -75,7 +76,7 @@ class World:
 
     @property
     def at_work(self):
-        return [number for number, each in self.pretended.items() if each.task]
+        return [number for number, each in self.pretended.items() if each.task and number != MEASURER]
 
     @property
     def loaded(self):
@@ -187,8 +188,8 @@ class World:
     def fault(self):
         """As the supervisor's loop deals with an error of its own."""
         self.state = after_fault(self.state, FAULT, None)
-        for number in self.at_work:
-            self.of(number).cancelled = True
+        for own in self.pretended.values():
+            own.cancelled = own.task is not None
         self.unanswered = {each for each in self.unanswered if any(each is self.of(n).task for n in self.at_work)}
 
     def sleep(self):

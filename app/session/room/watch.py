@@ -6,7 +6,7 @@ whole machine is read when one of those figures moves, and now and then while a 
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from elbowroom.app.common.jobs import Job
@@ -32,6 +32,7 @@ _LEAST_TIME_TO_LEAVE = 0.6
 _LEARNING_INTERVAL = 4.0  # seconds between readings of what a game holds, while that stays the same
 _MOVED = 64 * MIB
 _WORTH_RETURNING_FOR = 192 * MIB
+_A_RIVAL = 384 * MIB
 _STEADY, _MOST_SETTLING_LOOKS = 32 * MIB, 8
 
 
@@ -165,6 +166,23 @@ class RoomWatch:
         self._judged = free
         better = monitor is not None and self._could_do_better(monitor, engines, made)
         return RoomReturned(better) if made or better else None
+
+    def has_rival(self, before: Machine) -> bool:
+        """Tell whether other programs than our own have taken much of a card since the measuring began."""
+        import psutil
+
+        reader = self._planner.engines.reader
+        if not _have_moved(self._seen, glances := reader.glance(None)):
+            return False
+        self._seen, gpus = glances, reader.read().gpus
+        ours = {each.pid for each in psutil.Process().children(recursive=True)}
+
+        def held(cards: Sequence[Gpu]) -> int:
+            # An engine of ours may have ended since the reading, and is then no child any more.
+            living = (each for gpu in cards for each in gpu.programs if each.pid and psutil.pid_exists(each.pid))
+            return sum(each.memory or 0 for each in living if each.pid not in ours)
+
+        return held(gpus) - held(before.gpus) >= _A_RIVAL
 
     def _read(
         self, now: float, engines: Neighbours, loaded: bool, made: MadeRoom | None
