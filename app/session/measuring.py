@@ -104,8 +104,8 @@ def settle(old: Measuring, new: Measuring, obstacle: Obstacle | None) -> tuple[M
     to_do: list[Effect] = []
     if new.is_running and not (new.wanted and is_rested):
         new, to_do = replace(new, is_leaving=True, progress=None), [effects.Cancel()]
-    elif new.wanted and is_rested and not obstacle and not new.task:
-        new, to_do = replace(new, task=new.wanted, starts=new.starts + 1), [effects.Start(new.wanted)]
+    elif (task := new.wanted) and is_rested and not obstacle and not new.task:
+        new, to_do = replace(new, task=task, starts=new.starts + 1), [effects.Start(task)]
     if _rests(new) != _rests(old):
         to_do.append(effects.SetTimer(Timer.IDLE, new.rest_seconds if _rests(new) else math.inf))
     return new, to_do
