@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from elbowroom.app.doctor import Check
     from elbowroom.app.engine.engines import Engines
     from elbowroom.app.engine.remotes.registry import Remotes
+    from elbowroom.app.measuring.rates.service import Measurer
     from elbowroom.app.models.downloads.queue import DownloadQueue
     from elbowroom.app.planning.inputs.goal import Goal
     from elbowroom.app.planning.inputs.situation import Situation
@@ -89,6 +90,12 @@ class Client:
 
         CrashLog(self.home).attach()  # its threads have nobody to raise an error to
         return Supervisor(self.planner, self.pauses, _tune, self._open_gateway)
+
+    @cached_property
+    def measurer(self) -> Measurer:
+        from elbowroom.app.measuring.rates.service import Measurer
+
+        return Measurer(self.planner, self.supervisor)
 
     @cached_property
     def controls(self) -> ServerControls:

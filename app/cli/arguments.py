@@ -115,6 +115,9 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     tune.add_argument("--seconds", type=_whole(1, 86400), default=120, metavar="N", help="default: 120")
     tune.add_argument("--draft", metavar="MODEL", help="a small model with the same vocabulary, to try as a draft")
     tune.add_argument("--forget", action="store_true", help="drop what was remembered for this model instead")
+    measure = command("measure", "measure this computer's real rates, for every later plan; it takes a minute")
+    reported = "also check one load against its plan, and print a machine file for a bug report, with nothing personal"
+    measure.add_argument("--report", action="store_true", help=reported)
     forget = command("forget", "drop the memory limits that failed loads have taught", uses_engine=False)
     forget.add_argument("model", nargs="?", metavar="MODEL", help="default: every model")
     history = command("history", "show how fast each model has been, by day, and what changed", uses_engine=False)

@@ -8,6 +8,7 @@ import os
 import stat
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
@@ -58,6 +59,18 @@ def console(stderr: bool = False) -> "Console":
 
 def print_json(content: dict[str, Any]) -> None:
     print(json.dumps(content, indent=2), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> None:
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="left" if index < text_columns else "right")
+    for cells in rows:
+        table.add_row(*map(printable, cells))
+    if rows:
+        console().print("", table)
 
 
 def say(text: str) -> None:

@@ -1,12 +1,11 @@
 """Implements `elbowroom tune`, which measures settings to find faster ones."""
 
 import argparse
-from collections.abc import Sequence
 from contextlib import closing
 
 from elbowroom.app.cli.arguments import goal_of
 from elbowroom.app.cli.plan_commands import model_of, say_notes
-from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
+from elbowroom.app.cli.terminal import ProgressLine, console, print_json, print_table, say
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Cancelled, Problem
 from elbowroom.app.common.jobs import Job
@@ -73,24 +72,12 @@ def _print(result: TuningResult) -> None:
     out.print(result.headline, style="bold")
     for line in result.details:
         out.print(printable(line))
-    _print_table(SPEED_HEADINGS, result.speed_rows(), 1)
-    _print_table(TRIAL_HEADINGS, result.trial_rows(), 2)
+    print_table(SPEED_HEADINGS, result.speed_rows(), 1)
+    print_table(TRIAL_HEADINGS, result.trial_rows(), 2)
     if result.after and not result.unsaved:
         out.print("\nLater plans use these settings. `elbowroom tune MODEL --forget` drops them.")
     if result.untried:
         out.print("\nA larger --seconds would measure more.")
-
-
-def _print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], text_columns: int) -> None:
-    from rich.table import Table
-
-    table = Table(box=None, pad_edge=False)
-    for index, heading in enumerate(headings):
-        table.add_column(heading, justify="left" if index < text_columns else "right")
-    for cells in rows:
-        table.add_row(*map(printable, cells))
-    if rows:
-        console().print("", table)
 
 
 def _to_json(result: TuningResult) -> Json:

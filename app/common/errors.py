@@ -23,10 +23,6 @@ class EngineTooOld(Problem):
     """The model needs a newer llama.cpp, so an update is the remedy."""
 
 
-class Disturbed(Problem):
-    """A measurement was not kept, and the same one may succeed when the computer is quieter."""
-
-
 class Cancelled(Exception):
     """The user asked for the work to stop. This is not a failure."""
 

@@ -89,6 +89,8 @@ class Gpu:
     carved_out: bool = False  # It is integrated, but has so much RAM set aside that it is planned as a card.
     link: Link | None = None  # This is set if the card is in another computer.
     driver: str | None = None  # the driver's version
+    power_limit: int | None = None  # watts
+    default_power_limit: int | None = None
 
     @property
     def used(self) -> int:

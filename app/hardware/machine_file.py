@@ -193,7 +193,9 @@ class _Machine(_Format):
     accelerators: tuple[_Accelerator, ...] = ()
     on_battery: bool | None = None
     rates: tuple[MeasuredRates, ...] = ()
-    notes: Any = None  # These are for people to read, and are ignored.
+    # These two are for people to read, and are ignored.
+    notes: Any = None
+    report: Any = None
 
 
 def read_machine_file(path: Path) -> Machine:

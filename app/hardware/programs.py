@@ -30,11 +30,21 @@ _BROWSER = re.compile(
     r"|epiphany)([ _-](bin|esr|browser|stable|beta|dev|nightly|gx|helper.*|crash.*))*",
     re.IGNORECASE,
 )
+# So many people run these that their names say nothing about one.
+_GENERIC_PROGRAMS = _DISPLAY_PROGRAMS | {
+    *("firefox", "chrome", "chromium", "msedge", "msedgewebview2", "safari", "steam", "steamwebhelper", "discord"),
+    *("searchhost", "shellexperiencehost", "startmenuexperiencehost", "textinputhost", "llama-server", "ollama"),
+}
 _OURS = " (Elbowroom)"
 
 
 def is_display(name: str) -> bool:
     return name.lower().removesuffix(".exe") in _DISPLAY_PROGRAMS
+
+
+def generic_name(name: str) -> str | None:
+    """Return a program's name if it may be shown to strangers."""
+    return name if name.lower() in _GENERIC_PROGRAMS else None
 
 
 def our_model_name(model: str) -> str:

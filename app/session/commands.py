@@ -58,7 +58,12 @@ class Measure:
     """Measures this computer, while nothing else wants the card. It belongs to no runner."""
 
     work: Callable[[Job], object]
-    is_unasked: bool = False  # It then puts no model to sleep, and tries again by itself after a spoiled run.
+    # Only a measuring that nobody asked for has this. It says which outcomes are worth another try by itself.
+    is_spoiled: Callable[[object], bool] | None = None
+
+    @property
+    def is_unasked(self) -> bool:
+        return self.is_spoiled is not None
 
 
 class CancelMeasuring:

@@ -8,13 +8,13 @@ import math
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from elbowroom.app.common.errors import Disturbed, Problem
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.session import commands, effects, facts
 from elbowroom.app.session.effects import Effect, Timer
 
 MEASURER = -1  # This stands for the measuring wherever a runner's number is expected.
-MOST_STARTS, MOST_DISTURBED = 6, 3
+MOST_STARTS, MOST_SPOILED = 6, 3
 # The card must stay unwanted for this many seconds before another start. Unasked, that doubles with each spoiled run.
 _REST_WHEN_ASKED, _REST = 1.0, 60.0
 _ALWAYS_IN_USE = Problem(
@@ -43,7 +43,7 @@ class Measuring:
     elsewhere: facts.ElsewhereChanged = field(default_factory=facts.ElsewhereChanged)
     progress: Progress | None = None
     starts: int = 0
-    disturbed: int = 0
+    spoiled: int = 0
     outcome: object = None  # The latest run has ended with this result, or with this Problem.
 
     @property
@@ -52,7 +52,7 @@ class Measuring:
 
     @property
     def rest_seconds(self) -> float:
-        return _REST * 2**self.disturbed if self.wanted and self.wanted.is_unasked else _REST_WHEN_ASKED
+        return _REST * 2**self.spoiled if self.wanted and self.wanted.is_unasked else _REST_WHEN_ASKED
 
 
 NOT_MEASURING = Measuring()
@@ -64,7 +64,7 @@ def take(old: Measuring, message: object) -> Measuring:
         case commands.Measure(is_unasked=True) if old.wanted:
             return old
         case commands.Measure():  # A run that is under way serves this wish too.
-            return replace(old, wanted=message, is_rested=True, starts=0, disturbed=0, outcome=None)
+            return replace(old, wanted=message, is_rested=True, starts=0, spoiled=0, outcome=None)
         case commands.CancelMeasuring() | commands.Unload(closing=True):
             return replace(old, wanted=None, outcome=None if old.wanted else old.outcome)
         case commands.Unload() | commands.Sleep() | facts.RivalCame() if old.task:
@@ -73,7 +73,7 @@ def take(old: Measuring, message: object) -> Measuring:
             return replace(old, elsewhere=message)
         case facts.TimerExpired() if not old.task:
             return replace(old, is_rested=True)
-        case facts.Progressed(progress) if old.is_running:
+        case facts.Progressed(progress) if old.is_running and progress != old.progress:
             return replace(old, progress=progress)
         case facts.TaskEnded(result):
             return _ended(old, result)
@@ -86,10 +86,11 @@ def _ended(old: Measuring, result: object) -> Measuring:
         return new
     if result is None or (old.is_leaving and isinstance(result, Problem)):
         return new if old.starts < MOST_STARTS else replace(new, wanted=None, outcome=_ALWAYS_IN_USE)
-    disturbed = old.disturbed + isinstance(result, Disturbed)
-    tries_again = isinstance(result, Disturbed) and old.wanted.is_unasked and disturbed < MOST_DISTURBED
+    is_spoiled = bool(old.wanted.is_spoiled and old.wanted.is_spoiled(result))
+    spoiled = old.spoiled + is_spoiled
+    tries_again = is_spoiled and spoiled < MOST_SPOILED
     return replace(
-        new, wanted=old.wanted if tries_again else None, is_rested=False, disturbed=disturbed, outcome=result
+        new, wanted=old.wanted if tries_again else None, is_rested=False, spoiled=spoiled, outcome=result
     )
 
 

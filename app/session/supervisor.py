@@ -182,10 +182,10 @@ class Supervisor:
     def cancel_tuning(self) -> None:
         self.send(commands.CancelTuning())
 
-    def measure(self, work: Callable[[Job], object], is_unasked: bool = False) -> None:
+    def measure(self, work: Callable[[Job], object], is_spoiled: Callable[[object], bool] | None = None) -> None:
         """Run `work` once nothing else wants the card. The status's `measuring` follows it, and gets its outcome."""
         self._inbox.put(self._follow_others)
-        self.send(commands.Measure(work, is_unasked))
+        self.send(commands.Measure(work, is_spoiled))
 
     def cancel_measuring(self) -> None:
         self.send(commands.CancelMeasuring())

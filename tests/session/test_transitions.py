@@ -14,7 +14,6 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from elbowroom.app.common.errors import Disturbed
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
@@ -68,7 +67,7 @@ class AnyOrder(RuleBasedStateMachine):
     @rule(
         message=st.sampled_from(
             [
-                *(commands.Measure(print, is_unasked) for is_unasked in (False, True, True)),
+                *(commands.Measure(print, judge) for judge in (None, lambda result: result == "spoiled", lambda result: result is FAULT)),
                 commands.CancelMeasuring(),
                 facts.RivalCame(),
                 *(facts.ElsewhereChanged(*each) for each in ((), (), (True, False), (False, True))),
@@ -78,7 +77,7 @@ class AnyOrder(RuleBasedStateMachine):
     def measure(self, message):
         self.world.send(message)
 
-    @rule(result=st.sampled_from(["rates", FAULT, Disturbed("It was busy.", "Wait."), None]))
+    @rule(result=st.sampled_from(["rates", FAULT, "spoiled", None]))
     def measuring_goes_on(self, result):
         world, own = self.world, self.world.of(MEASURER)
         if own.timers:

@@ -215,6 +215,8 @@ class NvidiaReader:
             lanes_now=self._ask("nvmlDeviceGetCurrPcieLinkWidth", handle),
             pci_address=pci.pci_address(_text(place.busId)) if place else None,
             driver=one_line(_text(self._ask("nvmlSystemGetDriverVersion") or "")) or None,
+            power_limit=(self._ask("nvmlDeviceGetEnforcedPowerLimit", handle) or 0) // 1000 or None,
+            default_power_limit=(self._ask("nvmlDeviceGetPowerManagementDefaultLimit", handle) or 0) // 1000 or None,
         )
 
     def _memory(self, handle: Any) -> Any:

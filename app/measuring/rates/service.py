@@ -1,0 +1,195 @@
+"""Decides when this computer is measured, and gives that work to the supervisor."""
+
+import time
+from dataclasses import dataclass, replace
+from functools import partial
+
+import psutil
+
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job, Progress
+from elbowroom.app.engine.build import Engine
+from elbowroom.app.hardware.machine import Gpu
+from elbowroom.app.hardware.measurements import measurements
+from elbowroom.app.measuring.rates.load_check import check_load
+from elbowroom.app.measuring.rates.measure import DeviceResult, RatesState, kept, measure
+from elbowroom.app.measuring.rates.result import Measurement
+from elbowroom.app.measuring.rates.shortfall import Circumstances, shortfalls
+from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.planning.inputs.situation import Situation
+from elbowroom.app.session.loading.planner import Planner
+from elbowroom.app.session.measuring import Obstacle
+from elbowroom.app.session.status import Status
+from elbowroom.app.session.supervisor import Supervisor
+from elbowroom.app.store.home import Home
+
+_FAILURES, _MOST_FAILURES = "failures", 6
+_CALM, _CALM_SECONDS = 30, 20  # Unasked, it waits so many seconds for the processor's load to fall below so many percent.
+_READING_INTERVAL = 1.5  # seconds between readings of a card at work
+
+
+class NeverCalm(Problem):
+    def __init__(self) -> None:
+        super().__init__("Other programs kept the processor too busy to measure it.", "Measure when it is idle.")
+
+
+class Reluctance:
+    """Remembers the reasons not to measure unasked, and the offers that were turned down."""
+
+    def __init__(self, home: Home) -> None:
+        self._records = measurements(home, "measuring")
+
+    @property
+    def allows_unasked(self) -> bool:
+        return self._records.load().get(_FAILURES, 0) < _MOST_FAILURES
+
+    def count_failure(self) -> None:
+        self._records.learn(lambda known: {_FAILURES: known.get(_FAILURES, 0) + 1})
+
+    def stop_unasked(self) -> None:
+        self._records.learn(lambda _: {_FAILURES: _MOST_FAILURES})
+
+    def turn_down(self, offer: "Offer") -> None:
+        self._records.learn(lambda _: {offer.key: round(time.time())})
+
+    def has_turned_down(self, offer: "Offer") -> bool:
+        return offer.key in self._records.load()
+
+
+@dataclass(frozen=True)
+class Offer:
+    reason: str
+    key: str  # It changes with the engine, the drivers and the power source.
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Says how well this computer is known."""
+
+    measurement: Measurement
+    offer: Offer | None = None
+    is_turned_down: bool = False
+    is_due: bool = False  # It should be measured without asking.
+
+
+class Measurer:
+    def __init__(self, planner: Planner, supervisor: Supervisor) -> None:
+        self._planner, self._supervisor = planner, supervisor
+        self.reluctance = Reluctance(planner.home)
+        self._busy_cards: list[Gpu] = []  # These are from the latest run.
+
+    def start(self, checks_load: bool = False) -> None:
+        """Measure as soon as the card is free. The status's `measuring` gets a Measurement, or a Problem."""
+        self._supervisor.measure(partial(self._run, checks_load))
+
+    def start_unasked(self) -> None:
+        self._supervisor.measure(self._run_unasked, _is_spoiled)
+
+    def cancel(self) -> None:
+        """Stop, and from now on measure only when asked. This waits for the disk."""
+        self._supervisor.cancel_measuring()
+        self.reluctance.stop_unasked()
+
+    def require_engine(self, job: Job) -> Engine:
+        if not (engine := self._planner.engines.find(job)):
+            what = "Measuring needs llama.cpp, which is not installed yet."
+            raise Problem(what, "Install it in Settings, or with `elbowroom engines --install`, and measure again.")
+        return engine
+
+    def standing(self, situation: Situation) -> Standing:
+        devices, seen = kept(situation), Circumstances.here(situation, self._busy_cards)
+        measurement = Measurement(situation, tuple(devices), seen, tuple(shortfalls(devices, situation, seen)))
+        if situation.traits.assumed:  # There is no engine yet.
+            return Standing(measurement)
+        is_due = any(_is_new(each, situation) for each in devices) and self.reluctance.allows_unasked
+        offer = None if is_due else _offer(devices, situation)
+        return Standing(measurement, offer, bool(offer and self.reluctance.has_turned_down(offer)), is_due)
+
+    def _run_unasked(self, job: Job) -> Measurement:
+        _wait_for_calm(job)
+        if not (standing := self.standing(self._planner.situation(Goal()))).is_due:
+            return standing.measurement  # Another Elbowroom has measured meanwhile.
+        try:
+            measurement = self._run(False, job)
+        except Problem:
+            self.reluctance.count_failure()
+            raise
+        if not measurement.is_whole:
+            self.reluctance.count_failure() if measurement.was_disturbed else self.reluctance.stop_unasked()
+        return measurement
+
+    def _run(self, checks_load: bool, job: Job) -> Measurement:
+        began, engine = time.monotonic(), self.require_engine(job)
+        planner = self._planner.on(engine.traits.engine)
+        planner.refresh_devices(job)
+        machine, report = planner.machine(), job.on_progress
+        busy_cards, read_at = list[Gpu](), began
+
+        def follow(progress: Progress) -> None:
+            """Read the card whose turn it is. Throttling and the link's width show only while it works."""
+            nonlocal read_at
+            report(progress)
+            if time.monotonic() - read_at >= _READING_INTERVAL and any(each.name in progress.stage for each in machine.gpus):
+                busy_cards.extend(each for each in planner.machine().gpus if each.name in progress.stage)
+                read_at = time.monotonic()
+
+        job.on_progress = follow
+        devices = measure(machine, engine, planner.home, job, planner.machine)
+        self._busy_cards = busy_cards
+        seconds, load = time.monotonic() - began, check_load(planner, job) if checks_load else None
+        # The cards are given as they were before the run, since a driver may be slow to notice its end.
+        situation = planner.situation(Goal(), replace(planner.machine(), gpus=machine.gpus))
+        seen = Circumstances.here(situation, busy_cards)
+        return Measurement(situation, tuple(devices), seen, tuple(shortfalls(devices, situation, seen)), seconds, load)
+
+
+def waiting_line(status: Status) -> str:
+    """Say why a measuring that is wanted does not run, or return an empty string if it does."""
+    measuring = status.measuring
+    if not measuring.wanted or measuring.is_running:
+        return ""
+    match measuring.obstacle:
+        case Obstacle.PAUSE:
+            return "Measuring waits until the pause ends."
+        case Obstacle.PROGRAM if status.made_room:
+            return f"Measuring waits until {status.made_room.name} has closed."
+        case Obstacle.MODEL | Obstacle.MODEL_ELSEWHERE:
+            return "Measuring waits until no model is loaded."
+        case Obstacle.MEASURING_ELSEWHERE:
+            return "Another Elbowroom is measuring, so this one waits."
+    return "Measuring starts when the computer is idle."
+
+
+def _wait_for_calm(job: Job) -> None:
+    for _ in range(_CALM_SECONDS):
+        psutil.cpu_percent()  # The next call gives the load since this one.
+        job.sleep(1)
+        if psutil.cpu_percent() < _CALM:
+            return
+    raise NeverCalm
+
+
+def _is_spoiled(outcome: object) -> bool:
+    return isinstance(outcome, NeverCalm) or (isinstance(outcome, Measurement) and outcome.was_disturbed)
+
+
+def _is_new(device: DeviceResult, situation: Situation) -> bool:
+    """Tell whether a device has never been measured, on any engine or power source."""
+    return not any(each.device.startswith(device.name) for each in situation.calibration.rates)
+
+
+def _offer(devices: list[DeviceResult], situation: Situation) -> Offer | None:
+    """Offer nothing for a device that is new, since its measuring was cancelled or has failed."""
+    machine, states = situation.machine, {each.state for each in devices if not _is_new(each, situation)}
+    power = "on battery" if machine.on_battery else "while plugged in"
+    if {each.on_battery for each in situation.calibration.rates} == {not machine.on_battery}:
+        reason = f"This computer has not been measured {power}."
+    elif RatesState.NEW_DRIVER in states:
+        reason = "The graphics driver has changed since this computer was measured."
+    elif RatesState.NEW_ENGINE in states:
+        reason = "llama.cpp has changed since this computer was measured."
+    elif RatesState.MISSING in states:
+        reason = f"Part of this computer has not been measured with this llama.cpp {power}."
+    else:
+        return None
+    return Offer(reason, "; ".join((situation.traits.digest, *(gpu.driver or "" for gpu in machine.gpus), power)))
