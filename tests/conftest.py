@@ -16,9 +16,11 @@ from elbowroom.app.models.library.places import Surroundings
 from elbowroom.app.session.room import policy
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
+from tests.support import brief_measuring as brief
 from tests.support import commands, real, simulated_gpu
 from tests.support.bench import Bench
 from tests.support.hollow import write_hollow
+from tests.support.homes import decline_measuring
 from tests.support.systems import IS_WINDOWS, set_user_folder, wrapper
 from tests.support.web import Hub
 from tests.support.windows import card
@@ -45,6 +47,7 @@ def measured_home(tmp_path_factory):
     home = Home(tmp_path_factory.mktemp("measured"))
     with patch("elbowroom.app.hardware.measurements._DISTURBED_READING_LASTS", 24 * 3600):
         Client(home).planner.machine()
+    decline_measuring(home.root)
     return home
 
 
@@ -110,6 +113,14 @@ def quick_return(monkeypatch):
     """Commands return to the card one second after it is free. test_policy.py checks the real delay."""
     code = f"import {policy.__name__} as policy; policy.RETURN_AFTER = 1; import elbowroom.app.cli.__main__"
     monkeypatch.setattr(commands, "PROGRAM", ("-c", code))
+
+
+@pytest.fixture
+def brief_measuring(monkeypatch):
+    """Measuring takes seconds and bears busy cores, here and in commands."""
+    for change in brief.CHANGES:
+        monkeypatch.setattr(*change)
+    monkeypatch.setattr(commands, "PROGRAM", brief.PROGRAM)
 
 
 @pytest.fixture(scope="session")

@@ -54,7 +54,8 @@ class Sidebar(QFrame):
         status = column(
             names, self.state, self._speed, self.warnings, self.note, self.pause, spacing=8, margins=(8, 0, 8, 0)
         )
-        self.setLayout(column(brand, links, None, status, spacing=0, margins=(10, 16, 10, 16)))
+        self.above_status = column(margins=(0, 8, 0, 0))
+        self.setLayout(column(brand, links, None, self.above_status, status, spacing=0, margins=(10, 16, 10, 16)))
         for each in (self.more, self.state, self._speed, self.warnings, self.note, self.pause):
             each.hide()
         self.pages.idToggled.connect(self._on_toggle)

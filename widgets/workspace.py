@@ -37,6 +37,7 @@ from elbowroom.widgets.window_state import load_window_state, save_window_state
 if TYPE_CHECKING:
     from elbowroom.widgets.chat.page import ChatPage
     from elbowroom.widgets.diagnose.page import DiagnosePage
+    from elbowroom.widgets.measuring.state import MeasuringState
     from elbowroom.widgets.models.compare.page import ComparePage
     from elbowroom.widgets.models.page import ModelsPage
     from elbowroom.widgets.monitor.page import MonitorPage
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from elbowroom.widgets.setup.wizard import Wizard
 
 Page = TypeVar("Page", bound=QWidget)
+_MEASURE_AFTER_MS = 1500  # The first page has its figures by then.
 
 
 class Workspace(QObject):
@@ -58,7 +60,7 @@ class Workspace(QObject):
         self.link = SupervisorLink(client, self)
         self.wizard_state = WizardState(client, self)
         self.tray = Tray(self.link, window, window.bring_up)
-        self._speed, self._warnings = "", 0
+        self._speed, self._warnings, self._is_closed = "", 0, False
         self.wizard_state.download_wanted.connect(self._download)
         self.link.model_changed.connect(self._forget_health)
         self.link.status_changed.connect(self._on_status)
@@ -72,6 +74,9 @@ class Workspace(QObject):
         self._on_status(self.link.status)
         self._open_first_page()
         self.wizard_state.prepare_engine()
+        engine = self.wizard_state.engine_worker
+        for ended in (engine.finished, engine.failed):  # Without an engine, it waits for one.
+            ended.connect(lambda: QTimer.singleShot(_MEASURE_AFTER_MS, self, self._look_at_rates))
 
     @cached_property
     def wizard(self) -> Wizard:
@@ -79,6 +84,16 @@ class Workspace(QObject):
         from elbowroom.widgets.setup.wizard import Wizard
 
         return self._at(PageId.MODELS, Wizard(self.wizard_state, self.link))
+
+    @cached_property
+    def measuring(self) -> MeasuringState:
+        from elbowroom.widgets.measuring.note import MeasuringNote
+        from elbowroom.widgets.measuring.state import MeasuringState
+
+        state = MeasuringState(self.link, self)
+        state.measured.connect(self._plan_anew)
+        self.window.sidebar.above_status.addWidget(MeasuringNote(state, self._show_rates))
+        return state
 
     @cached_property
     def monitor(self) -> MonitorPage:
@@ -143,7 +158,7 @@ class Workspace(QObject):
     def settings(self) -> SettingsPage:
         from elbowroom.widgets.settings.page import SettingsPage
 
-        page = SettingsPage(self._client, self.link, self.window.set_theme)
+        page = SettingsPage(self._client, self.link, self.measuring, self.window.set_theme)
         page.engines.changed.connect(self.wizard_state.prepare_engine)
         return self._at(PageId.SETTINGS, page)
 
@@ -236,6 +251,7 @@ class Workspace(QObject):
             event.ignore()
             QTimer.singleShot(0, self, self.close_with_model_running)
             return
+        self._is_closed = True
         self.tray.hide()
         self.window.hide()  # The window hides at once, since the engine may take a moment to end.
         ChatState.of(self.link).close()
@@ -250,6 +266,21 @@ class Workspace(QObject):
         with suppress(Problem):
             self._client.settings.save(on_close=answer)
         (self.window.close if answer == "quit" else self.window.hide)()
+
+    def _look_at_rates(self) -> None:
+        if not self._is_closed:
+            self.measuring.look()
+
+    def _show_rates(self) -> None:
+        self.show_page(self.settings)
+        self.settings.show_rates()
+
+    def _plan_anew(self) -> None:
+        """Bring the picks and plans on screen up to date with the measured rates."""
+        self.wizard_state.stop_checking()
+        self.wizard_state.read_machine()
+        if "models" in vars(self) and self.models.isVisible():
+            self.models.refresh()
 
     def _download(self, wanted: QueuedDownload) -> None:
         self.downloads.queue.add(wanted)

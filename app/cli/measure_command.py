@@ -27,13 +27,13 @@ def measure_command(options: argparse.Namespace) -> None:
     except KeyboardInterrupt:
         raise Problem("The measuring was stopped.", "Only a device that was finished keeps its new rates.") from None
     if options.report:
-        print_json(report_of(measurement, client.measurer.require_engine(Job())))
+        print_json(report_of(measurement))
         say("\n".join((measurement.headline, *measurement.refusals(), "The report holds nothing personal.")))
         return
     if options.json:
         print_json(measurement.to_json())
-    if not measurement.kept:
-        raise Problem(" ".join(measurement.refusals()), measurement.next_step)
+    if not measurement.kept and measurement.problem:
+        raise measurement.problem
     if not options.json:
         _print(measurement)
 

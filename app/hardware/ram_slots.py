@@ -54,7 +54,10 @@ def from_udev(record: str) -> RamSlots | None:
     for number, key, value in re.findall(r"^E:MEMORY_DEVICE_(\d+)_(\w+)=(\d+)$", record, re.MULTILINE):
         devices.setdefault(number, {})[key] = int(value)
     return _summed(
-        [(each.get("SIZE", 0), each.get("CONFIGURED_SPEED_MTS") or each.get("SPEED_MTS", 0)) for each in devices.values()]
+        [
+            (each.get("SIZE", 0), each.get("CONFIGURED_SPEED_MTS") or each.get("SPEED_MTS", 0))
+            for each in devices.values()
+        ]
     )
 
 

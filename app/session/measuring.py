@@ -89,9 +89,7 @@ def _ended(old: Measuring, result: object) -> Measuring:
     is_spoiled = bool(old.wanted.is_spoiled and old.wanted.is_spoiled(result))
     spoiled = old.spoiled + is_spoiled
     tries_again = is_spoiled and spoiled < MOST_SPOILED
-    return replace(
-        new, wanted=old.wanted if tries_again else None, is_rested=False, spoiled=spoiled, outcome=result
-    )
+    return replace(new, wanted=old.wanted if tries_again else None, is_rested=False, spoiled=spoiled, outcome=result)
 
 
 def settle(old: Measuring, new: Measuring, obstacle: Obstacle | None) -> tuple[Measuring, list[Effect]]:

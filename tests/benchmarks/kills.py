@@ -45,6 +45,7 @@ from tests.support.commands import (
 )
 from tests.support.fine_tunes import MODELS, write_fine_tune
 from tests.support.hollow import write_hollow
+from tests.support.homes import decline_measuring
 from tests.support.served_app import chat
 from tests.support.simulated_gpu import REFERENCE_CARD, SimulatedDesktop
 from tests.support.web import Hub, sha256
@@ -85,6 +86,7 @@ class Rounds:
             write_hollow("tiny", "Q8_0", folder / "library" / f"{name}.gguf")
         shutil.copy(real.embedding_model(), folder / "library" / "minilm.gguf")
         SettingsStore(self.home).keep_model_folder(str(folder / "library"), True)
+        decline_measuring(self.home.root)
         ServingStore(self.home).save(Serving(free_port()))
         self.env |= {"QT_QPA_PLATFORM": "offscreen", "HOME": str(folder / "user")}
         self.source = folder / "source.gguf"

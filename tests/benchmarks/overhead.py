@@ -19,6 +19,7 @@ from elbowroom.app.engine.loopback import free_port
 from tests.benchmarks.report import print_table
 from tests.support import real
 from tests.support.commands import eventually, read_json
+from tests.support.homes import decline_measuring
 
 ROUNDS, TOKENS = 30, 128
 REQUEST = {"prompt": "Once upon a time", "n_predict": TOKENS, "ignore_eos": True, "stream": True, "seed": 1}
@@ -78,6 +79,7 @@ def start_bare(flags):
 
 def main():
     with tempfile.TemporaryDirectory() as home:
+        decline_measuring(home)
         env = {"QT_QPA_PLATFORM": "offscreen", **os.environ, "ELBOWROOM_HOME": home}
         env["ELBOWROOM_ENGINE"] = str(real.engine().server)
         with subprocess.Popen(

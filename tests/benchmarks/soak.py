@@ -32,6 +32,7 @@ from tests.benchmarks.report import print_table
 from tests.support import real
 from tests.support.driving import run_events, start_model, wait_until
 from tests.support.hollow import write_hollow
+from tests.support.homes import decline_measuring
 
 SECONDS_A_REQUEST, REQUESTS_A_TURN, TURNS_A_CHAT, TOKENS = 3, 10, 4, 8
 REQUESTS_A_PAUSE, REQUESTS_A_SWAP = 23, 26
@@ -39,6 +40,7 @@ WARM_UP = 1 / 6  # of the run: the charts and the list of requests fill in the f
 
 
 def open_monitor(home):
+    decline_measuring(home.root)
     ServingStore(home).save(Serving(port=free_port()))
     app = Workspace(Window("light"), Client(home, str(real.engine().server)))
     app.window.show()

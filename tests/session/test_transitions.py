@@ -67,7 +67,10 @@ class AnyOrder(RuleBasedStateMachine):
     @rule(
         message=st.sampled_from(
             [
-                *(commands.Measure(print, judge) for judge in (None, lambda result: result == "spoiled", lambda result: result is FAULT)),
+                *(
+                    commands.Measure(print, judge)
+                    for judge in (None, lambda result: result == "spoiled", lambda result: result is FAULT)
+                ),
                 commands.CancelMeasuring(),
                 facts.RivalCame(),
                 *(facts.ElsewhereChanged(*each) for each in ((), (), (True, False), (False, True))),

@@ -13,6 +13,8 @@ from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import column, page_column, row, scrolling
 from elbowroom.widgets.common.text import Label, TextBlock
 from elbowroom.widgets.common.theme import THEMES
+from elbowroom.widgets.measuring.card import MeasuringCard
+from elbowroom.widgets.measuring.state import MeasuringState
 from elbowroom.widgets.settings.account import AccountCard
 from elbowroom.widgets.settings.engines import EnginesCard
 from elbowroom.widgets.settings.remotes import RemotesCard
@@ -25,7 +27,9 @@ _ON_CLOSE = {"Ask if a model is running": "", "Keep it running in the tray": "tr
 
 
 class SettingsPage(QWidget):
-    def __init__(self, client: Client, link: SupervisorLink, set_theme: Callable[[str], None]) -> None:
+    def __init__(
+        self, client: Client, link: SupervisorLink, measuring: MeasuringState, set_theme: Callable[[str], None]
+    ) -> None:
         super().__init__()
         self._client, self._set_theme = client, set_theme
         self.theme = drop_down("Theme", {text: name for name, text in THEMES.items()}, self._on_theme)
@@ -48,12 +52,16 @@ class SettingsPage(QWidget):
             TextBlock(f"{kept}\nDownloads are in the Hugging Face cache."),
             row((learned, 1), button("Forget that", self._forget_lessons)),
         )
-        self.remotes = RemotesCard(client)
+        self.remotes, self.rates = RemotesCard(client), MeasuringCard(measuring)
         self.sharing = SharingCard(client, self._try)
         self.cards = column(
-            window, self.sharing, self.engines, self.remotes, self.check, self.account, storage, spacing=12
+            window, self.rates, self.sharing, self.engines, self.remotes, self.check, self.account, storage, spacing=12
         )
-        self.setLayout(column(scrolling(page_column(Label("Settings", "title"), self.message, self.cards, None))))
+        self._area = scrolling(page_column(Label("Settings", "title"), self.message, self.cards, None))
+        self.setLayout(column(self._area))
+
+    def show_rates(self) -> None:
+        self._area.verticalScrollBar().setValue(0)  # They are near the top.
 
     def showEvent(self, event: QShowEvent) -> None:
         saved = self._client.settings.load()

@@ -79,11 +79,13 @@ class DeviceRun:
         self._gpu, self._situation, self._engine, self._file, self._read = gpu, situation, engine, file, read
         self._samples: dict[str, Samples] = {}
         self.left_out: dict[str, str] = {}  # what was not measured, and why
+        self.was_disturbed = False
 
     def measure(self, job: Job) -> MeasuredRates:
         """Raise NotMeasured unless all that is needed was measured. `job` raises OutOfTime when the time is up."""
         gpu, traits = self._gpu, self._engine.traits
         if gpu and (gpu.load or 0) > _BUSY_CARD:
+            self.was_disturbed = True
             raise NotMeasured(f"other programs were keeping the card {gpu.load:.0%} busy")
         copies = gpu and not gpu.unified and not traits.blas
         waiting = deque(each for each in (_ON_CARD if gpu else _ON_PROCESSOR) if copies or each not in _COPIES)
@@ -119,7 +121,7 @@ class DeviceRun:
                 if name in self._samples:
                     waiting.popleft()
                     continue
-                self.left_out[name] = str(disturbed)
+                self.left_out[name], self.was_disturbed = str(disturbed), True
                 tries[name] += 1
                 if tries[name] == _TRIES:  # Part of a measurement must not replace a whole one.
                     raise NotMeasured(str(disturbed)) from None
@@ -215,6 +217,7 @@ class DeviceRun:
             layers = min(round(wanted / max(size, layer.shape.size)), free_bytes // size)
             model = replace(layer, type=name, layers=max(layers, 2))
         if model.shape.size > free_bytes:
+            self.was_disturbed = True
             raise NotMeasured(f"too little {short_of} was free")
         return model
 

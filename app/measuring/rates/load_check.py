@@ -147,11 +147,17 @@ def _card(plan: Plan, gpu: Gpu, before: Machine, loaded: Machine, pids: Collecti
     use = plan.use_by_device[gpu.device]
     logged = next((load[gpu.device].total for load in reversed(logged_loads(output)) if gpu.device in load), None)
     ours = [each for card in loaded.gpus if card.device == gpu.device for each in card.programs if each.pid in pids]
-    held, spilled = sum(each.memory or 0 for each in ours) or None, [each.spilled for each in ours if each.spilled is not None]
+    held, spilled = (
+        sum(each.memory or 0 for each in ours) or None,
+        [each.spilled for each in ours if each.spilled is not None],
+    )
     then, now = (free_by_card(each).get(gpu.uuid or "") for each in (before, loaded))
     fell = None if then is None or now is None else then - now
     taken = held or fell
     figures = (logged, held, sum(spilled) if spilled else None, fell, None if taken is None else taken - use.taken)
     return CardCheck(
-        gpu.device, mib(use.taken), mib(use.buffers.total), *(None if each is None else round(each / MIB) for each in figures)
+        gpu.device,
+        mib(use.taken),
+        mib(use.buffers.total),
+        *(None if each is None else round(each / MIB) for each in figures),
     )

@@ -62,6 +62,7 @@ class DeviceResult:
     rates: MeasuredRates | None = None
     typical: TypicalSpeeds | None = None
     why_not: str = ""  # This completes "It was not kept, because ...".
+    was_disturbed: bool = False  # It was not kept, and other programs may be to blame, so a later run may be.
     left_out: dict[str, str] = field(default_factory=dict)  # the types and costs that were not timed, and why
 
 
@@ -95,7 +96,9 @@ def measure(
             try:
                 rates = run.measure(clock)
             except NotMeasured as why:
-                results.append(DeviceResult(name, gpu, RatesState.MISSING, why_not=str(why)))
+                results.append(
+                    DeviceResult(name, gpu, RatesState.MISSING, why_not=str(why), was_disturbed=run.was_disturbed)
+                )
                 continue
             stored_rates(home).save(rates.key, rates)
             typical = _typical(unmeasured, gpu, rates)

@@ -10,7 +10,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from elbowroom.app import VERSION
-from elbowroom.app.engine.build import Engine
 from elbowroom.app.hardware.host import processor_kind
 from elbowroom.app.hardware.machine import Gpu, Machine
 from elbowroom.app.hardware.machine_file import gpu_to_json, machine_to_json
@@ -41,7 +40,7 @@ class _Anonymizer:
         return generic_name(name) or f"program {self._numbers.setdefault(name, len(self._numbers) + 1)}"
 
 
-def report_of(measurement: Measurement, engine: Engine) -> dict[str, Any]:
+def report_of(measurement: Measurement) -> dict[str, Any]:
     situation, seen, load = measurement.situation, measurement.circumstances, measurement.load or LoadCheck()
     anonymizer, traits = _Anonymizer(load.pids), situation.traits
     machine = anonymizer.machine(with_kept_rates(situation))
@@ -51,7 +50,11 @@ def report_of(measurement: Measurement, engine: Engine) -> dict[str, Any]:
         "report": {
             "elbowroom": VERSION,
             "system": f"{platform.system()} {_system_version()} {processor_kind()}",
-            "engine": {"origin": engine.origin, "cpu_features": sorted(traits.cpu_features or ()), "blas": traits.blas},
+            "engine": {
+                "origin": measurement.engine,
+                "cpu_features": sorted(traits.cpu_features or ()),
+                "blas": traits.blas,
+            },
             "power_saving": seen.saving_mode,
             "ram_slots": asdict(seen.ram_slots) if seen.ram_slots else None,
             "cards_at_work": [_at_work(gpu, seen.readings_of(gpu)) for gpu in machine.gpus],
@@ -64,7 +67,9 @@ def report_of(measurement: Measurement, engine: Engine) -> dict[str, Any]:
 
 def _system_version() -> str:
     """Return only the numbers, since whoever builds a kernel may add a name to them."""
-    version = {"Windows": platform.version(), "Darwin": platform.mac_ver()[0]}.get(platform.system(), platform.release())
+    version = {"Windows": platform.version(), "Darwin": platform.mac_ver()[0]}.get(
+        platform.system(), platform.release()
+    )
     return version[: len(version) - len(version.lstrip("0123456789."))]
 
 

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.units import GB, bandwidth_text, rate_text
 from elbowroom.app.diagnosis.finding import Finding
 from elbowroom.app.hardware.machine import Source
@@ -28,6 +29,7 @@ class Measurement:
     circumstances: Circumstances
     findings: tuple[Finding, ...]
     seconds: float = 0.0
+    engine: str = ""  # its origin
     load: LoadCheck | None = None
 
     @property
@@ -55,6 +57,10 @@ class Measurement:
         if self.was_disturbed:
             return "Measure again when the computer is idle."
         return "" if self.is_whole else "Plans go on as before. If measuring again does not help, report it as a bug."
+
+    @property
+    def problem(self) -> Problem | None:
+        return Problem(" ".join(refusals), self.next_step) if (refusals := self.refusals()) else None
 
     def rows(self) -> list[tuple[str, ...]]:
         """Return the cells under RATE_HEADINGS."""

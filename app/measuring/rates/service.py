@@ -2,13 +2,16 @@
 
 import time
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import partial
 
 import psutil
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job, Progress
+from elbowroom.app.common.units import age_text
 from elbowroom.app.engine.build import Engine
+from elbowroom.app.hardware.host import on_battery
 from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.hardware.measurements import measurements
 from elbowroom.app.measuring.rates.load_check import check_load
@@ -24,7 +27,10 @@ from elbowroom.app.session.supervisor import Supervisor
 from elbowroom.app.store.home import Home
 
 _FAILURES, _MOST_FAILURES = "failures", 6
-_CALM, _CALM_SECONDS = 30, 20  # Unasked, it waits so many seconds for the processor's load to fall below so many percent.
+_CALM, _CALM_SECONDS = (
+    30,
+    20,
+)  # Unasked, it waits so many seconds for the processor's load to fall below so many percent.
 _READING_INTERVAL = 1.5  # seconds between readings of a card at work
 
 
@@ -71,6 +77,19 @@ class Standing:
     is_turned_down: bool = False
     is_due: bool = False  # It should be measured without asking.
 
+    @property
+    def summary(self) -> str:
+        if self.offer:
+            return self.offer.reason
+        if not self.measurement.kept:
+            return "Speeds come from data sheets until it is measured. That takes a minute, and downloads nothing."
+        taken = max(each.rates.taken for each in self.measurement.devices if each.rates)
+        age = age_text(max((date.today() - date.fromtimestamp(taken)).days, 0))
+        power = ", on battery" if self.measurement.situation.machine.on_battery else ""
+        missing = " and ".join(each.name for each in self.measurement.devices if not each.rates)
+        but = f", except for {missing}" if missing else ""
+        return f"Measured {age}{power}{but}. Plans and picks use these rates."
+
 
 class Measurer:
     def __init__(self, planner: Planner, supervisor: Supervisor) -> None:
@@ -85,10 +104,9 @@ class Measurer:
     def start_unasked(self) -> None:
         self._supervisor.measure(self._run_unasked, _is_spoiled)
 
-    def cancel(self) -> None:
-        """Stop, and from now on measure only when asked. This waits for the disk."""
-        self._supervisor.cancel_measuring()
-        self.reluctance.stop_unasked()
+    def conditions(self) -> object:
+        """Return a value that changes when `standing` is worth asking again. It wakes no card."""
+        return self._planner.traits.identity, on_battery(), self._planner.calibration.load().rates
 
     def require_engine(self, job: Job) -> Engine:
         if not (engine := self._planner.engines.find(job)):
@@ -129,7 +147,9 @@ class Measurer:
             """Read the card whose turn it is. Throttling and the link's width show only while it works."""
             nonlocal read_at
             report(progress)
-            if time.monotonic() - read_at >= _READING_INTERVAL and any(each.name in progress.stage for each in machine.gpus):
+            if time.monotonic() - read_at >= _READING_INTERVAL and any(
+                each.name in progress.stage for each in machine.gpus
+            ):
                 busy_cards.extend(each for each in planner.machine().gpus if each.name in progress.stage)
                 read_at = time.monotonic()
 
@@ -140,7 +160,8 @@ class Measurer:
         # The cards are given as they were before the run, since a driver may be slow to notice its end.
         situation = planner.situation(Goal(), replace(planner.machine(), gpus=machine.gpus))
         seen = Circumstances.here(situation, busy_cards)
-        return Measurement(situation, tuple(devices), seen, tuple(shortfalls(devices, situation, seen)), seconds, load)
+        findings = tuple(shortfalls(devices, situation, seen))
+        return Measurement(situation, tuple(devices), seen, findings, seconds, engine.origin, load)
 
 
 def waiting_line(status: Status) -> str:

@@ -66,7 +66,9 @@ def _far_below(device: DeviceResult, seen: Circumstances) -> Finding | None:
     shares += [f"reads at {typical.reading_ratio:.0%}"] * reads_slowly
     usual = "by its data sheet" if gpu else "for so many cores"
     speeds = (("Writing", typical.writing, typical.usual_writing), ("Reading", typical.reading, typical.usual_reading))
-    evidence = [f"{work}, 8B model: {rate_text(own)} tokens/s, and {rate_text(then)} {usual}" for work, own, then in speeds]
+    evidence = [
+        f"{work}, 8B model: {rate_text(own)} tokens/s, and {rate_text(then)} {usual}" for work, own, then in speeds
+    ]
     if causes:
         why = f"The likely {'causes' if causes[1:] else 'cause'}: {', and '.join(each.words for each in causes)}."
         fix = " ".join((*dict.fromkeys(each.fix for each in causes), _AGAIN))
@@ -99,7 +101,12 @@ def _causes(device: DeviceResult, seen: Circumstances) -> list[_Cause]:
         fix = "Give it more air, and clear its fans of dust." if is_hot else "Check its power supply and its cooling."
         evidence = f"The driver reported throttling for {throttled.throttle}{degrees}"
         causes.append(_Cause(f"it is slowed down by {throttled.throttle}", evidence, fix))
-    if gpu and gpu.power_limit and gpu.default_power_limit and gpu.power_limit < _LOWERED_LIMIT * gpu.default_power_limit:
+    if (
+        gpu
+        and gpu.power_limit
+        and gpu.default_power_limit
+        and gpu.power_limit < _LOWERED_LIMIT * gpu.default_power_limit
+    ):
         evidence = f"Power limit: {gpu.power_limit} W, and {gpu.default_power_limit} W by default"
         causes.append(_Cause("its power limit has been lowered", evidence, "Put the card's power limit back."))
     if gpu and not causes and "Laptop" in gpu_groups(gpu):
@@ -123,7 +130,10 @@ def _narrow_link(device: DeviceResult, seen: Circumstances) -> Finding | None:
         f"narrow_pcie_{gpu.device}",
         f"The link from the computer to {gpu.name} (PCIe) is {'narrow' if is_narrow else 'slow'}.",
         "That slows the reading of prompts, but only for a model that does not fit on the card.",
-        (f"Copying to the card: {bandwidth_text(copy)}", f"PCIe {link.generation} x{link.width}: {bandwidth_text(link.bandwidth)}"),
+        (
+            f"Copying to the card: {bandwidth_text(copy)}",
+            f"PCIe {link.generation} x{link.width}: {bandwidth_text(link.bandwidth)}",
+        ),
         "If the card is on a riser or in a lower slot, move it to the slot nearest the processor.",
     )
 

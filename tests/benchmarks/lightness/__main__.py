@@ -23,6 +23,7 @@ from tests.support import real
 from tests.support.chatting import long_chat
 from tests.support.commands import REFERENCE_DESKTOP, ROOT, elbowroom, elbowroom_json, read_json, started
 from tests.support.hollow import QUANTS, write_hollow
+from tests.support.homes import decline_measuring
 from tests.support.simulated_gpu import REFERENCE_CARD, SimulatedDesktop
 from tests.support.web import Hub
 
@@ -152,6 +153,7 @@ def main():
         compileall.compile_dir(ROOT / package, quiet=1)  # as installing does
     with tempfile.TemporaryDirectory() as name, SimulatedDesktop(REFERENCE_CARD) as desktop:
         folder = Path(name)
+        decline_measuring(folder / "home")
         places = {"ELBOWROOM_HOME": folder / "home", "HF_HUB_CACHE": folder / "hub"}
         env = desktop.env | {
             key: str(path) for key, path in (places | {"ELBOWROOM_ENGINE": real.engine().server}).items()

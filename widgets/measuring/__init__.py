@@ -1,0 +1,1 @@
+"""Shows the measuring of this computer: a note in the sidebar, and a card in Settings."""
