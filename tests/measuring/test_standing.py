@@ -8,7 +8,7 @@ import pytest
 from elbowroom.app.client import Client
 from elbowroom.app.common.units import GB
 from elbowroom.app.hardware import power_saving
-from elbowroom.app.hardware.machine import Figure, Pcie, Source
+from elbowroom.app.hardware.machine import Backend, Figure, Source
 from elbowroom.app.hardware.machine_file import read_machine_file
 from elbowroom.app.hardware.ram_slots import RamSlots, from_smbios, from_udev
 from elbowroom.app.measuring.rates.measure import kept
@@ -22,7 +22,7 @@ from tests.support.commands import ROOT
 from tests.support.homes import keep_rates
 
 _LAPTOP = read_machine_file(ROOT / "tests/support/laptop-4060.json")
-CARD = replace(_LAPTOP.gpus[0], device="CUDA0", driver="581.57", pcie=Pcie(4, 8))
+CARD = replace(_LAPTOP.gpus[1], backend=Backend.CUDA, device="CUDA0", driver="581.57")
 LAPTOP = replace(_LAPTOP, gpus=(CARD,), rates=None, on_battery=False)
 TRAITS = EngineTraits(frozenset(), identity="one build")
 
@@ -54,7 +54,7 @@ def test_it_is_due_once_there_is_an_engine_until_it_is_done_cancelled_or_has_fai
         ({"on_battery": True}, "has not been measured on battery"),
         ({"traits": replace(TRAITS, identity="a later build")}, "llama.cpp has changed"),
         ({"card": replace(CARD, driver="590.10")}, "driver has changed"),
-        ({"card": replace(CARD, backend="Vulkan")}, "not been measured with this llama.cpp"),
+        ({"card": replace(CARD, backend=Backend.VULKAN)}, "not been measured with this llama.cpp"),
     ],
 )
 def test_a_change_brings_an_offer_which_stays_turned_down_until_the_next_change(home, measurer, change, reason):

@@ -1,11 +1,17 @@
-"""Runs the real measuring on its three needed models alone, and bears the other tests on the same cores."""
+"""Runs the real measuring on three small models, and bears the other tests on the same cores."""
 
-from elbowroom.app.measuring.rates import device, measure, runs, service
+from elbowroom.app.common.units import MIB
+from elbowroom.app.measuring.rates import device, load_check, measure, runs, service
+from elbowroom.app.measuring.rates.models import MadeUpModel
 from tests.support.commands import ROOT
 
 CHANGES = (
     (device, "_ON_PROCESSOR", device._NEEDED),
     (device, "_ON_CARD", device._NEEDED),
+    (device, "_LAYER_OF_3B", MadeUpModel(1, 1024, 4096, 8)),
+    (device, "_PROCESSOR_SIZES", (24 * MIB, 24 * MIB)),
+    (device, "_OVER_RAM", 1e9),  # So small a model is read from the cache.
+    (load_check, "_PROMPT_ON_THE_PROCESSOR", 2),
     (device, "_SCATTER", 1e9),
     (runs, "_IDLE_CORES", 1e9),
     (service, "_CALM", 101),
@@ -13,6 +19,7 @@ CHANGES = (
 )
 PROGRAM = (
     "-c",
-    f"import sys; sys.path.append({str(ROOT)!r}); from {__name__} import CHANGES; [setattr(*each) for each in CHANGES]\n"
+    f"import sys; sys.path.append({str(ROOT)!r}); from {__name__} import CHANGES\n"
+    "for each in CHANGES: setattr(*each)\n"
     "import elbowroom.app.session.room.policy as policy; policy.RETURN_AFTER = 1; import elbowroom.app.cli.__main__",
 )
