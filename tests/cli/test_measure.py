@@ -21,9 +21,9 @@ def test_it_prints_the_rates_beside_the_data_sheet_and_later_plans_use_them(with
     before = elbowroom_json("plan", model := hollow("llama-3.2-1b"))
     done = elbowroom("measure")
     assert done.returncode == 0, done.stderr
-    assert re.search(r"Device +Writes +Data sheet +Reads +Data sheet\n.+( +[\d.,]+){4}", done.stdout)
+    assert re.search(r"Device +Writes/s +Data sheet +Reads/s +Data sheet\n.+( +[\d.,]+){4}", done.stdout)
     assert "Measuring " in done.stderr
-    assert elbowroom_json("plan", model)["decode_tps"] != before["decode_tps"]
+    assert elbowroom_json("plan", model)["speed"]["decode_tps"] != before["speed"]["decode_tps"]
     assert not [*home.root.rglob("*.gguf"), *(home.root / "tasks").iterdir()]
 
 
@@ -95,7 +95,6 @@ def test_the_report_checks_a_load_holds_nothing_personal_and_is_a_machine_file(d
     holders = {each["name"]: each["mib"] for each in report["readings_during_load"][0]["processes"]}
     assert holders.pop("the checked load") == pytest.approx(checked["held_mib"], abs=1)
     assert holders == {"Xorg": 1100, "program 1": 400, "firefox": 346}
-    # The simulated card skips its arithmetic, so its speed is one that no such card could reach.
     on_card, on_processor = report["measuring"]["devices"]
     assert (on_card["kept"], on_processor["kept"]) == (False, True)
     assert f"was not kept, because {on_card['why_not']}." in done.stderr
@@ -112,4 +111,7 @@ def test_the_report_checks_a_load_holds_nothing_personal_and_is_a_machine_file(d
         plans.append(elbowroom_json("plan", hollow("llama-3.1-8b"), "--machine", saved))
     assert plans[0] == plans[1] == plans[2]
     saved.write_text(json.dumps(json.loads(done.stdout) | {"rates": []}))
-    assert elbowroom_json("plan", hollow("llama-3.1-8b"), "--machine", saved)["decode_tps"] != plans[0]["decode_tps"]
+    assert (
+        elbowroom_json("plan", hollow("llama-3.1-8b"), "--machine", saved)["speed"]["decode_tps"]
+        != plans[0]["speed"]["decode_tps"]
+    )

@@ -44,25 +44,23 @@ class MeasuringNote(QFrame):
         text, tone, shown = "", "", [self.details, self.dismiss]
         if progress := state.progress:
             text, shown = "Measuring this computer…", [self.cancel]
-            self.bar.setValue(
-                round(100 * (1 if progress.fraction is None and self.bar.value() > 0 else progress.fraction or 0))
-            )
+            self.bar.setValue(round(100 * (1 if progress.fraction is None else progress.fraction)))
         elif measuring.wanted:
             text = "" if measuring.wanted.is_unasked else waiting_line(state.link.status) or "Measuring this computer…"
             shown = [self.cancel]
+        elif state.link.status.room_line:  # That takes the space, and the news can wait.
+            pass
         elif is_news and state.result and state.result.findings:
             text, tone = "Something holds this computer back.", "warning"
         elif is_news and state.problem:
             text, tone = "Not all of this computer could be measured.", "warning"
         elif is_news and state.result:
-            text, tone = "Measured. Speeds are now for this very computer.", "good"
+            text, tone = "Measured. Plans now use this computer's own speeds.", "good"
         elif offer:
             text, shown = offer.reason, [self.accept, self.decline]
         self._fading.start() if tone == "good" else self._fading.stop()
         self.text.setText(text)
         self.bar.setVisible(progress is not None)
-        if not progress:
-            self.bar.reset()
         for each in (self.cancel, self.accept, self.decline, self.details, self.dismiss):
             each.setVisible(each in shown)
         restyle(self, "tone", tone)

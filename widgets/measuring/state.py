@@ -20,7 +20,7 @@ class MeasuringState(QObject):
     def __init__(self, link: SupervisorLink, parent: QObject) -> None:
         super().__init__(parent)
         self.link, self._client = link, link.client
-        self.measuring = link.status.measuring
+        self.measuring, self._room_line = link.status.measuring, link.status.room_line
         self.standing: Standing | None = None
         self._has_started = False  # The supervisor does the trying again, so one start is enough.
         self._conditions: object = None
@@ -77,7 +77,8 @@ class MeasuringState(QObject):
 
     def _on_status(self, status: Status) -> None:
         before, self.measuring = self.measuring, status.measuring
-        if before is self.measuring:
+        room_line, self._room_line = self._room_line, status.room_line
+        if before is self.measuring and room_line == self._room_line:
             return
         if (before.task and not self.measuring.task) or before.outcome is not self.measuring.outcome:
             self.look()

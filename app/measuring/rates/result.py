@@ -12,10 +12,10 @@ from elbowroom.app.measuring.rates.measure import DeviceResult
 from elbowroom.app.measuring.rates.shortfall import Circumstances
 from elbowroom.app.planning.inputs.situation import Situation
 
-RATE_HEADINGS = ("Device", "Writes", "Data sheet", "Reads", "Data sheet")
+RATE_HEADINGS = ("Device", "Writes/s", "Data sheet", "Reads/s", "Data sheet")
 ABOUT_THE_RATES = (
     "Tokens a second for an 8B model of 4 bits wholly on that device, worked out from the measured rates and from its "
-    "data sheet."
+    "data sheet. A processor is compared with a typical one of as many cores."
 )
 _UNKNOWN = "—"
 
@@ -60,7 +60,7 @@ class Measurement:
 
     @property
     def problem(self) -> Problem | None:
-        return Problem(" ".join(refusals), self.next_step) if (refusals := self.refusals()) else None
+        return Problem("\n".join(refusals), self.next_step) if (refusals := self.refusals()) else None
 
     def rows(self) -> list[tuple[str, ...]]:
         """Return the cells under RATE_HEADINGS."""

@@ -64,11 +64,9 @@ def _far_below(device: DeviceResult, seen: Circumstances) -> Finding | None:
         return None
     shares = [f"writes at {typical.writing_ratio:.0%}"] * writes_slowly
     shares += [f"reads at {typical.reading_ratio:.0%}"] * reads_slowly
-    usual = "by its data sheet" if gpu else "for so many cores"
+    whose = "on its data sheet" if gpu else "that is usual for so many cores"
     speeds = (("Writing", typical.writing, typical.usual_writing), ("Reading", typical.reading, typical.usual_reading))
-    evidence = [
-        f"{work}, 8B model: {rate_text(own)} tokens/s, and {rate_text(then)} {usual}" for work, own, then in speeds
-    ]
+    evidence = [f"{work}, 8B model: {rate_text(own)} tokens/s, against {rate_text(then)}" for work, own, then in speeds]
     if causes:
         why = f"The likely {'causes' if causes[1:] else 'cause'}: {', and '.join(each.words for each in causes)}."
         fix = " ".join((*dict.fromkeys(each.fix for each in causes), _AGAIN))
@@ -77,7 +75,7 @@ def _far_below(device: DeviceResult, seen: Circumstances) -> Finding | None:
         fix = f"Update the card's driver, and check its cooling and any power or quiet mode. {_AGAIN}"
     return warning(
         f"far_below_{gpu.device if gpu else 'cpu'}",
-        f"{device.name} {' and '.join(shares)} of the speed that is usual {usual}.",
+        f"{device.name} {' and '.join(shares)} of the speed {whose}.",
         f"{why} Plans use the measured speed.",
         (*evidence, *(each.evidence for each in causes)),
         fix,
