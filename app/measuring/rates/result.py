@@ -115,7 +115,7 @@ def _usual(device: DeviceResult) -> tuple[float | None, float | None]:
 
 def _device_to_json(device: DeviceResult) -> dict[str, Any]:
     typical, keys = device.typical, ("decode_tps", "prefill_tps", "data_sheet_decode_tps", "data_sheet_prefill_tps")
-    speeds = (typical and typical.writing, typical and typical.reading, *_usual(device))
+    speeds = (*((typical.writing, typical.reading) if typical else (None, None)), *_usual(device))
     return {
         "name": device.name,
         "device": device.gpu.device if device.gpu else "CPU",
