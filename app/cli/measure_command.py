@@ -10,7 +10,7 @@ from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
 from elbowroom.app.measuring.rates.report import report_of
-from elbowroom.app.measuring.rates.result import ABOUT_THE_RATES, RATE_HEADINGS, Measurement
+from elbowroom.app.measuring.rates.result import ABOUT_THE_RATES, RATE_HEADINGS, RatesResult
 from elbowroom.app.measuring.rates.service import waiting_line
 from elbowroom.app.session.measuring import Obstacle
 from elbowroom.app.session.pauses import USER_PAUSE
@@ -38,7 +38,7 @@ def measure_command(options: argparse.Namespace) -> None:
         _print(measurement)
 
 
-def _measure(client: Client, line: ProgressLine, checks_load: bool) -> Measurement:
+def _measure(client: Client, line: ProgressLine, checks_load: bool) -> RatesResult:
     supervisor, said = client.supervisor, ""
 
     def show(event: Event) -> None:
@@ -56,7 +56,7 @@ def _measure(client: Client, line: ProgressLine, checks_load: bool) -> Measureme
     supervisor.open()  # so that `elbowroom pause` and `yield` can wait for it to leave the card
     client.measurer.start(checks_load)
     measuring = supervisor.wait_until(_is_over).measuring
-    if isinstance(measuring.outcome, Measurement):
+    if isinstance(measuring.outcome, RatesResult):
         return measuring.outcome
     if isinstance(measuring.outcome, Problem):
         raise measuring.outcome
@@ -70,7 +70,7 @@ def _is_over(status: Status) -> bool:
     return not status.measuring.wanted or status.measuring.obstacle is Obstacle.MODEL_ELSEWHERE
 
 
-def _print(measurement: Measurement) -> None:
+def _print(measurement: RatesResult) -> None:
     out = console()
     out.print(measurement.headline, style="bold")
     print_table(RATE_HEADINGS, measurement.rows(), 1)

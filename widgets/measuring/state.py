@@ -4,8 +4,8 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job, Progress
-from elbowroom.app.measuring.rates.result import Measurement
-from elbowroom.app.measuring.rates.service import Standing
+from elbowroom.app.measuring.rates.result import RatesResult
+from elbowroom.app.measuring.rates.service import RatesStanding
 from elbowroom.app.session.status import Status
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.supervisor_link import SupervisorLink
@@ -21,7 +21,7 @@ class MeasuringState(QObject):
         super().__init__(parent)
         self.link, self._client = link, link.client
         self.measuring, self._room_line = link.status.measuring, link.status.room_line
-        self.standing: Standing | None = None
+        self.standing: RatesStanding | None = None
         self._has_started = False  # The supervisor does the trying again, so one start is enough.
         self._conditions: object = None
         self.worker, self._saving = Worker(self, self._on_standing), Worker(self, self.look)
@@ -35,8 +35,8 @@ class MeasuringState(QObject):
         return self.measuring.progress if self.measuring.is_running else None
 
     @property
-    def result(self) -> Measurement | None:
-        return outcome if isinstance(outcome := self.measuring.outcome, Measurement) else None
+    def result(self) -> RatesResult | None:
+        return outcome if isinstance(outcome := self.measuring.outcome, RatesResult) else None
 
     @property
     def problem(self) -> Problem | None:
@@ -59,14 +59,14 @@ class MeasuringState(QObject):
         if self.standing and (offer := self.standing.offer):
             self._saving.run(lambda job: self._client.measurer.reluctance.turn_down(offer))
 
-    def _read(self, job: Job) -> Standing:
+    def _read(self, job: Job) -> RatesStanding:
         self._conditions = self._client.measurer.conditions()
         return self._client.measurer.standing(self._client.next_situation(self._client.saved_goal(), job))
 
-    def _read_if_changed(self, job: Job) -> Standing | None:
+    def _read_if_changed(self, job: Job) -> RatesStanding | None:
         return None if self._conditions == self._client.measurer.conditions() else self._read(job)
 
-    def _on_standing(self, standing: Standing | None) -> None:
+    def _on_standing(self, standing: RatesStanding | None) -> None:
         if not standing:
             return
         if standing.is_due and not self._has_started:

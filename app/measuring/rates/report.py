@@ -16,7 +16,7 @@ from elbowroom.app.hardware.machine_file import gpu_to_json, machine_to_json
 from elbowroom.app.hardware.programs import generic_name
 from elbowroom.app.measuring.rates.load_check import LoadCheck
 from elbowroom.app.measuring.rates.measure import with_kept_rates
-from elbowroom.app.measuring.rates.result import Measurement
+from elbowroom.app.measuring.rates.result import RatesResult
 
 _READINGS = ("device", "free_mib", "driver_reserved_mib", "unattributed_mib", "processes")
 
@@ -40,7 +40,7 @@ class _Anonymizer:
         return generic_name(name) or f"program {self._numbers.setdefault(name, len(self._numbers) + 1)}"
 
 
-def report_of(measurement: Measurement) -> dict[str, Any]:
+def report_of(measurement: RatesResult) -> dict[str, Any]:
     situation, seen, load = measurement.situation, measurement.circumstances, measurement.load or LoadCheck()
     anonymizer, traits = _Anonymizer(load.pids), situation.traits
     machine = anonymizer.machine(with_kept_rates(situation))

@@ -21,7 +21,7 @@ _UNKNOWN = "—"
 
 
 @dataclass(frozen=True)
-class Measurement:
+class RatesResult:
     """Holds one run's result, or the rates that are kept from earlier runs."""
 
     situation: Situation

@@ -16,7 +16,7 @@ from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.hardware.measurements import measurements
 from elbowroom.app.measuring.rates.load_check import check_load
 from elbowroom.app.measuring.rates.measure import DeviceResult, RatesState, kept, measure
-from elbowroom.app.measuring.rates.result import Measurement
+from elbowroom.app.measuring.rates.result import RatesResult
 from elbowroom.app.measuring.rates.shortfall import Circumstances, shortfalls
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.inputs.situation import Situation
@@ -69,10 +69,10 @@ class Offer:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RatesStanding:
     """Says how well this computer is known."""
 
-    measurement: Measurement
+    measurement: RatesResult
     offer: Offer | None = None
     is_turned_down: bool = False
     is_due: bool = False  # It should be measured without asking.
@@ -98,7 +98,7 @@ class Measurer:
         self._busy_cards: list[Gpu] = []  # These are from the latest run.
 
     def start(self, checks_load: bool = False) -> None:
-        """Measure as soon as the card is free. The status's `measuring` gets a Measurement, or a Problem."""
+        """Measure as soon as the card is free. The status's `measuring` gets a RatesResult, or a Problem."""
         self._supervisor.measure(partial(self._run, checks_load))
 
     def start_unasked(self) -> None:
@@ -114,16 +114,16 @@ class Measurer:
             raise Problem(what, "Install it in Settings, or with `elbowroom engines --install`, and measure again.")
         return engine
 
-    def standing(self, situation: Situation) -> Standing:
+    def standing(self, situation: Situation) -> RatesStanding:
         devices, seen = kept(situation), Circumstances.here(situation, self._busy_cards)
-        measurement = Measurement(situation, tuple(devices), seen, tuple(shortfalls(devices, situation, seen)))
+        measurement = RatesResult(situation, tuple(devices), seen, tuple(shortfalls(devices, situation, seen)))
         if situation.traits.assumed:  # There is no engine yet.
-            return Standing(measurement)
+            return RatesStanding(measurement)
         is_due = any(_is_new(each, situation) for each in devices) and self.reluctance.allows_unasked
         offer = None if is_due else _offer(devices, situation)
-        return Standing(measurement, offer, bool(offer and self.reluctance.has_turned_down(offer)), is_due)
+        return RatesStanding(measurement, offer, bool(offer and self.reluctance.has_turned_down(offer)), is_due)
 
-    def _run_unasked(self, job: Job) -> Measurement:
+    def _run_unasked(self, job: Job) -> RatesResult:
         _wait_for_calm(job)
         if not (standing := self.standing(self._planner.situation(Goal()))).is_due:
             return standing.measurement  # Another Elbowroom has measured meanwhile.
@@ -136,7 +136,7 @@ class Measurer:
             self.reluctance.count_failure() if measurement.was_disturbed else self.reluctance.stop_unasked()
         return measurement
 
-    def _run(self, checks_load: bool, job: Job) -> Measurement:
+    def _run(self, checks_load: bool, job: Job) -> RatesResult:
         began, engine = time.monotonic(), self.require_engine(job)
         planner = self._planner.on(engine.traits.engine)
         planner.refresh_devices(job)
@@ -161,7 +161,7 @@ class Measurer:
         situation = planner.situation(Goal(), replace(planner.machine(), gpus=machine.gpus))
         seen = Circumstances.here(situation, busy_cards)
         findings = tuple(shortfalls(devices, situation, seen))
-        return Measurement(situation, tuple(devices), seen, findings, seconds, engine.origin, load)
+        return RatesResult(situation, tuple(devices), seen, findings, seconds, engine.origin, load)
 
 
 def waiting_line(status: Status) -> str:
@@ -191,7 +191,7 @@ def _wait_for_calm(job: Job) -> None:
 
 
 def _is_spoiled(outcome: object) -> bool:
-    return isinstance(outcome, NeverCalm) or (isinstance(outcome, Measurement) and outcome.was_disturbed)
+    return isinstance(outcome, NeverCalm) or (isinstance(outcome, RatesResult) and outcome.was_disturbed)
 
 
 def _is_new(device: DeviceResult, situation: Situation) -> bool:
