@@ -8,7 +8,7 @@ from elbowroom.app.planning.inputs.goal import Goal
 # From public readings (tests/benchmarks/data/real-memory.csv). Metal counts only its buffers. No reading separates
 # Vulkan's share from the desktop's, or covers SYCL or another computer's device, so those are assumed.
 _OVERHEAD_MIB = {Backend.ROCM: 380, Backend.METAL: 0, Backend.VULKAN: 256, Backend.SYCL: 450, Backend.RPC: 450}
-_CUDA_BASE_MIB, _CUDA_MIB_PER_MULTIPROCESSOR = 130, 3.2
+_CUDA_BASE_MIB, _CUDA_MIB_PER_MULTIPROCESSOR = 122, 3.73
 _ROCM_SPLIT_MIB = 140
 # The server's own code, vocabulary and libraries.
 HOST_OVERHEAD = 300 * MIB
