@@ -80,13 +80,8 @@ class Proposal:
 def outlook(plan: Plan) -> str:
     """Say in one line how a model would run, and whether it is here."""
     variant, speed = plan.variant, f"about {rate_text(plan.speed.decode.value)} tokens/s"
-    here = (
-        "on this computer"
-        if variant.path
-        else "once converted"
-        if isinstance(variant.origin, Import)
-        else "to download"
-    )
+    absent = "once converted" if isinstance(variant.origin, Import) else "to download"
+    here = "on this computer" if variant.path else absent
     return " · ".join((Entry("", plan).fit[0], *[speed] * plan.fits, f"{size_text(variant.size)} {here}"))
 
 

@@ -144,11 +144,11 @@ class Tally:
         first = leaders[0]
         if not leaders[1:]:
             return f"You picked {first.entrant.label} most: {first.wins} of {count_text(self.votes, 'time')}."
-        edge = "answered more prompts" if first.answered > leaders[1].answered else "writes fastest"
-        is_ahead = first.answered > leaders[1].answered or first.decode_tps
-        return f"It is a tie between {len(leaders)} models." + (
-            f" Of those, {first.entrant.label} {edge}." if is_ahead else ""
-        )
+        tie = f"It is a tie between {len(leaders)} models."
+        if first.answered > leaders[1].answered:
+            return f"{tie} Of those, {first.entrant.label} answered the most prompts."
+        among = "those" if first.answered == leaders[-1].answered else "those that answered the most prompts"
+        return f"{tie} Of {among}, {first.entrant.label} writes fastest." if first.decode_tps else tie
 
     @property
     def detail(self) -> str:
