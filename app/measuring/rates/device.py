@@ -30,7 +30,7 @@ from elbowroom.app.planning.memory.budget import gpu_budget, ram_budget, usual_o
 from elbowroom.app.planning.speed.rates import cpu_rates, gpu_rates
 
 _NEEDED = (Probe.FEW_LAYERS, Probe.MANY_LAYERS, REFERENCE_TYPE)
-# The common types come again later, since a computer's speed drifts by a tenth within a minute.
+# The common types come again later, since a computer's speed drifts even within a minute.
 _ON_PROCESSOR = (
     *(*_NEEDED, Probe.RECURRENT, "Q6_K", "Q8_0", Probe.ATTENTION, "IQ4_XS", "Q5_K", "Q3_K", "Q4_0", "IQ3_S", "Q2_K"),
     *(REFERENCE_TYPE, "IQ3_XXS", "IQ2_S", "F16", "Q5_0", "MXFP4", "BF16", "Q6_K", "Q8_0", "IQ4_XS", "Q5_K", "Q4_0"),

@@ -12,7 +12,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.measured_rates import REFERENCE_TYPE
 from elbowroom.app.models.derive_shape import derive_shape
-from elbowroom.app.models.gguf_header import HeaderKeys, aligned, header_bytes, tensor_of
+from elbowroom.app.models.gguf_header import ALIGNMENT, HeaderKeys, aligned, header_bytes, tensor_of
 from elbowroom.app.models.gguf_reader import Header, Tensor
 from elbowroom.app.models.shape import Shape
 
@@ -121,7 +121,7 @@ class NoiseFile:
         ordered = sorted(tensors, key=lambda tensor: tensor.type != "F32")
         floats = [each for each in ordered if each.type == "F32"]
         front = header_bytes(keys, ordered, vocabulary) + b"".join(map(_floats, floats))
-        size = len(front) + sum(each.size + -each.size % 32 for each in ordered[len(floats) :])
+        size = len(front) + sum(each.size + -each.size % ALIGNMENT for each in ordered[len(floats) :])
         if (tables := _OWN_NOISE.get(ordered[-1].type, _COMMON_NOISE)) != self._tables:
             self._tables, self._size = tables, 0
         noise = _noise(*tables)
@@ -135,9 +135,9 @@ class NoiseFile:
         self._front, self._size = len(front), max(self._size, size)
 
 
-def write_model(path: Path, job: Job, model: MadeUpModel | None = None) -> None:
-    """Write one model, by default a Llama of 215 MiB."""
-    model = model or MadeUpModel(4, 3072, 8192, 24)
+def write_model(path: Path, job: Job) -> None:
+    """Write a Llama of 215 MiB."""
+    model = MadeUpModel(4, 3072, 8192, 24)
     NoiseFile(path).hold(model.keys, model.tensors, job)
 
 
