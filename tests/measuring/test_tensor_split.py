@@ -1,25 +1,30 @@
 """With two suitable cards, tuning tries to split every layer between them."""
 
 import asyncio
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
+from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import MIB
 from elbowroom.app.diagnosis.engine_exit import judge_exit
 from elbowroom.app.engine.flags import llama_args
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.measuring.agreement import agree, predictions
-from elbowroom.app.measuring.bench import prompt_of
+from elbowroom.app.measuring.bench import Clock, EngineBenchmark, prompt_of
 from elbowroom.app.measuring.candidates import changes_for
 from elbowroom.app.measuring.contest import Contest, TrialFailed
 from elbowroom.app.measuring.judging import Timing, TrialOutcome
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.tuning import Tuning, supposing
+from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.verdict import verdict_on
+from elbowroom.app.session.loading.preparation import prepare
 from elbowroom.app.session.loading.recovery import plainer_limits
 from tests.support.loads import serving
 from tests.support.machines import card, machine, model
@@ -111,3 +116,18 @@ def test_answers_agree_across_rounding_and_not_across_a_miscalculation(real_mode
     expected = predicted("-fa", "on")
     assert agree(expected, predicted("-fa", "off", "-ub", 32))
     assert not agree(expected, predicted("--rope-freq-base", 2))
+
+
+def test_on_two_simulated_cards_it_loads_within_its_plan_and_is_checked_and_timed(desktop, hollow, home, monkeypatch):
+    for name, value in desktop("2048", "2048").env.items():
+        monkeypatch.setenv(name, value)
+    with closing(Client(home)) as client:
+        start = prepare(LoadRequest(str(hollow("tiny"))), None, client.planner, Job())
+        with closing(EngineBenchmark(client.planner, start, Clock(600, Job()))) as bench:
+            bench.begin()
+            split = bench.plan_for(splits_for(start)[0].applied_to(start.tuning, start), to_run=True)
+            bench.check_answers(split, start)
+            assert bench.time(split, start, 1).decode > 0
+            bench.close(but=split)
+            held = [gpu.total - gpu.free for gpu in client.planner.machine().gpus]
+    assert all(0 < size <= use.taken for size, use in zip(held, split.memory.gpus, strict=True))
