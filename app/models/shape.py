@@ -154,11 +154,11 @@ class Shape:
         """Return how often a token passes through the average stored layer."""
         return len(self.blocks) / (len(self.blocks) - (self.passes - 1) * len(self.looped))
 
-    @property
+    @cached_property
     def active_parameters(self) -> int:
         return sum(block.weights.active for block in self.blocks) + self.output.active
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Return the bytes of all that llama.cpp loads."""
         return self.input_size + self.output.size - self.tied_size + sum(block.weights.size for block in self.blocks)

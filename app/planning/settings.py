@@ -1,6 +1,7 @@
 """Describes the settings that a model is run with."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 # For a batch of fewer tokens than this variable says, llama.cpp leaves the weights in RAM to the processor.
 MIN_BATCH_VARIABLE, DEFAULT_MIN_BATCH = "GGML_OP_OFFLOAD_MIN_BATCH", 32
@@ -50,16 +51,16 @@ class Context:
         ubatch = min(self.ubatch, _HEAD_UBATCH) if own_ubatch else self.ubatch
         return Context(self.size, ubatch, self.flash_attn, self.type_k, self.type_v, self.slots)
 
-    @property
+    @cached_property
     def per_slot(self) -> int:
         return padded(max(padded(self.size) // self.slots, 1))
 
-    @property
+    @cached_property
     def batch_tokens(self) -> int:
         """Return the most tokens that one pass works on."""
         return min(self.ubatch, self.size)
 
-    @property
+    @cached_property
     def quantized(self) -> bool:
         return "q" in self.type_k or "q" in self.type_v
 

@@ -112,8 +112,7 @@ class MemoryModel:
 
     def regime(self, first: int, parts_in_ram: int) -> Hashable:
         """Name all that `compute`, `extra` and `pool` depend on. Most of a search's placements share a few regimes."""
-        looped = self._layout.looped_in_ram(first, parts_in_ram)
-        return self._scratch.kinds_before(first), self._layout.what_is_in_ram(first, parts_in_ram), looped
+        return self._scratch.kinds_before(first), self._layout.what_is_in_ram(first, parts_in_ram)
 
     def compute(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
         """Return the scratch space of one of `gpus`, when the layers from `first` are on them."""
@@ -137,7 +136,7 @@ class MemoryModel:
 
     def _kept_copies(self, gpus: tuple[int, ...], position: int, first: int, parts_in_ram: int) -> int:
         """A looped layer that is copied from RAM stays in the compute buffer until its last pass, so all do at once."""
-        copies = self._copies and position == self._copier(gpus)
+        copies = self._layout.shape.looped and self._copies and position == self._copier(gpus)
         return self._layout.looped_in_ram(first, parts_in_ram) if copies else 0
 
     def pool(self, index: int, split: bool) -> int:

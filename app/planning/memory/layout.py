@@ -109,9 +109,10 @@ class Layout:
     def all_on_gpu(self, placement: Placement) -> bool:
         return placement.gpu_layers == self.layers and not placement.parts_in_ram
 
-    def _what_is_in_ram(self, first: int, parts_in_ram: int) -> tuple[bool, ...]:
-        """Say whether any layers are, whether all are, whether any parts are, and then what of the head is."""
-        return first > 0, first == self.layers, parts_in_ram > 0, *self.head_in_ram(first, parts_in_ram)
+    def _what_is_in_ram(self, first: int, parts_in_ram: int) -> tuple[int, ...]:
+        """Say whether any layers are, whether all are, whether any parts are, and what is of a loop and a head."""
+        looped = self.looped_in_ram(first, parts_in_ram)
+        return first > 0, first == self.layers, parts_in_ram > 0, looped, *self.head_in_ram(first, parts_in_ram)
 
     def head_in_ram(self, first: int, parts_in_ram: int) -> tuple[bool, bool]:
         """Say whether a head inside the file has layers in RAM, and whether it has parts there."""

@@ -106,6 +106,8 @@ class Search:
         self._pins_ram = False
         self._floors: dict[tuple[object, ...], list[float]] = {}
         self._writing: dict[tuple[object, ...], float] = {}
+        self._reading: dict[tuple[object, ...], tuple[float, float]] = {}
+        self._least_reading: dict[tuple[int, ...], float] = {}
         self._models: dict[Context, MemoryModel] = {}
         self._filled: dict[tuple[Context, tuple[int, ...]], list[Placement]] = {}
 
@@ -281,7 +283,8 @@ class Search:
     def _winners(self, best: Candidate, context: Context, gpus: tuple[int, ...]) -> list[Candidate]:
         """Return the candidates that beat `best`. Most lose, so the cheapest test that can show it comes first."""
         handicap = self._compromises.for_shortness(context)
-        hopeful = [best.rank > (0, False, floor * handicap) for floor in self._ladder_floors(context, gpus)]
+        rank = best.rank
+        hopeful = [rank > (0, False, floor * handicap) for floor in self._ladder_floors(context, gpus)]
         if not any(hopeful):
             return []
         memory = self._memory_model(context)
@@ -295,7 +298,9 @@ class Search:
     def _is_beaten(self, context: Context, placement: Placement, best: Candidate) -> bool:
         """Say whether it costs more than `best` even if all of it fits in RAM and prompts are read at top speed."""
         turn = self._situation.goal.turn
-        reading = self.speed.least_reading(placement.gpus, turn.prompt + turn.long_prompt // _TURNS_PER_LONG_PROMPT)
+        if (reading := self._least_reading.get(placement.gpus)) is None:
+            tokens = turn.prompt + turn.long_prompt // _TURNS_PER_LONG_PROMPT
+            reading = self._least_reading[placement.gpus] = self.speed.least_reading(placement.gpus, tokens)
         seconds = reading + self._writing_seconds(context, placement, 0)
         return best.rank < (0, False, seconds * self._compromises.factor(context, placement))
 
@@ -313,8 +318,8 @@ class Search:
         paged = min(max(-ram_spare, 0) / max(host.weights, 1), 1.0)
         if (pinned := self._is_pinned(context, placement, host.weights, ram_spare)) != placement.pinned:
             placement = replace(placement, pinned=pinned)
-        seconds = self._turn_seconds(context, placement, paged)
-        long_prompt = self.speed.prompt(context, placement, self._situation.goal.turn.long_prompt, 0, paged).total
+        prompt, long_prompt = self._reading_seconds(context, placement, paged)
+        seconds = prompt + self._writing_seconds(context, placement, paged)
         cost = (seconds + long_prompt / _TURNS_PER_LONG_PROMPT) * self._compromises.factor(context, placement)
         return Candidate(
             context, placement, host, cards, tuple(overheads), gpu_shortfall, ram_spare, paged, seconds, cost
@@ -422,6 +427,25 @@ class Search:
         turn = self._situation.goal.turn
         reading = self.speed.prompt(context, placement, turn.prompt, turn.history, paged)
         return reading.total + self._writing_seconds(context, placement, paged)
+
+    def _reading_seconds(self, context: Context, placement: Placement, paged: float) -> tuple[float, float]:
+        """Time the turn's prompt and the long one. The context's length changes neither."""
+        key = (
+            placement,
+            paged,
+            context.batch_tokens,
+            context.type_k,
+            context.type_v,
+            context.guesses,
+            context.expert_cache,
+        )
+        if not (seconds := self._reading.get(key)):
+            turn = self._situation.goal.turn
+            seconds = self._reading[key] = (
+                self.speed.prompt(context, placement, turn.prompt, turn.history, paged).total,
+                self.speed.prompt(context, placement, turn.long_prompt, 0, paged).total,
+            )
+        return seconds
 
     def _writing_seconds(self, context: Context, placement: Placement, paged: float) -> float:
         """Writing takes as long whatever the context's length and micro-batch, so those share one figure."""

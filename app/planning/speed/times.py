@@ -271,7 +271,7 @@ class SpeedModel:
         if self._own_min_batch is not None:
             return batch >= self._own_min_batch
         # llama.cpp sizes its scratch space for a full micro-batch, so that one must be copied.
-        if batch >= max(min(context.batch_tokens // context.slots, _MOST_MIN_BATCH), DEFAULT_MIN_BATCH):
+        if batch >= _MOST_MIN_BATCH or batch >= max(context.batch_tokens // context.slots, DEFAULT_MIN_BATCH):
             return True
         if batch < self._above_writing(context, placement):
             return False
