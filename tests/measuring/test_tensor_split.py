@@ -1,6 +1,7 @@
 """With two suitable cards, tuning tries to split every layer between them."""
 
 import asyncio
+import re
 from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
@@ -26,6 +27,7 @@ from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.verdict import verdict_on
 from elbowroom.app.session.loading.preparation import prepare
 from elbowroom.app.session.loading.recovery import plainer_limits
+from tests.support.hollow import cut_down, write_hollow
 from tests.support.loads import serving
 from tests.support.machines import card, machine, model
 
@@ -118,16 +120,17 @@ def test_answers_agree_across_rounding_and_not_across_a_miscalculation(real_mode
     assert not agree(expected, predicted("--rope-freq-base", 2))
 
 
-def test_on_two_simulated_cards_it_loads_within_its_plan_and_is_checked_and_timed(desktop, hollow, home, monkeypatch):
+def test_on_simulated_cards_it_keeps_to_its_plan_and_is_checked_and_timed(desktop, home, tmp_path, monkeypatch):
+    path = write_hollow(cut_down("llama-3.2-1b", 2), "Q4_K_M", tmp_path / "model.gguf")
     for name, value in desktop("2048", "2048").env.items():
         monkeypatch.setenv(name, value)
     with closing(Client(home)) as client:
-        start = prepare(LoadRequest(str(hollow("tiny"))), None, client.planner, Job())
+        start = prepare(LoadRequest(str(path)), None, client.planner, Job())
         with closing(EngineBenchmark(client.planner, start, Clock(600, Job()))) as bench:
             bench.begin()
             split = bench.plan_for(splits_for(start)[0].applied_to(start.tuning, start), to_run=True)
             bench.check_answers(split, start)
             assert bench.time(split, start, 1).decode > 0
-            bench.close(but=split)
-            held = [gpu.total - gpu.free for gpu in client.planner.machine().gpus]
-    assert all(0 < size <= use.taken for size, use in zip(held, split.memory.gpus, strict=True))
+            bench.close(but=split)  # so that its log is written last
+    on_each = sum(map(float, re.findall(r"Meta\(.*\) .*buffer size = +([\d.]+)", bench.log.read_text("utf-8"))))
+    assert all(0 < on_each * MIB <= use.buffers.total for use in split.memory.gpus)
