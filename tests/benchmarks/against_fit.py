@@ -1,4 +1,4 @@
-"""Our placement against that of llama.cpp's --fit, on the reference desktop, for each goal.
+"""Our placement against that of llama.cpp's --fit, on the reference desktop, for three goals.
 
 python -m tests.benchmarks.against_fit
 
@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 from elbowroom.app.common.units import MIB, mib
-from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.memory.layout import Layout
+from tests.benchmarks.against_peer import GOALS
 from tests.benchmarks.report import print_table
 from tests.support import real
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom_json
@@ -55,7 +55,7 @@ def main():
     with SimulatedDesktop(REFERENCE_CARD) as desktop, tempfile.TemporaryDirectory() as folder:
         for name in MODELS:
             path = write_hollow(name, "Q4_K_M", Path(folder, "model.gguf"))
-            results[name] = [compare(name, path, goal, desktop.env) for goal in Purpose]
+            results[name] = [compare(name, path, goal, desktop.env) for goal in GOALS]
             print(name, results[name], file=sys.stderr, flush=True)
 
     def cell(compared):
@@ -68,7 +68,7 @@ def main():
         for name, goals in results.items()
     ]
     means = ("Geometric mean", *map(cell, zip(*results.values(), strict=True)), "")
-    print_table(("Model at Q4_K_M", *(goal.capitalize() for goal in Purpose), "Least MiB left"), [*rows, means])
+    print_table(("Model at Q4_K_M", *(goal.capitalize() for goal in GOALS), "Least MiB left"), [*rows, means])
     print("Over all goals:", cell(everything))
 
 

@@ -66,6 +66,7 @@ DESKTOPS = (
         "gemma-4-31b:Q4_K_M qwen3.5-27b-mtp:Q4_K_M qwen3.5-35b-a3b:Q6_K",
     ),
 )
+GOALS = (Purpose.CHAT, Purpose.CODING, Purpose.DOCUMENTS)
 KINDS = ("Dense", "With a head", "Mixture of experts")
 LEVERS = (
     "Margin",
@@ -128,7 +129,7 @@ def simulated():
             for kind, named in zip(KINDS, models.split(), strict=True):
                 shape, quant = named.split(":")
                 path = write_hollow(shape, quant, Path(folder, "model.gguf"))
-                for goal in Purpose:
+                for goal in GOALS:
                     seconds = seconds_by_lever(model(shape, quant), path, Situation(described, Goal(goal)), desktop.env)
                     results[f"{mib(gpu.total) // 1024} GiB", kind, goal.capitalize()] = seconds
                     print(gpu.name, named, goal, *(f"{each:.1f}" for each in seconds), file=sys.stderr, flush=True)
@@ -166,7 +167,7 @@ def measured_seconds(path, arguments, goal, text):
 
 def on_this_processor(path):
     rows = []
-    for goal in Purpose:
+    for goal in GOALS:
         with tempfile.TemporaryDirectory() as home:
             env = os.environ | {"ELBOWROOM_HOME": home, "ELBOWROOM_ENGINE": str(real.engine().server)}
             plan = elbowroom_json("plan", path, "--goal", goal, env=env)
