@@ -41,7 +41,7 @@ _STATE_OF_A_HEAD = 4 * 128 * 128  # bytes, in a gated delta net such as Qwen3.5'
 # An expert cache misses as often as a fixed split up to the first of these shares of the experts, and a fifth as often
 # from the second. These follow the three shares that Unsloth measured on an L4, and are no more exact than that.
 _CACHE_GAINS_FROM, _CACHE_GAINS_MOST, _FEWEST_MISSES = 0.23, 0.53, 0.2
-_CACHED_FOR_READING = 0.8  # of the cached experts, whose copy a prompt is spared
+_CACHED_FOR_READING = 0.7  # of the cached experts, whose copy a prompt is spared
 _HALF_CACHE = Context(1, 1)
 _MOST_WORK_KEPT = 1024  # a search needs a few hundred, and a running model asks about ever new depths
 
