@@ -1,7 +1,7 @@
 """The one HTTP client that speaks to an engine, or to the gateway in front of it.
 
 The engine may need every core, so a fast stream is handed on in a few pieces a second. A general HTTP client cannot
-gather them: see "Decisions" in docs/architecture.md.
+gather them: see "Decisions" in docs/developing/architecture.md.
 """
 
 import asyncio
