@@ -307,7 +307,6 @@ class Workspace(QObject):
         is_starting = "wizard" in vars(self) and self.wizard.isVisible() and self.wizard.is_starting
         if status.state is State.READY and is_starting:
             self.show_page(self.monitor)
-            self.monitor.focus_chat()
 
     def _forget_health(self) -> None:
         self._speed, self._warnings = "", 0

@@ -1,1 +1,1 @@
-"""The chat: its page, and the parts that it shares with the monitor."""
+"""Shows the chat."""

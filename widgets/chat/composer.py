@@ -64,7 +64,7 @@ class QuestionBox(QPlainTextEdit):
 
 
 class Composer(QWidget):
-    def __init__(self, chats: ChatState, narrow: bool = False) -> None:
+    def __init__(self, chats: ChatState) -> None:
         super().__init__()
         self._chats, self.worker = chats, Worker(self, lambda read: chats.add_images(*read), chats.report)
         self.question, self.thinking = QuestionBox(), QCheckBox("Think")
@@ -73,7 +73,7 @@ class Composer(QWidget):
             button("Attach", self._choose, "link"),
             button("Options", self.open_options, "link"),
         )
-        self.documents, self.picker, self._narrow = AttachmentList(chats), ModelPicker(chats), narrow
+        self.documents, self.picker = AttachmentList(chats), ModelPicker(chats)
         self.dialog: OptionsDialog | None = None
         self._pictures = row(spacing=6)
         self._shown_images: tuple[str, ...] = ()
@@ -82,10 +82,8 @@ class Composer(QWidget):
         explain(self.attach, "Attach text, source code, a PDF or an image (Ctrl+O). You can also paste or drop files.")
         self.attach.setShortcut("Ctrl+O")
         explain(self.options, "System prompt, thinking budget and sampling")
-        tools = row(self.attach, self.options, self.thinking, None, self.send, spacing=4)
-        layout = column(self.documents, row(self._pictures, None), self.question, tools, spacing=8)
-        layout.insertWidget(2, self.picker) if narrow else tools.insertWidget(0, self.picker)
-        self.setLayout(layout)
+        tools = row(self.picker, self.attach, self.options, self.thinking, None, self.send, spacing=4)
+        self.setLayout(column(self.documents, row(self._pictures, None), self.question, tools, spacing=8))
         self.documents.left.connect(self.question.setFocus)
         self.send.clicked.connect(lambda: self.question.setFocus())
         self.question.submitted.connect(chats.send)
@@ -148,6 +146,5 @@ class Composer(QWidget):
             refill(self._pictures, (self._picture(index, address) for index, address in enumerate(chat.draft_images)))
         self.send.setText("Stop" if chats.answering else "Send")
         self.send.setEnabled(chats.answering or chats.can_ask)
-        self.picker.setVisible(not self._narrow or not chats.plan)  # beside the monitor, the running model is named
         self.thinking.setVisible(chats.thinks or not chat.options.thinking)
         self.thinking.setChecked(chat.options.thinking)

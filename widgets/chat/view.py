@@ -23,18 +23,16 @@ from elbowroom.widgets.common.text import Label, Placeholder, explain
 class OptionsHeader(QFrame):
     """Keeps the chat's system prompt and settings in sight, since they shape every answer."""
 
-    def __init__(self, change: Callable[[], None], narrow: bool) -> None:
+    def __init__(self, change: Callable[[], None]) -> None:
         super().__init__()
         self.setProperty("role", "snippet")
         self.setMaximumWidth(COLUMN_WIDTH)
-        self._longest = 90 if narrow else 280  # characters
         self.prompt, self.settings = Label(wrap=True), Label(role="small", wrap=True)
         self.change = button("Change", change, "link", name="Change this chat's options")
         self.setLayout(row((column(self.prompt, self.settings, spacing=2), 1), self.change, margins=(12, 8, 8, 8)))
-        self.change.setVisible(not narrow)  # it would squeeze the text, and Options is near
 
     def set(self, options: Options) -> None:
-        prompt, settings = one_line(options.system_prompt, self._longest), settings_text(options)
+        prompt, settings = one_line(options.system_prompt, 280), settings_text(options)
         self.prompt.setText(prompt and f"System prompt: {prompt}")
         explain(self.prompt, one_line(options.system_prompt, 2000))
         self.prompt.setVisible(bool(prompt))
@@ -46,24 +44,24 @@ class OptionsHeader(QFrame):
 class ChatView(QWidget):
     setup_wanted = Signal()
 
-    def __init__(self, chats: ChatState, hint: str, narrow: bool = False) -> None:
+    def __init__(self, chats: ChatState, hint: str) -> None:
         super().__init__()
         self.setAcceptDrops(True)
         self._chats = chats
-        self.transcript, self.composer = Transcript(chats), Composer(chats, narrow)
+        self.transcript, self.composer = Transcript(chats), Composer(chats)
         self.resume = button("Resume", chats.link.supervisor.resume)
         self.choose = button("Choose a model", self._choose_model)
         self.set_up = button("Set up a model", self.setup_wanted.emit)
-        self._actions = (self.resume,) if narrow else (self.resume, self.choose, self.set_up)
+        self._actions = (self.resume, self.choose, self.set_up)
         self.obstacle, self.progress = Banner(*self._actions), ProgressView()
         self.resume.clicked.connect(lambda: self.composer.question.setFocus())
         self.hint = Placeholder(hint, wrap=True)
-        self.problem = Banner(*([] if narrow else [button("Dismiss", chats.dismiss, "link")]))
+        self.problem = Banner(button("Dismiss", chats.dismiss, "link"))
         self.lengthen = button("Lengthen the context", chats.lengthen)
         self.leave_out = button("Leave out the oldest messages", chats.leave_out_oldest)
         self.start_anew = button("Start a new chat", lambda: chats.new_chat(with_draft=True))
         choices = (self.lengthen, self.leave_out, self.start_anew)
-        self._choices = boxed(column(*choices, spacing=4) if narrow else row(*choices, spacing=6))
+        self._choices = boxed(row(*choices, spacing=6))
         self.undo = button("", self._undo, "link")
         self.note = Label(role="small", wrap=True)
         self._note_row = boxed(row((self.note, 1), self.undo))
@@ -71,9 +69,9 @@ class ChatView(QWidget):
             column(self.obstacle, self.problem, self._choices, self.progress, self._note_row, self.composer, spacing=8)
         )
         foot.setMaximumWidth(COLUMN_WIDTH)
-        scroll_bar_width = 0 if narrow else 10
+        scroll_bar_width = 10
         centred = row(None, (foot, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
-        self.header = OptionsHeader(self.composer.open_options, narrow)
+        self.header = OptionsHeader(self.composer.open_options)
         head = row(None, (self.header, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
         self.setLayout(column(head, (self.hint, 1), (self.transcript, 1), centred, spacing=8))
         chats.changed.connect(self._refresh)

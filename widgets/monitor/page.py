@@ -39,7 +39,6 @@ from elbowroom.widgets.monitor.charts import (
     SpeedCard,
     ThroughputChart,
 )
-from elbowroom.widgets.monitor.chat_pane import ChatPane
 from elbowroom.widgets.monitor.history import HistoryCard
 from elbowroom.widgets.monitor.tune import TuneCard
 from elbowroom.widgets.supervisor_link import SupervisorLink
@@ -64,7 +63,7 @@ class MonitorPage(QWidget):
         self.power, self._progress = button("Start again", self._stop_or_start), ProgressView()
         self.problem, self.change = Banner(self.offer), Banner(button("Dismiss", self._dismiss_change, "link"))
         self._dismissed_change: object = None
-        self.prefill, self.decode, self.chat = SpeedCard("prefill"), SpeedCard("decode"), ChatPane(link)
+        self.prefill, self.decode = SpeedCard("prefill"), SpeedCard("decode")
         self.activity, self.requests, self.advice = ActivityCard(), RequestsCard(), AdviceList(link.supervisor.apply)
         self.findings = FindingList("Apply", link.supervisor.apply, self._dismiss)
         self.throughput, self.memory, self.load = ThroughputChart(), MemoryChart(), LoadChart()
@@ -106,8 +105,7 @@ class MonitorPage(QWidget):
         heading = self._heading = row((column(self._title, self._subtitle, spacing=2), 1), self._actions)
         scrolled = scrolling(figures)
         self.tuning.begin.clicked.connect(lambda: scrolled.verticalScrollBar().setValue(0))
-        body = row((scrolled, 15), (self.chat, 7), spacing=8)
-        self.setLayout(page_column(heading, self._progress, self.problem, (body, 1)))
+        self.setLayout(page_column(heading, self._progress, self.problem, (scrolled, 1)))
         self._redraw = QTimer(self, singleShot=True)
         self._charts_drawn = 0.0
         self._redraw.timeout.connect(self._draw)
@@ -118,9 +116,6 @@ class MonitorPage(QWidget):
         link.findings_arrived.connect(self._on_findings)
         self._title.setText("Monitor")
         self._arrange()
-
-    def focus_chat(self) -> None:
-        (self.chat.question if self.chat.isVisible() else self.to_chat).setFocus()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()
@@ -138,8 +133,6 @@ class MonitorPage(QWidget):
             (self._lead, has_figures),
             (self.loaded, has_others),
             (self._live, has_figures),
-            (self.chat, has_model and is_wide),
-            (self.to_chat, not is_wide),
         ):
             part.setVisible(shown)
 
