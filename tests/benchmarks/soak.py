@@ -48,6 +48,7 @@ def open_monitor(home):
         app.link.supervisor.unload()
         wait_until(lambda: app.link.status.state is State.STOPPED)
         start_model(app, model, threads=1, ctx_size=2048)
+    app.show_page(app.monitor)
     return app
 
 
@@ -106,7 +107,7 @@ def main():
             reply.result()
             done["requests"] += 1
             if turn_is_due := done["requests"] % REQUESTS_A_TURN == 0:
-                chat(app.monitor.chat.chats, done["chat turns"])
+                chat(app.chat.chats, done["chat turns"])
                 done["chat turns"] += 1
             run_events(due - time.monotonic())
             samples.append(((time.monotonic() - started) / 60, *resources_held(us)))

@@ -54,6 +54,10 @@ class User:
         self.app.open_model(str(model))
         return self.wait_for_plan()
 
+    def open_chat(self):
+        self.app.show_page(self.app.chat)
+        return self.app.chat.view
+
     def start(self):
         self.click(self.wizard.next)
         self.wait(lambda: self.app.link.status.state in (State.READY, State.FAILED))

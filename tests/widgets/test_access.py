@@ -67,7 +67,7 @@ def test_enter_alone_leads_from_the_first_step_to_the_message_box(user, hub, hol
                 hub.publish(card.reference, {"m-Q4_K_M.gguf": hollow("tiny")})
         user.qtbot.keyClick(QApplication.focusWidget(), Qt.Key.Key_Return)
     user.wait(lambda: user.app.link.status.state is State.READY)
-    assert user.monitor.chat.question.hasFocus()
+    assert user.open_chat().composer.question.hasFocus()
 
 
 def test_tab_scrolls_to_each_control_of_a_small_monitor(user, hollow):

@@ -54,7 +54,7 @@ def chatter(user):
         yield made
 
 
-def test_an_answer_is_shown_in_both_places_with_its_code_thinking_and_speeds(chatter, user):
+def test_an_answer_is_shown_with_its_code_thinking_and_speeds(chatter, user):
     chatter.engine.script = lambda request: [{"reasoning_content": "Let me see"}, *({"content": c} for c in ANSWER)]
     chatter.ask("How?")
     answer = chatter.shown(1)
@@ -65,8 +65,6 @@ def test_an_answer_is_shown_in_both_places_with_its_code_thinking_and_speeds(cha
     user.click(answer.fold)
     assert answer.reasoning.toPlainText() == "Let me see"
     assert chatter.saved() == [["How?", ANSWER]]
-    user.qtbot.keyClicks(chatter.box, "And")
-    assert user.monitor.chat.question.toPlainText() == "And"
 
 
 def test_a_link_shows_its_address_before_anything_opens(chatter, user, monkeypatch):
@@ -297,14 +295,14 @@ def test_a_full_context_is_lengthened_and_the_question_answered(user, real_model
     user.open(real_model)
     user.draft.pin(ctx_size=256)
     user.start()
-    pane = user.monitor.chat
-    pane.chats.set_options(replace(pane.chats.chat.options, answer_limit=4))
-    pane.question.setPlainText("Say hello. " * 90)
-    user.click(pane.send)
-    user.click(pane.view.lengthen)
-    user.wait(lambda: not pane.chats.answering)
+    view, chats = user.open_chat(), user.app.chat.chats
+    chats.set_options(replace(chats.chat.options, answer_limit=4))
+    view.composer.question.setPlainText("Say hello. " * 90)
+    user.click(view.composer.send)
+    user.click(view.lengthen)
+    user.wait(lambda: not chats.answering)
     assert user.app.link.status.plan.context_per_request == 512
-    assert pane.chats.chat.turns[1].prefill_tps > 0
+    assert chats.chat.turns[1].prefill_tps > 0
 
 
 def test_images_are_sent_only_to_a_model_that_sees_them(chatter, user, monkeypatch, tmp_path):
@@ -352,11 +350,11 @@ def test_half_an_answer_stays_when_its_engine_goes(user, real_model, event):
     chats, supervisor = ChatState.of(user.app.link), user.app.link.supervisor
     chats.set_options(replace(chats.chat.options, sampling={"temperature": 0}))
     engine = engine_of(os.getpid())  # Finding it is slow under Wine, and the answer could end meanwhile.
-    user.enter(user.monitor.chat.question, "Write a very long story about a lighthouse, in ten chapters.")
+    user.enter(user.open_chat().composer.question, "Write a very long story about a lighthouse, in ten chapters.")
     user.wait(lambda: chats.chat.turns and len(chats.chat.turns[-1].text) > 20)
     half = chats.chat.turns[-1].text
     if event == "stop":
-        user.click(user.monitor.power)
+        supervisor.unload()
     else:
         supervisor.load_again() if event == "restart" else engine.kill()
     user.wait(lambda: chats.chat.turns[-1].note == "Cut short")

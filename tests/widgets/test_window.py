@@ -36,10 +36,11 @@ def test_the_wizard_leads_to_a_real_answer(user):
     assert user.wait_for_plan().model.name == "SmolLM2-135M-Instruct"
     user.start()
     assert user.monitor.isVisible()
-    chat = user.monitor.chat
-    user.enter(chat.question, "What is the capital of France?")
-    user.wait(lambda: not chat.worker.busy or len(chat.chats.chat.turns[-1].text) > 300)
-    assert "Paris" in chat.view.transcript.views[1].prose[0].toPlainText()
+    view, chats = user.open_chat(), user.app.chat.chats
+    user.enter(view.composer.question, "What is the capital of France?")
+    user.wait(lambda: not chats.answering or len(chats.chat.turns[-1].text) > 300)
+    user.wait(lambda: "Paris" in view.transcript.views[1].prose[0].toPlainText())
+    user.app.show_page(user.monitor)
     user.wait(lambda: user.monitor.throughput.chart.series[1].points)
     for card in (user.monitor.prefill, user.monitor.decode):
         assert float(card.figure.value.text().replace(",", "")) > 0
@@ -125,10 +126,11 @@ def test_a_question_that_gets_no_answer_goes_back_into_the_box(user, hollow):
     user.open(hollow("tiny"))
     user.draft.pin(ctx_size=256)
     user.start()
-    user.enter(user.monitor.chat.question, "x" * 400)
-    user.wait(user.monitor.chat.problem.isVisible)
-    assert "the context holds 256" in user.monitor.chat.problem.text()
-    assert user.monitor.chat.question.toPlainText() == "x" * 400
+    view = user.open_chat()
+    user.enter(view.composer.question, "x" * 400)
+    user.wait(view.problem.isVisible)
+    assert "the context holds 256" in view.problem.text()
+    assert view.composer.question.toPlainText() == "x" * 400
 
 
 def test_cancel_stops_a_start(user, hollow, endless_load):
@@ -163,16 +165,17 @@ def test_one_click_applies_a_fix_keeps_the_conversation_and_shows_before_and_aft
     user.open(real_model)
     user.draft.pin(ctx_size=256)
     user.start()
-    monitor, chat = user.monitor, user.monitor.chat
-    user.enter(chat.question, "Say hello. " * 66)
-    user.wait(lambda: not chat.worker.busy and any(key.startswith("context_f") for key in monitor.findings.cards))
+    monitor, chats = user.monitor, user.app.chat.chats
+    user.enter(user.open_chat().composer.question, "Say hello. " * 66)
+    user.app.show_page(monitor)
+    user.wait(lambda: not chats.answering and any(key.startswith("context_f") for key in monitor.findings.cards))
     user.wait(monitor.requests.table.rowCount)
     assert monitor.requests.table.item(0, 1).text() == "Elbowroom"
     user.click(next(card for key, card in monitor.findings.cards.items() if key.startswith("context_f")).apply)
     user.wait(monitor.change.isVisible)
     assert "512 tokens of context instead of 256" in monitor.change.text()
     assert "(measured) before" in monitor.change.text()
-    assert [message.role for message in chat.chats.chat.turns] == ["user", "assistant"]
+    assert [message.role for message in chats.chat.turns] == ["user", "assistant"]
 
 
 def test_learned_limits_show_under_the_plan_and_a_button_forgets_them(user, hollow):

@@ -103,7 +103,7 @@ def use(folder, env):
     for what, share, target in (
         ("monitoring", found["monitoring"], "under 3%"),
         ("monitoring another program's answer", found["serving"], "under 3%"),
-        (f"monitoring and chatting at {found['answer_tps']:.0f} tokens/s", found["answering"], "at most 5%"),
+        (f"chatting at {found['answer_tps']:.0f} tokens/s", found["answering"], "at most 5%"),
         ("idle in the tray", found["tray"], "under 0.3%"),
     ):
         yield f"Processor, {what}", "", "one core", f"{share:.2%}", target

@@ -44,7 +44,8 @@ def longest_stall(work):
 def answer(app):
     from elbowroom.app.chat.store import Options
 
-    chats = app.monitor.chat.chats
+    chats = app.chat.chats
+    app.show_page(app.chat)
     for topic in ("a lighthouse", "a fox", "a train"):
         chats.set_options(Options(answer_limit=128, sampling={"temperature": 0}))
         chats.set_draft(f"Write a long story about {topic}.", ())
@@ -108,7 +109,8 @@ def use(model, quants, shelf, repository):
     start_model(app, model, n_gpu_layers=0)  # on the processor, so that the answer is a real one at a real pace
     found = {"stalls": (stalls := {"an answer": longest_stall(lambda: answer(app))})}
     found["answering"] = core_share(lambda: answer(app))
-    found["answer_tps"] = app.monitor.chat.chats.chat.turns[-1].decode_tps
+    found["answer_tps"] = app.chat.chats.chat.turns[-1].decode_tps
+    app.show_page(app.monitor)
     found["serving"] = core_share(lambda: serve(app))
     found["monitoring"] = core_share(lambda: run_events(WATCHED_SECONDS))
     found["memory"] = us.memory_info().rss
