@@ -1,3 +1,3 @@
 """Everything but the window. These modules are internal: see docs/command-line.md for what is offered."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -14,7 +14,7 @@ from bundle.places import DIST, FOLDER, ICONS, PACKAGING, WORK, run
 from elbowroom.app import VERSION
 from elbowroom.app.common.errors import Problem
 
-LARGEST_DOWNLOAD = 120_000_000
+LARGEST_DOWNLOAD = 130_000_000
 _FILES = PACKAGING / "linux"
 _XZ_LEVEL = 3
 _GCC_OF_GLIBCXX = {29: 11, 30: 12, 31: 13, 32: 13, 33: 14, 34: 15}  # GLIBCXX_3.4.N, from libstdc++'s ABI policy

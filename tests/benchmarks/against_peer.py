@@ -1,27 +1,22 @@
 """Our plan against plain `llama-server -m MODEL -c CONTEXT`, which places the model with its own --fit.
 
-    python -m tests.benchmarks.against_peer [REAL_MODEL.gguf]
+    python -m tests.benchmarks.against_peer
 
 On simulated desktops, each placement is read from a real load and priced by the planner's speed model, so those
-figures are modelled. Last, both really run on this computer's processor.
+figures are modelled. chat_turn.py measures both on this computer's processor.
 """
 
-import asyncio
 import math
-import os
 import re
 import statistics
 import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 from elbowroom.app.common.units import MIB, mib
 from elbowroom.app.engine.flags import llama_args, memory_args
-from elbowroom.app.engine.loopback import Endpoint
-from elbowroom.app.measuring.bench import SampleSize, ask, prompt_of
-from elbowroom.app.planning.inputs.goal import TURNS, Goal, Purpose
+from elbowroom.app.planning.inputs.goal import Goal, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.search.variant_plan import plan_variant
@@ -29,9 +24,8 @@ from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, HEAD_TYPE, Contex
 from elbowroom.app.planning.speed.times import SpeedModel
 from tests.benchmarks.report import print_table
 from tests.support import real
-from tests.support.commands import elbowroom_json
 from tests.support.hollow import write_hollow
-from tests.support.loads import buffers_mib, load_log, serving
+from tests.support.loads import buffers_mib, load_log
 from tests.support.machines import machine, model, reference_desktop
 from tests.support.simulated_gpu import SimulatedDesktop
 
@@ -77,14 +71,12 @@ LEVERS = (
     "N-gram",
     "Expert cache",
 )
-REAL_ROUNDS = {Purpose.CHAT: 60, Purpose.CODING: 15, Purpose.DOCUMENTS: 15}  # a chat's rounds are short
-REAL_PROMPT, REAL_ANSWER = 640, 128
+GOALS = (Purpose.CHAT, Purpose.CODING, Purpose.DOCUMENTS)
 
 
 def loaded_placement(layout, log):
     """The loaded layers, with as many parts in RAM as leave the logged weights on the card."""
     layers = min(int(re.search(r"offloaded (\d+)/", log)[1]), layout.layers)
-    held = buffers_mib(log).get("Vulkan0", (0,))[0] * MIB
     parts = min(
         range(layout.parts + 1), key=lambda n: abs(layout.size(layout.layers - layers, layout.layers, n) - held)
     )
@@ -155,36 +147,9 @@ def report(results):
     print("The worst single turn:", *(f"{min(each[n] / each[-1] for each in groups['All']):.2f}" for n in (0, 1)), "\n")
 
 
-def measured_seconds(path, arguments, goal, text):
-    """In a process of its own: two with the same flags can differ by several percent for as long as they run."""
-    turn = TURNS[goal]
-    with serving(path, arguments, more=()) as (port, _):
-        server = SimpleNamespace(endpoint=Endpoint(f"http://127.0.0.1:{port}", "none"))
-        size = SampleSize(min(turn.prompt, REAL_PROMPT), REAL_ANSWER)
-        reading = asyncio.run(ask(server, prompt_of(size.prompt, goal, text), size, text))
-    return turn.prompt / reading.prefill_tps + turn.answer / reading.decode_tps
-
-
-def on_this_processor(path):
-    rows = []
-    for goal in GOALS:
-        with tempfile.TemporaryDirectory() as home:
-            env = os.environ | {"ELBOWROOM_HOME": home, "ELBOWROOM_ENGINE": str(real.engine().server)}
-            plan = elbowroom_json("plan", path, "--goal", goal, env=env)
-        ours, theirs = [*plan["llama_args"], *plan["server_args"]], ["-c", plan["settings"]["ctx_size"]]
-        ratios = []
-        for text in range(REAL_ROUNDS[goal]):
-            order = (ours, theirs)[:: 1 if text % 2 else -1]  # taking turns cancels a drift
-            seconds = {each is ours: measured_seconds(path, each, goal, text) for each in order}
-            ratios.append(seconds[False] / seconds[True])
-        rows.append((goal.capitalize(), f"{statistics.median(ratios):.2f}", f"{min(ratios):.2f} to {max(ratios):.2f}"))
-    print_table((f"Turns of {Path(path).stem}, measured", "Times as fast (median)", "Range"), rows)
-
-
 def main():
     assert not real.engine().traits.all_logits, "name a current engine in ELBOWROOM_TEST_ENGINE"
     report(simulated())
-    on_this_processor(sys.argv[1] if sys.argv[1:] else real.model())
 
 
 if __name__ == "__main__":

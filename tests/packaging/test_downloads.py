@@ -43,10 +43,10 @@ def test_a_library_that_nothing_provides_stops_the_build():
 
 def test_a_download_over_the_limit_stops_the_build(tmp_path):
     (download := tmp_path / "big.deb").touch()
-    os.truncate(download, 120_000_000)
+    os.truncate(download, 130_000_000)
     linux.check_size(download)
-    os.truncate(download, 120_000_001)
-    with pytest.raises(Problem, match="the limit is 120 MB"):
+    os.truncate(download, 130_000_001)
+    with pytest.raises(Problem, match="the limit is 130 MB"):
         linux.check_size(download)
 
 
