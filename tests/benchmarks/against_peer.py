@@ -71,12 +71,12 @@ LEVERS = (
     "N-gram",
     "Expert cache",
 )
-GOALS = (Purpose.CHAT, Purpose.CODING, Purpose.DOCUMENTS)
 
 
 def loaded_placement(layout, log):
     """The loaded layers, with as many parts in RAM as leave the logged weights on the card."""
     layers = min(int(re.search(r"offloaded (\d+)/", log)[1]), layout.layers)
+    held = buffers_mib(log).get("Vulkan0", (0,))[0] * MIB
     parts = min(
         range(layout.parts + 1), key=lambda n: abs(layout.size(layout.layers - layers, layout.layers, n) - held)
     )
