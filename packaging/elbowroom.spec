@@ -15,6 +15,9 @@ PROGRAMS = {"elbowroom-gui": "window", "elbowroom": "command_line"}
 # readline and gdbm are GPL. The rest is unused, and only reached through optional imports.
 LEFT_OUT = """readline _gdbm _dbm curses _curses tkinter hf_xet setuptools pkg_resources pip pydoc_data
 jinja2 uvicorn.workers pytest _pytest openai pydantic""".split()
+# python-pptx imports Pillow, but no picture is ever opened with it. Nor are these parts of lxml used.
+LEFT_OUT += """PIL._avif PIL._webp PIL._imagingcms PIL._imagingft PIL._imagingtk PIL._imagingmath PIL._imagingmorph
+lxml.objectify lxml.html.diff lxml.html._difflib lxml.isoschematron lxml.sax""".split()
 ON_MACOS = sys.platform == "darwin"
 ENGINE = engine_files.files_in(Path(sys.argv[1]))
 
@@ -57,6 +60,8 @@ analysis = Analysis(
         *((str(file), str("elbowroom" / file.parent.relative_to(ROOT))) for file in resources),
         (str(WORK / "modules.txt"), "."),  # for entry/self_check.py
         *collect_data_files("chardet", includes=["models/*.bin"]),
+        *collect_data_files("docx", includes=["templates/*.*"]),
+        *collect_data_files("pptx", includes=["templates/*.*"]),
     ],
     hiddenimports=[
         *own_modules(),

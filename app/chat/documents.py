@@ -1,4 +1,4 @@
-"""Reads text, source code and PDF files into attachments. A file is taken whole, or refused with the cause."""
+"""Reads text, PDF, Office and HTML files into attachments. A file is taken whole, or refused with the cause."""
 
 import subprocess
 import sys
@@ -6,12 +6,14 @@ import time
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
 import psutil
 
-from elbowroom.app.chat.pdf_text import LONGEST_SECONDS, MOST_CHARACTERS, PDF_ARGUMENT
+from elbowroom.app.chat.readers.formats import ATTACH_PART, KINDS_TO_ATTACH, PDF, WEB, Format, format_of
+from elbowroom.app.chat.readers.process import LONGEST_SECONDS, MOST_CELLS, MOST_CHARACTERS, READER_ARGUMENT
 from elbowroom.app.chat.store import Attachment
 from elbowroom.app.common.bundle import bundle_folder, outside_environment
 from elbowroom.app.common.errors import Problem, using_file
@@ -20,19 +22,11 @@ from elbowroom.app.common.text import UnreadableText, one_line, printable, read_
 from elbowroom.app.common.units import GIB, MIB, duration_text, size_text
 from elbowroom.app.store.schema import json_object
 
-LARGEST_TEXT, LARGEST_PDF = 16 * MIB, 200 * MIB
+LARGEST_TEXT, LARGEST_DOCUMENT = 16 * MIB, 200 * MIB
 MOST_FILES = 50  # This is the limit for one message.
-MOST_PDF_MEMORY = GIB
+MOST_READER_MEMORY = GIB
 _SAMPLE = 8192
 _MOST_ODD_SHARE = 0.03  # At most this share of a text's characters may be odd.
-_ATTACH_PART = "Attach only the part that you need."
-_SAVE_AS_TEXT = "Save it as a PDF or as plain text, and attach that."
-_OTHER_KINDS = {
-    b"GGUF\x02\0": ("a model", "Open it on the Models page."),
-    b"GGUF\x03\0": ("a model", "Open it on the Models page."),
-    b"PK\x03\x04": ("an office document or an archive", _SAVE_AS_TEXT),
-    b"\xd0\xcf\x11\xe0": ("an office document", _SAVE_AS_TEXT),
-}
 
 
 def read_documents(paths: Sequence[str], held: int, job: Job) -> tuple[list[Attachment], Problem | None]:
@@ -52,27 +46,27 @@ def read_documents(paths: Sequence[str], held: int, job: Job) -> tuple[list[Atta
     return read, Problem("\n".join([*(each.what for each in problems[:3]), *more]), "These were not attached.")
 
 
-def read_document(path: Path, job: Job) -> Attachment:
+def read_document(path: Path, job: Job, as_source: bool = False) -> Attachment:
+    """Read one file. With `as_source`, a web page is taken as source code."""
     name = one_line(path.name, 120)
     with using_file(path):
         if not S_ISREG((stat := path.stat()).st_mode):  # reading a pipe would never end
             kind = "a folder" if S_ISDIR(stat.st_mode) else "not an ordinary file"
-            raise Problem(f"{name} is {kind}.", "Attach text, source code or PDF files.")
+            raise Problem(f"{name} is {kind}.", KINDS_TO_ATTACH)
         with path.open("rb") as file:
             raw = file.read(_SAMPLE)
-            is_pdf = raw.lstrip().startswith(b"%PDF-") or (path.suffix.lower() == ".pdf" and stat.st_size > 0)
-            for start, (kind, next_step) in _OTHER_KINDS.items():
-                if raw.startswith(start):
-                    raise Problem(f"{name} is {kind}, which the chat cannot read.", next_step)
-            if stat.st_size > (limit := LARGEST_PDF if is_pdf else LARGEST_TEXT):
+            form = format_of(path, name, raw)
+            if stat.st_size > (limit := LARGEST_TEXT if form in (None, WEB) else LARGEST_DOCUMENT):
                 what = f"{name} is too large: {size_text(stat.st_size)}, and the limit is {size_text(limit)}."
-                raise Problem(what, _ATTACH_PART)
-            raw += b"" if is_pdf else file.read(LARGEST_TEXT)
-    return _pdf(path, name, job) if is_pdf else _text(raw, name)
+                raise Problem(what, ATTACH_PART)
+            if form and not (as_source and form is WEB):
+                return _document(path, name, form, job)
+            raw += file.read(LARGEST_TEXT)
+    return _text(raw, name)
 
 
 def _text(raw: bytes, name: str) -> Attachment:
-    binary = Problem(f"{name} is a binary file, not text.", "Attach text, source code or a PDF.")
+    binary = Problem(f"{name} is a binary file, not text.", KINDS_TO_ATTACH)
     try:
         saved = read_saved(raw)
     except UnreadableText as error:
@@ -99,51 +93,60 @@ def _tidy(text: str) -> str:
     return printable(lines).rstrip().lstrip("\n")
 
 
-def _pdf(path: Path, name: str, job: Job) -> Attachment:
-    outcome = _run_reader(path, job)
+def _document(path: Path, name: str, form: Format, job: Job) -> Attachment:
+    outcome = _run_reader(path, form, job)
     match outcome.get("pages"), outcome.get("failure"):
         case list(texts), _:
             pages = [_tidy(text) for text in texts]
         case _, "locked":
             raise Problem(f"{name} is locked by a password.", "Open it, print it to a new PDF, and attach that.")
         case _, "long":
-            raise Problem(f"{name} is too large: it has more than {MOST_CHARACTERS:,} characters.", _ATTACH_PART)
+            raise Problem(f"{name} is too large: it has more than {MOST_CHARACTERS:,} characters.", ATTACH_PART)
         case _, "time":
-            raise Problem(f"{name} took longer than {duration_text(LONGEST_SECONDS)} to read.", _ATTACH_PART)
+            raise Problem(f"{name} took longer than {duration_text(LONGEST_SECONDS)} to read.", ATTACH_PART)
         case _, "memory":
-            raise Problem(f"{name} needs too much memory to read.", _ATTACH_PART)
+            raise Problem(f"{name} needs too much memory to read.", ATTACH_PART)
+        case _, "cells":
+            raise Problem(f"{name} is too large: it has more than {MOST_CELLS:,} filled cells.", ATTACH_PART)
+        case _, "scripted" | "encoding":  # Its source is all there is to read, or shows where the damaged byte is.
+            return read_document(path, job, as_source=True)
         case _, "damaged":
-            raise Problem(f"{name} is damaged, or is not a PDF.", "Download or export it again.")
+            raise form.damaged(name)
         case _:
-            raise Problem(f"The PDF reader stopped before it had read {name}.", "Try again, or attach it as text.")
-    if not any(pages):
+            raise Problem(f"The reader stopped before it had read {name}.", "Try again, or attach it as text.")
+    if not any(pages) and form is PDF:
         next_step = "Run it through text recognition (OCR), and attach the result."
         raise Problem(f"{name} has no text: its pages are scans or pictures.", next_step)
-    return Attachment(name, "\n\n".join(filter(None, pages)), len(pages), pages.count(""))
+    if not any(pages):
+        raise Problem(f"{name} has no text.", "If it holds pictures, attach those as images.")
+    if not form.unit:
+        return Attachment(name, pages[0])
+    starts = tuple(accumulate((len(page) + 2 if page else 0 for page in pages[:-1]), initial=0))
+    return Attachment(name, "\n\n".join(filter(None, pages)), len(pages), pages.count(""), None, form.unit, starts)
 
 
 def _reader_command() -> tuple[list[str], dict[str, str]]:
-    """Return the command that starts the PDF reader, and the variables that it needs."""
-    python, module = Path(sys.executable), ["-m", "elbowroom.app.chat.pdf_text"]
+    """Return the command that starts a reader, and the variables that it needs."""
+    python, module = Path(sys.executable), ["-m", "elbowroom.app.chat.readers"]
     if bundle_folder():
         program = python.with_name("elbowroom.exe" if sys.platform == "win32" else "elbowroom")
         # Without this, PyInstaller takes the child for a worker whose library path is already set.
-        return [str(program), PDF_ARGUMENT], {"PYINSTALLER_RESET_ENVIRONMENT": "1"}
+        return [str(program), READER_ARGUMENT], {"PYINSTALLER_RESET_ENVIRONMENT": "1"}
     if sys.platform == "win32" and sys.prefix != sys.base_prefix:
         # A virtual environment's python.exe only starts the real one, whose memory would go unmeasured.
         return [getattr(sys, "_base_executable", sys.executable), *module], {"__PYVENV_LAUNCHER__": sys.executable}
     return [sys.executable, *module], {}
 
 
-def _run_reader(path: Path, job: Job) -> dict[str, object]:
-    """Read a PDF in a child process, which can be stopped as a thread cannot.
+def _run_reader(path: Path, form: Format, job: Job) -> dict[str, object]:
+    """Read a document in a child process, which can be stopped as a thread cannot.
 
-    A small PDF can unpack to gigabytes, or keep the parser busy for hours.
+    A small file can unpack to gigabytes, or keep the parser busy for hours.
     """
     command, variables = _reader_command()
     deadline = time.monotonic() + LONGEST_SECONDS
     reader = subprocess.Popen(
-        [*command, str(path.absolute())],
+        [*command, form.reader, str(path.absolute())],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -161,13 +164,13 @@ def _run_reader(path: Path, job: Job) -> dict[str, object]:
             return stream.read()
 
     try:
-        printed = in_background(read_all, "pdf-text")
+        printed = in_background(read_all, "document-text")
         while time.monotonic() < deadline:
             with suppress(TimeoutError):
                 return json_object(printed.result(0.05).decode(errors="replace")) or {}
             job.check()
             with suppress(psutil.Error):
-                if psutil.Process(reader.pid).memory_info().rss > MOST_PDF_MEMORY:
+                if psutil.Process(reader.pid).memory_info().rss > MOST_READER_MEMORY:
                     return {"failure": "memory"}
         return {"failure": "time"}
     finally:

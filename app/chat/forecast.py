@@ -93,7 +93,7 @@ def _longer(plan: Plan, needed: int, wanted: int, situation: Callable[[Plan], Si
 
 def attachment_label(attachment: Attachment) -> str:
     pages, blank = attachment.pages, attachment.blank_pages
-    length = count_text(pages, "page") if pages else count_text(attachment.text.count("\n") + 1, "line")
+    length = count_text(pages, attachment.unit) if pages else count_text(attachment.text.count("\n") + 1, "line")
     label = f"{one_line(attachment.name, 60)} · {length}" + (f", {blank:,} without text" if blank else "")
     return f"{label} · read as {attachment.encoding}" if attachment.encoding else label
 

@@ -49,9 +49,11 @@ class Attachment:
 
     name: str
     text: str
-    pages: int | None = None  # This is set only for a PDF.
+    pages: int | None = None  # This counts a PDF's pages, a presentation's slides or a workbook's sheets.
     blank_pages: int = 0  # These pages have no text, as with scans.
     encoding: str | None = None  # This is set for a text file that was not Unicode.
+    unit: str = "page"  # This is what `pages` counts.
+    starts: tuple[int, ...] = ()  # Each page begins at this index of the text.
 
 
 @dataclass(frozen=True)

@@ -39,10 +39,10 @@ def _import_for_good(name: str) -> ModuleType:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
-    if arguments and arguments[0] == "_pdf":  # A bundle has no Python to run the PDF reader's module with.
-        from elbowroom.app.chat.pdf_text import main as pdf_main
+    if arguments and arguments[0] == "_read":  # A bundle has no Python to run the document readers with.
+        from elbowroom.app.chat.readers.process import main as reader_main
 
-        return pdf_main(list(arguments[1:]))
+        return reader_main(list(arguments[1:]))
     allow_long_paths()
     prepare_streams()
     options = parse_arguments(arguments)

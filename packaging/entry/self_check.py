@@ -17,7 +17,7 @@ _OF_OTHER_SYSTEMS = ("fcntl", "resource") if sys.platform == "win32" else ("winr
 
 def check_parts() -> int:
     failed = False
-    for check in (modules, tls, sqlite, compression, code_pages, pdf, highlighting, conversion):
+    for check in (modules, tls, sqlite, compression, code_pages, pdf, office, highlighting, conversion):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             try:
                 check(Path(folder))
@@ -93,6 +93,25 @@ def pdf(folder: Path) -> None:
     writer.encrypt("", "owner", algorithm="AES-256")
     writer.write(file := folder / "protected.pdf")
     assert "Paris" in read_document(file, Job()).text
+
+
+def office(folder: Path) -> None:
+    """Read a file of each kind that needs lxml, openpyxl or Beautiful Soup."""
+    import docx
+    import openpyxl
+    import pptx
+
+    from elbowroom.app.chat.documents import read_document
+
+    document, book, deck = docx.Document(), openpyxl.Workbook(), pptx.Presentation()
+    document.add_paragraph("Paris")
+    book.worksheets[0].append(["Paris"])
+    deck.slides.add_slide(deck.slide_layouts[0]).shapes.title.text = "Paris"
+    for name, made in (("a.docx", document), ("a.xlsx", book), ("a.pptx", deck)):
+        made.save(str(folder / name))
+    (folder / "a.html").write_text("<p>Par&#105;s", encoding="utf-8")
+    for name in ("a.docx", "a.xlsx", "a.pptx", "a.html"):
+        assert "Paris" in read_document(folder / name, Job()).text
 
 
 def highlighting(folder: Path) -> None:

@@ -23,7 +23,7 @@ import httpx2
 import psutil
 
 from elbowroom.app.batch.prompt_file import LARGEST_PROMPT_FILE, MOST_LINES
-from elbowroom.app.chat.documents import LARGEST_PDF, LARGEST_TEXT
+from elbowroom.app.chat.documents import LARGEST_DOCUMENT, LARGEST_TEXT
 from elbowroom.app.common.units import GIB, MIB
 from elbowroom.app.diagnosis.logs.source import LARGEST_LOG
 from elbowroom.app.serving.proxy import LARGEST_BODY, MOST_OPEN_REQUESTS
@@ -203,7 +203,7 @@ def limits(folder, model):
         ("Prompt file", "prompts", "p.txt", LARGEST_PROMPT_FILE + 1),
         ("Machine file", "machine", "m.json", FAR_PAST),
         ("Attached text", "attachment", "a.txt", LARGEST_TEXT + 1),
-        ("Attached PDF", "attachment", "a.pdf", LARGEST_PDF + 1),
+        ("Attached PDF", "attachment", "a.pdf", LARGEST_DOCUMENT + 1),
         ("Log", "log", "a.log", LARGEST_LOG + 1),
     ]:
         yield f"{name} past the limit", "refused", partial(read_sparse, kind, folder / file, size)

@@ -50,11 +50,11 @@ def of_size(path, size):
         ("a.pdf", lambda path: path.write_bytes(write_pdf(path, "One").read_bytes()[:300]), "damaged"),
         ("a.pdf", with_broken_stream, "damaged"),
         ("a.pdf", lambda path: path.write_text("<html>Not found</html>"), "not a PDF"),
-        ("a.pdf", lambda path: of_size(path, documents.LARGEST_PDF + 1), "limit is 200 MiB"),
+        ("a.pdf", lambda path: of_size(path, documents.LARGEST_DOCUMENT + 1), "limit is 200 MiB"),
         ("a.txt", lambda path: of_size(path, documents.LARGEST_TEXT + 1), "limit is 16 MiB"),
         ("a.txt", lambda path: path.write_bytes(random.Random(1).randbytes(5000)), "binary"),
         ("a.txt", lambda path: path.write_bytes(b"a\0" + random.Random(1).randbytes(5000)), "binary"),
-        ("a.docx", lambda path: path.write_bytes(b"PK\x03\x04abc"), "office document"),
+        ("a.docx", lambda path: path.write_bytes(b"PK\x03\x04abc"), "damaged"),
         ("a.gguf", lambda path: path.write_bytes(b"GGUF\x03\0\0\0"), "a model"),
         ("a.txt", lambda path: path.write_text(" \n"), "empty"),
         ("a", lambda path: path.mkdir(), "folder"),
@@ -67,7 +67,7 @@ def test_a_file_that_cannot_be_read_is_named_with_the_cause(tmp_path, name, make
         read_document(path, Job())
 
 
-@pytest.mark.parametrize(("limit", "cause"), [("LONGEST_SECONDS", "took longer"), ("MOST_PDF_MEMORY", "memory")])
+@pytest.mark.parametrize(("limit", "cause"), [("LONGEST_SECONDS", "took longer"), ("MOST_READER_MEMORY", "memory")])
 def test_a_pdf_is_given_only_so_much_time_and_memory(tmp_path, monkeypatch, limit, cause):
     monkeypatch.setattr(documents, limit, 0)
     with pytest.raises(Problem, match=cause):

@@ -1,0 +1,1 @@
+"""Gets the text out of PDF, Office and HTML files, in a process of its own."""

@@ -1,0 +1,5 @@
+import sys
+
+from elbowroom.app.chat.readers.process import main
+
+sys.exit(main(sys.argv[1:]))
