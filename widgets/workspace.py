@@ -138,6 +138,7 @@ class Workspace(QObject):
 
         page = ChatPage(ChatState.of(self.link))
         page.setup_wanted.connect(self.add_model)
+        page.view.strip.clicked.connect(lambda: self.show_page(self.monitor))
         return self._at(PageId.CHAT, page)
 
     @cached_property

@@ -18,7 +18,7 @@ from elbowroom.app.planning.search.replanning import context_sizes
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.changes import describe_gain
 
-_BYTES_PER_TOKEN = 3.6  # This lies between the figures for English prose and for source code.
+BYTES_PER_TOKEN = 3.6  # This lies between the figures for English prose and for source code.
 _TEMPLATE_TOKENS = 12  # The chat template adds about this many around each message.
 _ANSWER_TOKENS = 512
 _COUNTING_SECONDS = 30
@@ -46,7 +46,7 @@ def forecast_reading(
     `engine` is given where it runs `plan`, and so already holds the earlier turns.
     """
     texts = ["\n".join(map(content_of, turns[:-1])), content_of(turns[-1])]
-    sizes = [round(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN) for text in texts]
+    sizes = [round(len(text.encode(errors="replace")) / BYTES_PER_TOKEN) for text in texts]
     # Counting a text that cannot fit would be a long wait for nothing.
     might_fit = plan and sum(sizes) < 2 * plan.variant.shape.trained_context
     counts = _count(engine, texts, job) if engine and might_fit else None

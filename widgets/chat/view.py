@@ -14,6 +14,7 @@ from elbowroom.app.common.units import count_text
 from elbowroom.app.planning.wording.changes import describe_gain
 from elbowroom.widgets.chat.composer import Composer, has_files
 from elbowroom.widgets.chat.state import ChatState
+from elbowroom.widgets.chat.strip import SpeedStrip
 from elbowroom.widgets.chat.transcript import COLUMN_WIDTH, Transcript
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
 from elbowroom.widgets.common.layouts import boxed, column, row
@@ -65,9 +66,9 @@ class ChatView(QWidget):
         self.undo = button("", self._undo, "link")
         self.note = Label(role="small", wrap=True)
         self._note_row = boxed(row((self.note, 1), self.undo))
-        foot = boxed(
-            column(self.obstacle, self.problem, self._choices, self.progress, self._note_row, self.composer, spacing=8)
-        )
+        self.strip = SpeedStrip(chats)
+        box = column(self.composer, self.strip, spacing=4)
+        foot = boxed(column(self.obstacle, self.problem, self._choices, self.progress, self._note_row, box, spacing=8))
         foot.setMaximumWidth(COLUMN_WIDTH)
         scroll_bar_width = 10
         centred = row(None, (foot, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
