@@ -23,7 +23,7 @@ _CODE_PAGES = {
 _SAME_PAGE = {"big5hkscs": "cp950", "cp936": "gb18030"}
 _SAMPLE_PASSAGES, _SAMPLE_BYTES, _CONTEXT = 2000, 100_000, 16
 _BEYOND_ASCII = re.compile(rb"[\x80-\xff]+(?>[^\n\x80-\xff]{1,%d}[\x80-\xff]+)*+" % (2 * _CONTEXT))
-# These weigh chardet's scores. docs/limits.md says how often they give the right reading.
+# These weigh chardet's scores. docs/developing/accuracy.md says how often they give the right reading.
 _OWN_PAGE_WEIGHT, _CLEAR_LEAD, _LEAST_SCORE = 1.5, 1.35, 0.025
 
 
