@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
@@ -15,6 +14,7 @@ from elbowroom.app.engine.listing import unusable_gpu
 from elbowroom.app.engine.remotes.registry import Remote
 from elbowroom.app.hardware import summary
 from elbowroom.app.hardware.machine import Machine
+from elbowroom.app.models.library.download_folders import ANOTHER_DRIVE, DownloadFolders
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.store.settings import SettingsStore
 
@@ -96,13 +96,14 @@ def _remote(remote: Remote) -> Check:
 
 
 def _disks(planner: Planner) -> Iterator[Check]:
-    from huggingface_hub import constants
-
-    for name, folder, variable in (
-        ("Disk for settings", planner.home.root, "ELBOWROOM_HOME"),
-        ("Disk for models", Path(constants.HF_HUB_CACHE).absolute(), "HF_HOME"),
+    downloads = DownloadFolders(planner.home)
+    for name, folder, elsewhere in (
+        ("Disk for settings", planner.home.root, "or set ELBOWROOM_HOME to another folder."),
+        ("Disk for models", downloads.current, f"or {ANOTHER_DRIVE}."),
     ):
-        elsewhere = f"or set {variable} to another folder."
+        if folder == downloads.chosen and (fault := downloads.fault):
+            yield _of_problem(name, CheckStatus.FAILED, fault)
+            continue
         try:
             with using_file(folder):
                 nearest = next(each for each in (folder, *folder.parents) if each.exists())

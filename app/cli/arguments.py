@@ -101,6 +101,9 @@ def parse_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
     _add_situation(models)
     models.add_argument("--add-folder", type=Path, metavar="FOLDER", help="look in this folder too, from now on")
     models.add_argument("--remove-folder", type=Path, metavar="FOLDER", help="stop looking in this folder")
+    models.add_argument(
+        "--download-folder", metavar="FOLDER|default", help="download and convert into this folder, from now on"
+    )
     models.add_argument("--delete", metavar="MODEL", help="delete a model that Elbowroom downloaded or converted")
     models.add_argument("--yes", action="store_true", help="do not ask before deleting")
     command("doctor", "check the driver, the engine, the devices, the disk and Hugging Face")

@@ -1,9 +1,11 @@
 """Implements `elbowroom models`, which lists and deletes the models on this computer."""
 
 import argparse
+import os
 import shlex
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from elbowroom.app.cli.arguments import goal_of
@@ -30,6 +32,8 @@ def models_command(options: argparse.Namespace) -> None:
         client.library.remove_folder(options.remove_folder.expanduser())
     if options.add_folder:
         client.library.add_folder(options.add_folder.expanduser())
+    if options.download_folder is not None:
+        _choose_download_folder(options.download_folder, client)
     if options.delete is not None:
         _delete(options, client)
         return
@@ -50,11 +54,25 @@ def models_command(options: argparse.Namespace) -> None:
     if options.json:
         folders = list(client.settings.load().model_folders)
         listed = {"models": list(map(_to_json, survey.local_models)), "folders": folders, "notes": list(survey.notes)}
-        print_json(listed | {"unfinished": [{"repo": each.name, "size_mib": mib(each.freed)} for each in unfinished]})
-    elif survey.local_models:
+        free = None if survey.free_space is None else mib(survey.free_space)
+        disk = {"download_folder": str(survey.download_folder), "free_mib": free}
+        left = [{"repo": each.name, "size_mib": mib(each.freed)} for each in unfinished]
+        print_json(listed | disk | {"unfinished": left})
+        return
+    if survey.local_models:
         _print(survey.local_models)
     else:
         print("No models were found. Run `elbowroom recommend` to choose one, or add a folder with --add-folder.")
+    free_text = "is not there" if survey.free_space is None else f"has {size_text(survey.free_space)} free"
+    say(f"Downloads go to {survey.download_folder}, which {free_text}.")
+
+
+def _choose_download_folder(typed: str, client: Client) -> None:
+    if not typed.strip():
+        raise Problem("--download-folder was given no folder.", "Name one, or give default for the Hugging Face cache.")
+    folder = None if typed == "default" else Path(os.path.expanduser(typed))  # noqa: PTH111 - pathlib raises on ~unknown
+    if lack := client.library.download_folders().choose(folder):
+        say(f"Note: {lack}")
 
 
 def _situation_here(options: argparse.Namespace, client: Client, job: Job) -> Situation:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+DISK_IS_FULL = "The disk is full"
+
 
 class Problem(Exception):
     """Says what went wrong and what to do next, each as a sentence."""
@@ -31,7 +33,7 @@ def file_problem(error: OSError, path: Path | str) -> Problem:
     """Say in plain words why `path` could not be read or written."""
     match error.errno:
         case errno.ENOSPC | errno.EDQUOT | errno.EFBIG:
-            return Problem(f"The disk is full: there is no room for {path}.", "Free some space there and try again.")
+            return Problem(f"{DISK_IS_FULL}: there is no room for {path}.", "Free some space there and try again.")
         case errno.ENOENT:
             return Problem(f"{path} does not exist.", "Check the path, or choose another.")
         case errno.EACCES | errno.EPERM | errno.EROFS:

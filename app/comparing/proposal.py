@@ -1,7 +1,6 @@
 """Works out a comparison before it starts: which files it runs, what it downloads, and how long it should take."""
 
 import hashlib
-import shutil
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -10,11 +9,12 @@ from pathlib import Path
 
 from elbowroom.app.batch.maker import fingerprint
 from elbowroom.app.batch.prompts import Prompt
-from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import GB, count_text, duration_text, rate_text, size_text
 from elbowroom.app.comparing.comparison import FEWEST_MODELS, MOST_MODELS, ComparisonRecord, Entrant, ModelComparison
 from elbowroom.app.comparing.prompts import keyed, require_few, size_of
+from elbowroom.app.models.library.download_folders import ANOTHER_DRIVE, DownloadFolders
 from elbowroom.app.models.library.fetched import Fetched
 from elbowroom.app.models.model import Import, Model
 from elbowroom.app.models.opening import open_model
@@ -64,7 +64,8 @@ class Proposal:
     def warnings(self) -> list[str]:
         found = []
         if self.free_space is not None and self.needed_space > self.free_space:
-            found.append(f"Free {size_text(self.needed_space - self.free_space)} on the disk, or a model will fail.")
+            lack = size_text(self.needed_space - self.free_space)
+            found.append(f"A model will fail for lack of space. Free {lack} on the disk, or {ANOTHER_DRIVE}.")
         for entrant, plan in zip(self.comparison.entrants, self.plans, strict=True):
             too_long = sum(_tokens(each) > plan.context_per_request for each in self.comparison.asked)
             if not plan.fits:
@@ -244,14 +245,13 @@ def _space(plans: Sequence[Plan], home: Home) -> tuple[int, int, int | None]:
     extras = (part for each in plans for part in (each.side_head, each.projector) if part and not part.path)
     files |= {part.remote for part in extras if part.remote}
     converted = sum(each.variant.size for each in absent if isinstance(each.variant.origin, Import))
-    folder, download = home.root, 0
+    download = 0
     if files:
-        from elbowroom.app.models.hub import cache  # The Hub's library is slow to import.
+        from elbowroom.app.models.hub.download import stored_path  # The Hub's library is slow to import.
 
-        folder = cache.repo_folder(next(iter(files)).repo)
-        download = sum(each.size for each in files if not cache.is_cached(each))
+        download = sum(each.size for each in files if not stored_path([each], home))
     if not download and not converted:
         return 0, 0, None
-    with using_file(folder):
-        free = shutil.disk_usage(next(each for each in (folder, *folder.parents) if each.exists())).free
-    return download, download + converted, free
+    if fault := (folders := DownloadFolders(home)).fault:
+        raise fault
+    return download, download + converted, folders.free_space()

@@ -2,9 +2,10 @@
 
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from elbowroom.app.common.errors import Problem, using_file
@@ -24,6 +25,7 @@ from elbowroom.app.models.gguf_reader import Header, read_header
 from elbowroom.app.models.model import Model, Projector, SideHead, Variant
 from elbowroom.app.models.variants import likest_first, model_of, projector_names, projector_of, variant_of
 
+Elsewhere = Callable[[Path], list[Path]]  # gives other folders that may hold the side files of a folder's models
 _SETTLED_SECONDS = 3  # A file that was written more recently could change again without its times changing.
 _MOST_LINKS = 40
 # Endings that spare a look inside. A name such as qwen2.5-7b has no real one.
@@ -99,40 +101,63 @@ def _find_shards(path: Path) -> list[Path]:
     return [path]
 
 
-def open_file(path: Path) -> Model:
+def _nowhere(folder: Path) -> list[Path]:
+    return []
+
+
+def open_file(path: Path, elsewhere: Elsewhere = _nowhere) -> Model:
     model = model_of(None, str(path), {path.name: read_variant(path)})
-    return _with_side_files(model, path.parent)
+    return with_side_files(model, path.parent, elsewhere)
 
 
 def read_projector(path: Path) -> Projector:
     return projector_of(read_file_header(path), path.name, path.absolute())
 
 
-def _with_side_files(model: Model, folder: Path) -> Model:
-    projector = ProjectorFinder().find(folder, model.name, model.variants[0])
-    return replace(model, projector=projector, side_head=_head_in(folder, model))
+def with_side_files(model: Model, folder: Path, elsewhere: Elsewhere = _nowhere) -> Model:
+    projector = ProjectorFinder(elsewhere).find(folder, model.name, model.variants[0])
+    return replace(model, projector=projector, side_head=HeadFinder(elsewhere).find(folder, model.variants[0]))
 
 
-def _head_in(folder: Path, model: Model) -> SideHead | None:
-    """Find the smallest prediction head that was made for this model."""
-    heads = []
-    with suppress(OSError):
-        paths = [*folder.iterdir(), *folder.glob("[Mm][Tt][Pp]/*")]
-        for name in head_names(path.relative_to(folder).as_posix() for path in paths):
-            with suppress(Problem):
-                if head := derive_side_head(read_file_header(folder / name), name, model.variants[0].shape):
-                    heads.append(SideHead(head, (folder / name).absolute()))
-    return min(heads, key=lambda each: each.head.size, default=None)
+class HeadFinder:
+    """Finds the prediction heads that lie beside models. It lists each folder and reads each header only once."""
+
+    def __init__(self, elsewhere: Elsewhere = _nowhere) -> None:
+        self._elsewhere, self._headers = elsewhere, cache(self._headers_in)
+
+    def find(self, folder: Path, variant: Variant) -> SideHead | None:
+        """Find the smallest that was made for this model."""
+        heads = []
+        for each in (folder, *self._elsewhere(folder)):
+            for name, header in self._headers(each).items():
+                with suppress(Problem):
+                    if head := derive_side_head(header, name, variant.shape):
+                        heads.append(SideHead(head, (each / name).absolute()))
+        return min(heads, key=lambda each: each.head.size, default=None)
+
+    def _headers_in(self, folder: Path) -> dict[str, Header]:
+        headers = {}
+        with suppress(OSError):
+            paths = [*folder.iterdir(), *folder.glob("[Mm][Tt][Pp]/*")]
+            for name in head_names(path.relative_to(folder).as_posix() for path in paths):
+                with suppress(Problem):
+                    headers[name] = read_file_header(folder / name)
+        return headers
 
 
 class ProjectorFinder:
     """Finds the projectors that lie beside models. It lists each folder and reads each header only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, elsewhere: Elsewhere = _nowhere) -> None:
+        self._elsewhere = elsewhere
         self._names: dict[Path, list[str]] = {}
         self._headers: dict[Path, Header] = {}
 
     def find(self, folder: Path, name: str, variant: Variant) -> Projector | None:
+        found = (self._find_in(each, name, variant) for each in (folder, *self._elsewhere(folder)))
+        return next(filter(None, found), None)
+
+    def _find_in(self, folder: Path, name: str, variant: Variant) -> Projector | None:
         """A folder may hold many models' projectors. One that is made for this model gives vectors of its width."""
         if folder not in self._names:
             self._names[folder] = []
@@ -144,7 +169,7 @@ class ProjectorFinder:
                 if header.keys.get("clip.vision.projection_dim") in (None, variant.shape.width):
                     return projector_of(header, path.name, path)
         is_a_quants_folder = quant_in_name(f"{folder.name}.gguf") and not self._names[folder]
-        return self.find(folder.parent, name, variant) if is_a_quants_folder else None
+        return self._find_in(folder.parent, name, variant) if is_a_quants_folder else None
 
 
 def gguf_files_in(folder: Path) -> list[str]:
@@ -197,4 +222,4 @@ def open_folder(folder: Path, names: list[str], job: Job, title: str | None = No
             seen.add(real)
             outcomes[name] = variant
     model = model_of(title, str(folder), outcomes)
-    return _with_side_files(model, folder)
+    return with_side_files(model, folder)

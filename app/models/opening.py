@@ -12,6 +12,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.models import local
 from elbowroom.app.models.file_names import shard_names
 from elbowroom.app.models.importing import offer
+from elbowroom.app.models.library.download_folders import DownloadFolders
 from elbowroom.app.models.library.search import name_of
 from elbowroom.app.models.local import read_file_header
 from elbowroom.app.models.model import Download, Import, Model, Projector, SideHead, Variant
@@ -72,7 +73,7 @@ def _open_local(reference: LocalReference, home: Home, job: Job) -> Model:
     if path.suffix == ".safetensors" and (path.parent / "config.json").exists():
         path = path.parent
     elif not path.is_dir():
-        model = local.open_file(path)
+        model = local.open_file(path, DownloadFolders(home).snapshots_elsewhere)
         return replace(model, name=name_of(path) or model.name)
     elif names := local.gguf_files_in(path):
         return local.open_folder(path, names, job)
@@ -86,15 +87,19 @@ def _open_local(reference: LocalReference, home: Home, job: Job) -> Model:
 def fetch(variant: Variant, quantize: offer.Quantize, job: Job, home: Home) -> Variant:
     """Download or convert what is not on disk, and describe the file as it really is."""
     path: Path | None = variant.path
-    if variant.origin and variant.needs_download:
+    origin = variant.origin
+    if origin and variant.needs_download:
         from elbowroom.app.models.hub.download import download
 
-        paths = download(variant.origin.files, job, home)
-        path = paths[0] if isinstance(variant.origin, Download) else None
-    if path is None and isinstance(variant.origin, Import):
+        paths = download(origin.files, job, home)
+        if isinstance(origin, Download):
+            path = paths[0]
+        else:
+            origin = replace(origin, folder=paths[0].parent)
+    if path is None and isinstance(origin, Import):
         from elbowroom.app.models.importing.convert import import_model
 
-        path = import_model(variant.origin, variant.quant, quantize, job)
+        path = import_model(origin, variant.quant, quantize, job, DownloadFolders(home))
     if path is None:
         raise Problem("This model is only an estimate, with no file behind it.", "Choose it again.")
     return replace(local.read_variant(loadable_path(path, home)), quant=variant.quant)

@@ -15,6 +15,7 @@ from elbowroom.app.common.units import count_text, rate_text, size_text
 from elbowroom.app.models.downloads.record import settled
 from elbowroom.app.models.file_names import quant_in_name, stem_of, title_of_repository
 from elbowroom.app.models.labels import FileChoice, labels_of, meant_by
+from elbowroom.app.models.library.disk_use import DiskUse, total_of
 from elbowroom.app.models.library.header_cache import Contents
 from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource
 from elbowroom.app.models.library.search import ModelFile
@@ -37,10 +38,13 @@ class LocalModel:
     refusal: Problem | None = None  # This says why its remembered settings cannot be planned.
     mark: str = ""  # what sets it apart from another file of the same name and quant
     sources: int = 0  # its share of the bytes that were fetched to convert it
+    stored: DiskUse = frozenset()  # its shards
+    side_files: DiskUse = frozenset()  # its projector and prediction head, which other quants may share
+    projector: Path | None = None  # This one lies beside it.
 
     @property
     def size_on_disk(self) -> int:
-        return self.found.size + self.sources
+        return total_of(self.stored | self.side_files) + self.sources
 
     @property
     def problem(self) -> Problem | None:
@@ -140,8 +144,10 @@ def arranged(
 
 
 def total_text(local_models: Iterable[LocalModel]) -> str:
-    sizes = [each.size_on_disk for each in local_models]
-    return f"{count_text(len(sizes), 'model')}, {size_text(sum(sizes))}"
+    """Count the models and their space, in which a file that several share counts once."""
+    models = list(local_models)
+    files = frozenset(file for each in models for file in each.stored | each.side_files)
+    return f"{count_text(len(models), 'model')}, {size_text(total_of(files) + sum(each.sources for each in models))}"
 
 
 def _when(moment: float) -> str:

@@ -10,12 +10,14 @@ from pathlib import Path
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import size_text
-from elbowroom.app.models.file_names import file_sets
+from elbowroom.app.models.file_names import file_sets, shards_of
 from elbowroom.app.models.library import deleting
+from elbowroom.app.models.library.disk_use import disk_use
+from elbowroom.app.models.library.download_folders import DownloadFolders
 from elbowroom.app.models.library.header_cache import HeaderCache
 from elbowroom.app.models.library.places import LibrarySource, Place, Surroundings, known_places
 from elbowroom.app.models.library.search import ModelFile, find_models
-from elbowroom.app.models.local import open_file, read_projector
+from elbowroom.app.models.local import HeadFinder, ProjectorFinder, open_file, read_projector
 from elbowroom.app.models.model import Model, Projector
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal, Pins
@@ -41,15 +43,23 @@ class Survey:
         ownership = deleting.Ownership(home)
         ownership.sweep()
         downloaded = (path for path in sorted(ownership.downloaded) if file_sets([path.name]))
+        folders = ownership.folders
         places = [
-            Place(LibrarySource.CONVERTED, home.imported_models),
+            *(Place(LibrarySource.CONVERTED, path) for path in folders.conversions),
             *(Place(LibrarySource.HUB, path) for path in downloaded),
+            *(Place(LibrarySource.HUB, path) for path in folders.caches),
             *known_places(Surroundings.here()),
             *(Place(LibrarySource.FOLDER, Path(folder)) for folder in SettingsStore(home).load().model_folders),
             *(Place(LibrarySource.OPENED, start.path) for start in starts.values()),
         ]
         scan = find_models(places, job)
-        self.notes = scan.notes
+        away = "is not there, so its models are not listed. Connect its drive."
+        self.notes = (*(f"The download folder {each} {away}" for each in folders.absent), *scan.notes)
+        self.download_folder, self.free_space = folders.current, folders.free_space()
+        self._projectors, self._heads = (
+            ProjectorFinder(folders.snapshots_elsewhere),
+            HeadFinder(folders.snapshots_elsewhere),
+        )
         self._cache = HeaderCache(home, (*scan.models, *scan.doubtful))
         whole = [found for found in scan.doubtful if (self._cache.recall(found) or self._cache.read(found)).variant]
         listed = arranged(
@@ -59,6 +69,7 @@ class Survey:
                 _last_start(found, starts),
                 self._cache.recall(found),
                 sources=ownership.share_of_sources(found),
+                stored=disk_use(shards_of(found.path)),
             )
             for found in (*scan.models, *whole)
         )
@@ -76,7 +87,9 @@ class Survey:
         known = {each.found.path: each for each in earlier}
         for index, local_model in enumerate(self.local_models):
             if (old := known.get(local_model.found.path)) and old.found == local_model.found:
-                self.local_models[index] = replace(local_model, plan=old.plan, refusal=old.refusal)
+                self.local_models[index] = replace(
+                    local_model, plan=old.plan, refusal=old.refusal, projector=old.projector, side_files=old.side_files
+                )
 
     def fill(self, situation: Situation, job: Job, remembered: bool = False, seconds: float = math.inf) -> None:
         """Read and plan models for about `seconds`. With `remembered`, a model's last goal replaces the situation's."""
@@ -89,7 +102,7 @@ class Survey:
                     job.report("Reading the models' headers")
                     local_model = replace(local_model, contents=self._cache.read(local_model.found))
                 start = local_model.start if remembered else None
-                self.local_models[self.filled] = self._planned(local_model, situation, start)
+                self.local_models[self.filled] = self._planned(self._with_side_files(local_model), situation, start)
                 self.filled += 1
                 if time.monotonic() > deadline:
                     break
@@ -106,8 +119,20 @@ class Survey:
         for index, each in enumerate(self.local_models):
             if (not each.contents or each.contents.may_have_mended) and time.monotonic() < deadline:
                 self.local_models[index] = replace(each, contents=self._cache.read(each.found))
-        self.local_models = told_apart(self.local_models)
+        self.local_models = told_apart(list(map(self._with_projector, self.local_models)))
         self._cache.save()
+
+    def _with_projector(self, local_model: LocalModel) -> LocalModel:
+        found, variant = local_model.found, local_model.contents and local_model.contents.variant
+        projector = self._projectors.find(found.path.parent, found.name, variant) if variant else None
+        return replace(local_model, projector=projector.path if projector else None)
+
+    def _with_side_files(self, local_model: LocalModel) -> LocalModel:
+        local_model = self._with_projector(local_model)
+        start, variant = local_model.start, local_model.contents and local_model.contents.variant
+        head = self._heads.find(local_model.found.path.parent, variant) if variant else None
+        paths = (local_model.projector, start.projector if start else None, head.path if head else None)
+        return replace(local_model, side_files=disk_use(filter(None, paths)))
 
     def _planned(self, local_model: LocalModel, situation: Situation, start: LastLoad | None) -> LocalModel:
         if not local_model.contents or not (variant := local_model.contents.variant):
@@ -162,6 +187,9 @@ class Library:
         for path in local_model.found.paths:
             self._last_loads.reset(start_key(path), goal)
 
+    def download_folders(self) -> DownloadFolders:
+        return DownloadFolders(self._home)
+
     def add_folder(self, folder: Path) -> None:
         with using_file(folder):
             if folder.is_file():
@@ -171,7 +199,10 @@ class Library:
 
     def remove_folder(self, folder: Path) -> None:
         """Stop looking for models in a folder. Its files stay as they are."""
-        added = self._settings.load().model_folders
+        added, downloads = self._settings.load().model_folders, self.download_folders()
+        if (real := Path(os.path.realpath(folder))) in downloads.earlier:
+            downloads.forget(real)
+            return
         if not (same := [each for each in added if each in (str(folder), os.path.realpath(folder))]):
             known = f"Choose one of {', '.join(added)}." if added else "No folder has been added."
             raise Problem(f"{folder} is not among the folders that you added.", known)
@@ -193,7 +224,7 @@ def plan_again(local_model: LocalModel, today: Situation) -> Plan:
     flags = ", ".join(start.flags) if start else ""
     subject = f"The settings that {found.name} last ran with ({flags})" if flags else found.name
     try:
-        model = replace(model, projector=_projector(start) or model.projector)
+        model = replace(model, projector=_projector(start) or model.projector or _read(local_model.projector))
         plan = plan_variant(model, model.variants[0], situation)
     except Problem as problem:
         raise NoLongerFits(f"{subject} cannot be used today. {problem.what}", "Plan it afresh.") from None
@@ -211,7 +242,11 @@ def _last_start(found: ModelFile, starts: dict[str, LastLoad]) -> LastLoad | Non
 
 
 def _projector(start: LastLoad | None) -> Projector | None:
-    return read_projector(start.projector) if start and start.projector else None
+    return _read(start.projector if start else None)
+
+
+def _read(projector: Path | None) -> Projector | None:
+    return read_projector(projector) if projector else None
 
 
 def _about(local_model: LocalModel) -> str:

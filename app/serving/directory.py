@@ -11,7 +11,6 @@ from pathlib import Path
 
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.server_output import as_alias
-from elbowroom.app.models.local import ProjectorFinder
 from elbowroom.app.models.model import Variant
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import may_call_tools
@@ -116,7 +115,7 @@ def _with_ids(local_models: list[LocalModel]) -> list[KnownModel]:
     Where several share one, the quant follows, and if need be its mark.
     """
     sharing, taken = Counter(as_alias(each.found.name).casefold() for each in local_models), Counter[str]()
-    known, projectors = [], ProjectorFinder()
+    known = []
     for each in sorted(local_models, key=lambda each: (each.found.name.casefold(), each.found.path)):
         name, path = as_alias(each.found.name), each.found.path
         wanted = f"{name}:{each.quant}" if sharing[name.casefold()] > 1 and each.quant else name
@@ -126,9 +125,8 @@ def _with_ids(local_models: list[LocalModel]) -> list[KnownModel]:
         names = names_of(each) | {
             text.casefold() for text in (unique, numbered, name, path.stem, *map(str, each.found.paths))
         }
-        files, variant = frozenset(map(os.path.realpath, each.found.paths)), each.contents and each.contents.variant
-        projector = projectors.find(path.parent, each.found.name, variant) if variant else None
-        known.append(KnownModel(unique, numbered, frozenset(names), files, each, projector.path if projector else None))
+        files = frozenset(map(os.path.realpath, each.found.paths))
+        known.append(KnownModel(unique, numbered, frozenset(names), files, each, each.projector))
     return known
 
 

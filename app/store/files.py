@@ -14,7 +14,7 @@ from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import MIB, size_text
 
-_SPARE_SPACE = 32 * MIB
+SPARE_SPACE = 32 * MIB
 _DRAFT = ".elbowroom-draft"
 _READERS_BLOCK = sys.platform == "win32"
 _PATIENCE = 5.0  # A virus scanner finishes with a new file within this many seconds.
@@ -109,8 +109,8 @@ def require_space(folder: Path, size: int, purpose: str) -> None:
     with using_file(folder):
         folder.mkdir(parents=True, exist_ok=True)
         free = shutil.disk_usage(folder).free
-    if free < size + _SPARE_SPACE:
+    if free < size + SPARE_SPACE:
         raise Problem(
             f"The disk is too full: {purpose} needs {size_text(size)} in {folder}, and {size_text(free)} is free.",
-            f"Free {size_text(size + _SPARE_SPACE - free)} there and try again.",
+            f"Free {size_text(size + SPARE_SPACE - free)} there and try again.",
         )

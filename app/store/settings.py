@@ -18,6 +18,8 @@ class UserSettings:
     engine: str = ""  # the user's own llama-server; empty to find or install one
     release_url: str = OFFICIAL_RELEASES
     model_folders: tuple[str, ...] = ()  # searched for models, beside the places that other tools use
+    download_folder: str = ""  # Empty means the Hub's own cache.
+    earlier_download_folders: tuple[str, ...] = ()  # Their models stay where they are.
     # Closing with a model running goes to the "tray" or does "quit". Empty means that the user is asked.
     on_close: str = ""
     make_room: str = "auto"  # It may also be "ask".
@@ -41,6 +43,19 @@ class SettingsStore:
 
     def save(self, **changes: object) -> None:
         self._document.update(lambda _: changes)
+
+    def keep_download_folder(self, folder: str) -> None:
+        def change(old: UserSettings) -> dict[str, Any]:
+            earlier = dict.fromkeys((old.download_folder, *old.earlier_download_folders))
+            return {"download_folder": folder, "earlier_download_folders": [x for x in earlier if x and x != folder]}
+
+        self._document.change(UserSettings, change)
+
+    def forget_download_folder(self, folder: str) -> None:
+        def change(old: UserSettings) -> dict[str, Any]:
+            return {"earlier_download_folders": [each for each in old.earlier_download_folders if each != folder]}
+
+        self._document.change(UserSettings, change)
 
     def keep_model_folder(self, folder: str, kept: bool) -> None:
         def change(old: UserSettings) -> dict[str, Any]:

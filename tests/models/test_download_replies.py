@@ -22,7 +22,7 @@ def begun(hub, tmp_path, monkeypatch):
     (source := tmp_path / "m.gguf").write_bytes(CONTENT)
     hub.pages[ADDRESS] = source
     file = HubFile("a/b", COMMIT, "m.gguf", SIZE, sha256(source))
-    partial = cache.blob_path(file).with_name(f"{file.blob}.elbowroom.incomplete")
+    partial = cache.blob_path(file, tmp_path / "hub").with_name(f"{file.blob}.elbowroom.incomplete")
     partial.parent.mkdir(parents=True)
     partial.write_bytes(CONTENT[:HELD])
     return file, partial

@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from huggingface_hub import constants
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Cancelled, Problem
@@ -34,6 +35,10 @@ def published(hub, tmp_path):
     return files
 
 
+def folder_of(repo):
+    return cache.repo_folder(repo, Path(constants.HF_HUB_CACHE))
+
+
 def stored(*folders):
     files = (file for folder in folders for file in folder.rglob("*") if file.is_file() and not file.is_symlink())
     return sum(file.stat().st_size for file in files if "refs" not in file.parts)
@@ -55,7 +60,7 @@ def stop_halfway(reference, home, stage):
 def test_the_safetensors_are_counted_and_go_with_the_last_quant(published, home, engine, has_links, monkeypatch):
     if not has_links:  # as on Windows
         monkeypatch.setattr(Path, "symlink_to", Mock(side_effect=OSError))
-    library, repository = Client(home).library, cache.repo_folder(REPO)
+    library, repository = Client(home).library, folder_of(REPO)
     for quant in ("F16", "Q8_0"):
         convert(REPO, home, engine, quant)
     sources = stored(repository)
@@ -71,7 +76,7 @@ def test_the_safetensors_are_counted_and_go_with_the_last_quant(published, home,
 
 def test_safetensors_that_another_tool_fetched_stay(published, home, engine):
     made, library = convert(REPO, home, engine), Client(home).library
-    theirs = list(cache.repo_folder(REPO).rglob("*.safetensors"))
+    theirs = list(folder_of(REPO).rglob("*.safetensors"))
     DownloadRecord(home).forget(theirs)
     library.delete(by_quant(library)["F16"])
     assert not made.path.exists()
@@ -85,13 +90,13 @@ def test_a_stopped_conversion_is_listed_and_can_be_deleted(published, home, stag
     assert [each["repo"] for each in elbowroom_json("models")["unfinished"]] == [REPO]
     assert "needs confirming" in elbowroom("models", "--delete", REPO, input="").stderr
     assert elbowroom_json("models", "--delete", f"{REPO}:unfinished", "--yes")["deleted"]
-    assert not cache.repo_folder(REPO).exists()
+    assert not folder_of(REPO).exists()
 
 
 def test_safetensors_whose_conversion_an_earlier_release_deleted_are_listed(published, home, engine):
     convert(REPO, home, engine).path.unlink()
     (left,) = Client(home).library.unfinished()
-    assert (left.name, left.freed) == (REPO, stored(cache.repo_folder(REPO)))
+    assert (left.name, left.freed) == (REPO, stored(folder_of(REPO)))
 
 
 def test_a_killed_conversion_is_swept_and_a_running_one_is_left_alone(published, home, engine):
@@ -108,7 +113,7 @@ def test_a_killed_conversion_is_swept_and_a_running_one_is_left_alone(published,
 def test_removing_a_download_from_the_queue_deletes_what_had_arrived(hub, home, hollow, tmp_path):
     (source := tmp_path / "large.gguf").write_bytes(hollow("tiny").read_bytes() + bytes(40_000_000))
     hub.publish("maker/tiny", {"tiny-Q4_K_M.gguf": source})
-    hub.pause, repository = 0.02, cache.repo_folder("maker/tiny")
+    hub.pause, repository = 0.02, folder_of("maker/tiny")
     with closing(Client(home).open_downloads(lambda: None)) as queue:
         queue.add(wanted := QueuedDownload("tiny", "maker/tiny", "Q4_K_M"))
         eventually(lambda: stored(repository))
@@ -123,10 +128,10 @@ def test_the_models_page_shows_what_is_unfinished_and_deletes_it(published, home
     page.show()
     qtbot.waitUntil(card.isVisible, timeout=60_000)
     (row,) = card.findChildren(UnfinishedRow)
-    assert row.name.text() == f"{REPO} · {size_text(stored(cache.repo_folder(REPO)))}"
+    assert row.name.text() == f"{REPO} · {size_text(stored(folder_of(REPO)))}"
     row.delete.click()
     qtbot.waitUntil(card.isHidden, timeout=60_000)
-    assert not cache.repo_folder(REPO).exists()
+    assert not folder_of(REPO).exists()
 
 
 def test_a_commit_that_leaves_the_weights_alone_needs_no_new_conversion(published, hub, home, engine):

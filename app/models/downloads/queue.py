@@ -10,6 +10,7 @@ from functools import partial
 from elbowroom.app.common.errors import Cancelled, Problem, as_problem
 from elbowroom.app.common.jobs import Job, Progress
 from elbowroom.app.models.library.deleting import discard_unfinished
+from elbowroom.app.models.library.download_folders import UnfitDrive
 from elbowroom.app.models.model import Model, Variant
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.models.reference import HubReference, parse_reference
@@ -112,6 +113,13 @@ class DownloadQueue:
         if removed and removed.stage is not Stage.DONE:
             threading.Thread(target=self._discard, args=(wanted,), name="discarding", daemon=True).start()
         self._listener()
+
+    def follow_folder(self) -> None:
+        """Carry on in a newly chosen download folder with what is under way, and with what the old one refused."""
+        for each in self.transfers:
+            if each.stage is Stage.RUNNING or isinstance(each.problem, UnfitDrive):
+                self.pause(each.wanted)
+                self.add(each.wanted)
 
     def repositories(self) -> set[str]:
         """Return, in lower case, the repositories that the queue has not finished with."""

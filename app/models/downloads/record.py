@@ -26,6 +26,10 @@ class DownloadRecord:
         files = self._stamps.load()
         return {settled(Path(name)) for name, stamp in files.items() if (now := _stamp(name)) and stamp in (now, None)}
 
+    def names_any_in(self, folder: Path) -> bool:
+        """Say whether we downloaded into a folder, even if it cannot be reached now."""
+        return any(folder in Path(name).parents for name in self._stamps.load())
+
     def add(self, paths: Sequence[Path]) -> None:
         if paths:
             self._stamps.learn(lambda _: {str(settled(path)): _stamp(path) for path in paths})

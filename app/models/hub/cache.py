@@ -1,44 +1,48 @@
-"""Reads the Hub's cache on disk, laid out as huggingface-hub and llama.cpp expect it."""
+"""Reads the Hub's caches on disk, laid out as huggingface-hub and llama.cpp expect. Each download folder is one."""
 
 from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import constants
 
+from elbowroom.app.models.library.download_folders import DownloadFolders
 from elbowroom.app.models.model import HubFile
+from elbowroom.app.store.home import Home
 
 
-def repo_folder(repo: str) -> Path:
-    return Path(constants.HF_HUB_CACHE).absolute() / f"models--{repo.replace('/', '--')}"
+def folders(home: Home) -> DownloadFolders:
+    return DownloadFolders(home, Path(constants.HF_HUB_CACHE).absolute())
 
 
-def snapshot_folder(repo: str, commit: str) -> Path:
-    return repo_folder(repo) / "snapshots" / commit
+def repo_folder(repo: str, root: Path) -> Path:
+    return root / f"models--{repo.replace('/', '--')}"
 
 
-def cached_path(file: HubFile) -> Path:
-    return snapshot_folder(file.repo, file.commit) / file.name
+def cached_path(file: HubFile, root: Path) -> Path:
+    return repo_folder(file.repo, root) / "snapshots" / file.commit / file.name
 
 
-def blob_path(file: HubFile) -> Path:
-    return repo_folder(file.repo) / "blobs" / file.blob
+def blob_path(file: HubFile, root: Path) -> Path:
+    return repo_folder(file.repo, root) / "blobs" / file.blob
 
 
-def lock_path(file: HubFile) -> Path:
-    folder = repo_folder(file.repo)
-    return folder.parent / ".locks" / folder.name / f"{file.blob}.lock"
+def lock_path(file: HubFile, root: Path) -> Path:
+    return root / ".locks" / repo_folder(file.repo, root).name / f"{file.blob}.lock"
 
 
-def is_cached(file: HubFile) -> bool:
-    path = cached_path(file)
-    return path.is_file() and path.stat().st_size == file.size
+def is_cached(file: HubFile, root: Path) -> bool:
+    with suppress(OSError):
+        return (path := cached_path(file, root)).is_file() and path.stat().st_size == file.size
+    return False
 
 
-def snapshots(repo: str, revision: str = "main") -> list[Path]:
+def snapshots(repo: str, roots: list[Path], revision: str = "main") -> list[Path]:
     """List snapshots, newest first. Any will do for the main branch, but another revision gets only its own."""
-    folders = sorted(repo_folder(repo).glob("snapshots/*"), key=lambda folder: -folder.stat().st_mtime)
-    if revision == "main":
-        return folders
-    with suppress(OSError, ValueError):
-        revision = (repo_folder(repo) / "refs" / revision).read_text().strip() or revision
-    return [folder for folder in folders if folder.name.startswith(revision)]
+    found = []
+    for repository in (repo_folder(repo, root) for root in roots):
+        commit = "" if revision == "main" else revision
+        with suppress(OSError, ValueError):
+            commit = commit and ((repository / "refs" / revision).read_text().strip() or revision)
+        with suppress(OSError):
+            found += [folder for folder in repository.glob("snapshots/*") if folder.name.startswith(commit)]
+    return sorted(found, key=lambda folder: -folder.stat().st_mtime)

@@ -23,7 +23,7 @@ from elbowroom.app.models.file_names import (
 )
 from elbowroom.app.models.hub import cache
 from elbowroom.app.models.hub.client import hub_patience, list_files
-from elbowroom.app.models.hub.download import download, is_here
+from elbowroom.app.models.hub.download import download, stored_path
 from elbowroom.app.models.hub.refusals import Gated, Unreachable
 from elbowroom.app.models.hub.remote_header import remote_header
 from elbowroom.app.models.hub.search import quantizations_of
@@ -42,11 +42,11 @@ _ASKING = "Asking Hugging Face what is on offer"
 
 def side_head(model: Model, files: dict[str, HubFile], home: Home, job: Job) -> SideHead | None:
     """Choose a prediction head that is on this computer, or else the smallest."""
-    named = sorted((files[name] for name in head_names(files)), key=lambda file: (not is_here(file, home), file.size))
-    for file in named[:_MOST_HEADERS]:
+    paths = {files[name]: stored_path([files[name]], home) for name in head_names(files)}
+    for file in sorted(paths, key=lambda file: (not paths[file], file.size))[:_MOST_HEADERS]:
         with suppress(Problem):
             if head := derive_side_head(remote_header(file, home, job), file.name, model.variants[0].shape):
-                return SideHead(head, cache.cached_path(file) if is_here(file, home) else None, file)
+                return SideHead(head, paths[file], file)
     return None
 
 
@@ -110,8 +110,8 @@ def _open_online(reference: HubReference, home: Home, job: Job, on_partial: Call
     try:
         needed = tuple(files[name] for name in offer.files_needed(files, repo))
         needed = _as_converted_before(needed, repo, home) or needed
-        download(needed[:1], job, home, "Reading the model's description")
-        folder, commit = cache.snapshot_folder(repo, needed[0].commit), needed[0].commit
+        config = stored_path(needed, home) or download(needed[:1], job, home, "Reading the model's description")[0]
+        folder, commit = config.parent, needed[0].commit
         model = offer.importable_model(title_of_repository(repo), repo, folder, commit, needed, reference.quant, home)
     except Problem as problem:
         if isinstance(problem, Unreachable) or not (published := quantizations_of(repo)):
@@ -123,10 +123,12 @@ def _open_online(reference: HubReference, home: Home, job: Job, on_partial: Call
 
 def _as_converted_before(needed: tuple[HubFile, ...], repo: str, home: Home) -> tuple[HubFile, ...]:
     """Return the same files at a commit that was converted. A new README is no reason to convert them again."""
+    folders = cache.folders(home)
     converted = [
         snapshot.name
-        for snapshot in cache.snapshots(repo)
-        if any(home.imported_models.glob(f"*-{offer.conversion_identity(repo, snapshot.name)}/*.gguf"))
+        for snapshot in cache.snapshots(repo, folders.caches)
+        for folder in folders.conversions
+        if any(folder.glob(f"*-{offer.conversion_identity(repo, snapshot.name)}/*.gguf"))
     ]
     for commit in () if needed[0].commit in converted else converted:
         with suppress(Problem):  # that commit may have been removed
@@ -238,21 +240,20 @@ def _side_files(files: dict[str, HubFile], model: Model) -> tuple[str, ...]:
 def _projector(files: dict[str, HubFile], home: Home, job: Job) -> Projector | None:
     for file in (files[name] for name in projector_names(files)):
         with suppress(Problem):
-            path = cache.cached_path(file) if is_here(file, home) else None
-            return projector_of(remote_header(file, home, job), file.name, path, file)
+            return projector_of(remote_header(file, home, job), file.name, stored_path([file], home), file)
     return None
 
 
 def _read_variant(files: tuple[HubFile, ...], home: Home, job: Job) -> Variant:
-    if all(is_here(file, home) for file in files):
-        return local.read_variant(cache.cached_path(files[0]))
+    if path := stored_path(files, home):
+        return local.read_variant(path)
     headers = [remote_header(file, home, job) for file in files]
     return replace(variant_of(files[0].name, headers, sum(file.size for file in files)), origin=Download(files))
 
 
 def _open_cached(reference: HubReference, home: Home, job: Job) -> Model | None:
     """Open a repository from the cache. Quants downloaded at different commits lie in different snapshots."""
-    snapshots = cache.snapshots(reference.repo, reference.revision)
+    snapshots = cache.snapshots(reference.repo, cache.folders(home).caches, reference.revision)
     if not (models := [model for folder in snapshots if (model := _open_snapshot(folder, reference, home, job))]):
         return None
     newest, *older = models
@@ -266,6 +267,7 @@ def _open_snapshot(folder: Path, reference: HubReference, home: Home, job: Job) 
     try:
         if names := [name for name in local.gguf_files_in(folder) if _is_within(name, reference)]:
             model = replace(local.open_folder(folder, names, job, title), reference=reference.repo)
+            model = local.with_side_files(model, folder, cache.folders(home).snapshots_elsewhere)
             return model.only(reference.quant) if reference.quant else model
         model = offer.importable_model(title, reference.repo, folder, folder.name, (), reference.quant, home)
     except Problem:

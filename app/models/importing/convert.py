@@ -10,19 +10,22 @@ from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.models.importing.architectures import Pending, list_pending, write_settings
 from elbowroom.app.models.importing.config import Config, read_config
-from elbowroom.app.models.importing.offer import Quantize
+from elbowroom.app.models.importing.offer import Quantize, conversion_path
 from elbowroom.app.models.importing.tokenizer import write_tokenizer
+from elbowroom.app.models.library.download_folders import DownloadFolders
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.models.model import Import
 from elbowroom.app.models.sketch import sketch_variant
-from elbowroom.app.store.files import delete_file, locked, replace_file, require_space
+from elbowroom.app.store.files import delete_file, locked, replace_file
 
 
-def import_model(origin: Import, quant: str, quantize: Quantize, job: Job) -> Path:
+def import_model(origin: Import, quant: str, quantize: Quantize, job: Job, folders: DownloadFolders) -> Path:
     """Convert a model. The target appears whole or not at all."""
-    target, folder = origin.target, origin.target.parent
+    # The user may have chosen another drive since the quant was offered.
+    target = conversion_path(origin.target.parent.name, origin.target.name, folders)
+    folder = target.parent
     converted, quantized = folder / "converted.partial", folder / "quantized.partial"
-    with locked(folder / ".lock", job), using_file(target):
+    with folders.writing(), locked(folder / ".lock", job), using_file(target):
         with suppress(Problem):  # another instance may have made it while this one waited
             read_variant(target)
             return target
@@ -31,8 +34,8 @@ def import_model(origin: Import, quant: str, quantize: Quantize, job: Job) -> Pa
         try:
             for leftover in (converted, quantized):
                 delete_file(leftover)
-            needed = sum(sketch_variant(dimensions, each).size for each in {"F16", quant})
-            require_space(folder, needed, "converting the model")
+            sizes = [sketch_variant(dimensions, each).size for each in {"F16", quant}]
+            folders.require_room(folder, sum(sizes), max(sizes), "converting the model")
             _write_f16(origin.folder, config, tensors, target.stem.removesuffix(f"-{quant}"), converted, job)
             if quant != "F16":
                 quantize(converted, quantized, quant, job)

@@ -1,6 +1,7 @@
 """Offers a safetensors model at several quants, before any of them is made."""
 
 import hashlib
+import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,6 +13,7 @@ from elbowroom.app.common.text import one_line
 from elbowroom.app.models.importing.config import read_config
 from elbowroom.app.models.importing.files import files_needed as files_needed
 from elbowroom.app.models.importing.files import tokenizer_files, weight_files
+from elbowroom.app.models.library.download_folders import DownloadFolders
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.models.model import HubFile, Import, Model, Variant, no_such_quant
 from elbowroom.app.models.sketch import MIXES, USUAL_QUANTS, Dimensions, sketch_variant
@@ -48,11 +50,18 @@ def importable_model(
         raise no_such_quant(title, quant, list(MIXES))
     stem = re.sub(r"[^\w.-]+", "-", title, flags=re.ASCII).strip("-.")[:80] or "model"
     identity = conversion_identity(reference, version)
-    targets = {each: home.imported_models / f"{stem}-{identity}" / f"{stem}-{each}.gguf" for each in MIXES}
+    folders = DownloadFolders(home)
+    targets = {each: conversion_path(f"{stem}-{identity}", f"{stem}-{each}.gguf", folders) for each in MIXES}
     offered = [quant.upper()] if quant else [each for each in MIXES if each in USUAL_QUANTS or targets[each].exists()]
     variants = (_variant(dimensions, each, Import(folder, files, targets[each])) for each in offered)
     notes = ("The adapter beside the weights is left out. Merge it first if they do not already hold it.",)
     return Model(one_line(title, 200), reference, tuple(variants), notes if "adapter_config.json" in names else ())
+
+
+def conversion_path(folder: str, name: str, folders: DownloadFolders) -> Path:
+    """Return where a quant has been made, or else where it would be made now."""
+    paths = [each / folder / name for each in folders.conversions]
+    return next(filter(os.path.isfile, paths), paths[0])
 
 
 def conversion_identity(reference: str, version: str) -> str:

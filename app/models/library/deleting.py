@@ -13,8 +13,9 @@ from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.units import count_text, size_text
 from elbowroom.app.models.downloads.record import DownloadRecord, settled
 from elbowroom.app.models.file_names import model_file_sets
-from elbowroom.app.models.library.fetched import Fetched, partial_downloads, quants_in, repository_name, size_of
-from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource, Surroundings, known_places, settings_text
+from elbowroom.app.models.library.disk_use import identity_of, space_taken
+from elbowroom.app.models.library.fetched import Fetched, partial_downloads, repository_name, size_of
+from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource, matching, settings_text
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.store.files import delete_file
@@ -39,10 +40,10 @@ class Ownership(Fetched):
         """Return the bytes of the safetensors behind a conversion, which all of its quants share equally."""
         if not _CONVERSION_FOLDER.fullmatch(found.path.parent.name):
             return 0
-        return size_of(self.sources_of(found.path)) // max(len(quants_in(found.path.parent)), 1)
+        return size_of(self.sources_of(found.path)) // max(len(self.quants_beside(found.path)), 1)
 
     def _is_ours(self, path: Path) -> bool:
-        return path in self.downloaded or (path.parent.parent == self.converted and os.path.isfile(path))  # noqa: PTH113 - never raises
+        return path in self.downloaded or (path.parent.parent in self.converted and os.path.isfile(path))  # noqa: PTH113 - never raises
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def plan_deletion(found: ModelFile, home: Home) -> Deletion:
         for repository in _repositories_of(files):
             files += _side_files(repository, files, ownership)
         sources, kept = ownership.sources_of(found.path), []
-        if set(quants_in(settled(found.path).parent)) - set(files):
+        if set(ownership.quants_beside(settled(found.path))) - set(files):
             sources, kept = [], sources
         files += sources
         for repository in _repositories_of(sources):
@@ -83,21 +84,23 @@ def plan_deletion(found: ModelFile, home: Home) -> Deletion:
                 what = f"Another quant of {found.name} is being made from the same files."
                 raise Problem(what, "Let that finish or stop it, and then delete this one.")
             files += ownership.unused_sources(repository)  # those of the repository's other commits
-        deletion = _deletion(found.name, files)
-    return replace(deletion, size=found.size, sources=size_of(sources), kept_sources=size_of(kept))
+        deletion = _deletion(found.name, list(dict.fromkeys(files)))
+    return replace(deletion, size=size_of(found.shards), sources=size_of(sources), kept_sources=size_of(kept))
 
 
 def unfinished(home: Home) -> list[Deletion]:
     """Return what stopped downloads and conversions have left, by repository. It is kept so that they can go on."""
     fetched, found = Fetched(home), []
-    caches = (place.path for place in known_places(Surroundings.here()) if place.source is LibrarySource.HUB)
-    listed = {Path(os.path.realpath(folder)) for cache in caches for folder in cache.glob("models--*")}
+    listed = {
+        Path(os.path.realpath(folder)) for cache in fetched.folders.caches for folder in matching(cache, "models--*")
+    }
     ours = _repositories_of(fetched.downloaded)
     for repository in sorted(listed | ours):
         with suppress(OSError):
             files = partial_downloads(repository)
             if repository in ours:
-                files += [*fetched.unused_sources(repository), *_side_files(repository, (), fetched)]
+                side_files = (each for each in _side_files(repository, (), fetched) if repository in each.parents)
+                files += [*fetched.unused_sources(repository), *side_files]
             # Merely planning a conversion fetches its config.json, which is not worth a word.
             if any(file.name != "config.json" for file in files) and not fetched.is_in_use(repository):
                 found.append(_deletion(repository_name(repository), files))
@@ -112,18 +115,28 @@ def discard_unfinished(repository: str, home: Home) -> list[Deletion]:
     return chosen
 
 
+def discard_copies(files: Iterable[Path], home: Home) -> None:
+    """Delete those of these files that are ours. One that cannot go stays on the Models page."""
+    if present := [settled(file) for file in files if os.path.lexists(file)]:
+        with suppress(Problem, OSError):
+            carry_out(_deletion("", DownloadRecord(home).paths().intersection(present)), home)
+
+
 def _side_files(repository: Path, going: Collection[Path], fetched: Fetched) -> list[Path]:
     """Our projectors and prediction heads go with their repository's last model."""
-    left = [file for file in _snapshot_files(repository) if file not in going and file.suffix.lower() == ".gguf"]
+    if any(fetched.record.names_any_in(each / repository.name) for each in fetched.folders.absent):
+        return []  # The model may be on a drive that is unplugged.
+    files = (file for each in (repository, *fetched.folders.counterparts(repository)) for file in _snapshot_files(each))
+    left = [file for file in files if file not in going and file.suffix.lower() == ".gguf"]
     return [] if any(map(_is_model, left)) else [file for file in left if file in fetched.downloaded]
 
 
 def _deletion(name: str, files: Collection[Path]) -> Deletion:
     kept = {_blob_of(file) for each in _repositories_of(files) for file in _snapshot_files(each) if file not in files}
     blobs = [blob for blob in dict.fromkeys(map(_blob_of, files)) if blob and blob not in kept]
-    data = (path.stat() for path in (*files, *blobs) if not path.is_symlink())
-    names = Counter((each.st_dev, each.st_ino, each.st_nlink, each.st_size) for each in data)
-    freed = sum(size for (_, _, links, size), count in names.items() if links <= count)
+    data = ((path, path.stat()) for path in (*files, *blobs) if not path.is_symlink())
+    names = Counter((identity_of(path, each), each.st_nlink, space_taken(path, each)) for path, each in data)
+    freed = sum(size for (_, links, size), count in names.items() if links <= count)
     return Deletion(name, tuple(files), tuple(blobs), freed)
 
 

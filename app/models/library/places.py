@@ -116,17 +116,21 @@ def settings_json(path: Path) -> dict[str, Any]:
     return json_object(settings_text(path)) or {}
 
 
-def _matching(folder: Path, pattern: str) -> list[Path]:
+def matching(folder: Path, pattern: str) -> list[Path]:
     try:
         return sorted(folder.glob(pattern))
     except OSError:
         return []
 
 
-def _hub(around: Surroundings) -> Iterator[Path | None]:
-    """Yield the one cache that the Hub's client uses."""
+def hub_cache(around: Surroundings) -> Path:
+    """Return the one cache that the Hub's client uses."""
     home = around.variable("HF_HOME") or (around.variable("XDG_CACHE_HOME") or around.user / ".cache") / "huggingface"
-    yield around.variable("HF_HUB_CACHE") or around.variable("HUGGINGFACE_HUB_CACHE") or home / "hub"
+    return around.variable("HF_HUB_CACHE") or around.variable("HUGGINGFACE_HUB_CACHE") or home / "hub"
+
+
+def _hub(around: Surroundings) -> Iterator[Path | None]:
+    yield hub_cache(around)
 
 
 def _llama_cpp(around: Surroundings) -> Iterator[Path | None]:
@@ -137,7 +141,7 @@ def _ollama(around: Surroundings) -> Iterator[Path | None]:
     yield from (around.variable("OLLAMA_MODELS"), around.user / ".ollama/models")
     if around.system == "linux":  # it runs as a service, with variables of its own
         units = around.root / "etc/systemd/system"
-        for unit in (units / "ollama.service", *_matching(units, "ollama.service.d/*.conf")):
+        for unit in (units / "ollama.service", *matching(units, "ollama.service.d/*.conf")):
             pattern = r'^\s*Environment=.*?(?:"OLLAMA_MODELS=([^"\n]+)|OLLAMA_MODELS="([^"\n]+)|OLLAMA_MODELS=(\S+))'
             yield from (around.path("".join(each)) for each in re.findall(pattern, settings_text(unit), re.MULTILINE))
         yield around.root / "usr/share/ollama/.ollama/models"
@@ -154,7 +158,7 @@ def _jan(around: Surroundings) -> Iterator[Path | None]:
         moved = around.path(settings_json(home / "settings.json").get("data_folder"))
         for data in filter(None, (moved, home / "data")):
             yield from (data / "llamacpp/models", data / "models")
-            for card in _matching(data, "llamacpp/models/*/model.yml"):  # an imported file stays where it was
+            for card in matching(data, "llamacpp/models/*/model.yml"):  # an imported file stays where it was
                 for named in re.findall(r"^model_path:(.*)", settings_text(card), re.MULTILINE):
                     if Path(path := named.strip().strip("\"'")).is_absolute():
                         yield around.path(path)

@@ -12,6 +12,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import MIB
 from elbowroom.app.models.file_names import is_side_file, shard_names, shards_of, title_of
+from elbowroom.app.models.library.disk_use import identity_of
 from elbowroom.app.models.library.ollama import tag_of, tagged_blobs
 from elbowroom.app.models.library.places import LibrarySource, Place
 from elbowroom.app.models.local import magic_of
@@ -97,7 +98,7 @@ class _Search:
     def _walk(self, folder: Path, source: LibrarySource, depth: int) -> None:
         self._job.check()
         try:
-            if (identity := _identity(folder, folder.stat())) in self._visited:
+            if (identity := identity_of(folder, folder.stat())) in self._visited:
                 return
             self._visited.add(identity)
             with os.scandir(folder) as listing:
@@ -125,18 +126,13 @@ class _Search:
         if not present:
             return
         path = next(iter(present))
-        identity = tuple(_identity(shard, facts) for shard, facts in present.items())
+        identity = tuple(identity_of(shard, facts) for shard, facts in present.items())
         if not (known := self.models.get(identity)):
             stamp: Stamp = [[each.st_size, each.st_mtime_ns, each.st_ino] if each else None for each in shards.values()]
             size = sum(facts.st_size for facts in present.values())
             self.models[identity] = ModelFile(name or name_of(path), path, source, size, stamp)
         elif path != known.path and path not in known.links:
             self.models[identity] = replace(known, links=(*known.links, path))
-
-
-def _identity(path: Path, facts: os.stat_result) -> object:
-    """Identify a file by its number, or by its path on a network disk that numbers no files."""
-    return (facts.st_dev, facts.st_ino) if facts.st_ino else os.path.realpath(path)
 
 
 def _file_stat(path: Path) -> os.stat_result | None:
