@@ -8,17 +8,16 @@ from enum import StrEnum
 
 from elbowroom.app.common.errors import Problem, using_file
 from elbowroom.app.common.jobs import Job
-from elbowroom.app.common.units import GIB, size_text
+from elbowroom.app.common.units import size_text
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.engine.listing import unusable_gpu
 from elbowroom.app.engine.remotes.registry import Remote
 from elbowroom.app.hardware import summary
 from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.models.library.download_folders import ANOTHER_DRIVE, DownloadFolders
+from elbowroom.app.models.library.download_folders import ANOTHER_DRIVE, SPACE_FOR_A_MODEL, DownloadFolders
 from elbowroom.app.session.loading.planner import Planner
 from elbowroom.app.store.settings import SettingsStore
 
-_SPACE_FOR_A_MODEL = 5 * GIB
 _INSTALL = "Install or update it in Settings, or with `elbowroom engines --install`."
 
 
@@ -112,7 +111,7 @@ def _disks(planner: Planner) -> Iterator[Check]:
         except Problem as problem:
             yield Check(name, CheckStatus.FAILED, problem.what, f"Make it writable, {elsewhere}")
             continue
-        tight = free < _SPACE_FOR_A_MODEL
+        tight = free < SPACE_FOR_A_MODEL
         next_step = f"Free some space, {elsewhere}" if tight else ""
         yield Check(
             name,

@@ -18,6 +18,7 @@ class Window(QMainWindow):
     first_painted = Signal()
     visibility_changed = Signal(bool)
     dropped = Signal(str)
+    remedy_wanted = Signal(object)  # a Remedy, from a button anywhere in the window
     closing = Signal(object)  # the event, which a listener may ignore
     closed = Signal()  # The window has closed for good, and not into the tray.
 

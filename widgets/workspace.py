@@ -14,12 +14,14 @@ from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.remedies import Remedy
 from elbowroom.app.common.units import rate_text
 from elbowroom.app.diagnosis.finding import Severity
 from elbowroom.app.diagnosis.live.rules import Findings
 from elbowroom.app.diagnosis.logs.source import is_log
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.models.downloads.queue import QueuedDownload
+from elbowroom.app.models.library.download_folders import UnfitDrive
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.serving.overview import foremost, more_text
 from elbowroom.app.session.status import State, Status
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from elbowroom.widgets.diagnose.page import DiagnosePage
     from elbowroom.widgets.measuring.state import MeasuringState
     from elbowroom.widgets.models.compare.page import ComparePage
+    from elbowroom.widgets.models.drive import DriveState
     from elbowroom.widgets.models.page import ModelsPage
     from elbowroom.widgets.monitor.page import MonitorPage
     from elbowroom.widgets.serve.page import ServePage
@@ -68,6 +71,7 @@ class Workspace(QObject):
         self.link.findings_arrived.connect(self._on_findings)
         window.sidebar.chosen.connect(self._visit)
         window.sidebar.pause.clicked.connect(self.link.pause_or_resume)
+        window.remedy_wanted.connect(self._apply_remedy)
         window.dropped.connect(self._open_dropped)
         window.visibility_changed.connect(client.supervisor.watch)
         window.closing.connect(self._on_closing)
@@ -104,6 +108,15 @@ class Workspace(QObject):
         return self._at(PageId.MONITOR, page)
 
     @cached_property
+    def drive(self) -> DriveState:
+        from elbowroom.widgets.models.drive import DriveState
+
+        state = DriveState(self._client, self)
+        state.chosen.connect(self._on_new_drive)
+        state.refused.connect(self._on_refused_drive)
+        return state
+
+    @cached_property
     def downloads(self) -> DownloadsCard:
         """Build the downloads card. It must join the Models page at once, or it would show as a window of its own."""
         return DownloadsCard(self._client)
@@ -112,7 +125,7 @@ class Workspace(QObject):
     def models(self) -> ModelsPage:
         from elbowroom.widgets.models.page import ModelsPage
 
-        page = ModelsPage(self._client, self.link, self.open_model)
+        page = ModelsPage(self._client, self.link, self.drive, self.open_model)
         page.above_list.addWidget(self.downloads)
         page.monitor_wanted.connect(lambda: self.show_page(self.monitor))
         page.wizard_wanted.connect(self.add_model)
@@ -159,7 +172,7 @@ class Workspace(QObject):
     def settings(self) -> SettingsPage:
         from elbowroom.widgets.settings.page import SettingsPage
 
-        page = SettingsPage(self._client, self.link, self.measuring, self.window.set_theme)
+        page = SettingsPage(self._client, self.link, self.measuring, self.drive, self.window.set_theme)
         page.engines.changed.connect(self.wizard_state.prepare_engine)
         return self._at(PageId.SETTINGS, page)
 
@@ -286,6 +299,28 @@ class Workspace(QObject):
     def _download(self, wanted: QueuedDownload) -> None:
         self.downloads.queue.add(wanted)
         self.show_page(self.models)
+
+    def _apply_remedy(self, remedy: Remedy) -> None:
+        if remedy is Remedy.CHOOSE_DRIVE:
+            self.drive.browse(self.window)
+        elif remedy is Remedy.RESUME:
+            self._client.supervisor.resume()
+        else:
+            self.show_page(self.settings)
+            self.settings.apply(remedy)
+
+    def _on_new_drive(self) -> None:
+        """Carry on with whatever the old drive had no room for."""
+        if "downloads" in vars(self):
+            self.downloads.queue.follow_folder()
+        if (status := self.link.status).request and isinstance(status.problem, UnfitDrive):
+            self._client.supervisor.load(status.request)
+
+    def _on_refused_drive(self, problem: Problem) -> None:
+        """Models and Settings say it themselves."""
+        if self.window.pages.currentWidget() not in (vars(self).get("models"), vars(self).get("settings")):
+            answers = {"Cancel": lambda: None, Remedy.CHOOSE_DRIVE.value: partial(self.drive.browse, self.window)}
+            self.question = Dialog(self.window, "Downloads cannot go there", str(problem), answers)
 
     def _open_dropped(self, reference: str) -> None:
         if is_log(Path(reference)):

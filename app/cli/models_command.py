@@ -51,11 +51,11 @@ def models_command(options: argparse.Namespace) -> None:
             f"Note: an unfinished download of {each.name} takes {size_text(each.freed)}. Start that model to carry on, "
             f"or run `elbowroom models --delete {each.name}{_UNFINISHED}`."
         )
+    drive = client.library.download_folders().drive()
     if options.json:
         folders = list(client.settings.load().model_folders)
         listed = {"models": list(map(_to_json, survey.local_models)), "folders": folders, "notes": list(survey.notes)}
-        free = None if survey.free_space is None else mib(survey.free_space)
-        disk = {"download_folder": str(survey.download_folder), "free_mib": free}
+        disk = {"download_folder": str(drive.folder), "free_mib": None if drive.free is None else mib(drive.free)}
         left = [{"repo": each.name, "size_mib": mib(each.freed)} for each in unfinished]
         print_json(listed | disk | {"unfinished": left})
         return
@@ -63,8 +63,7 @@ def models_command(options: argparse.Namespace) -> None:
         _print(survey.local_models)
     else:
         print("No models were found. Run `elbowroom recommend` to choose one, or add a folder with --add-folder.")
-    free_text = "is not there" if survey.free_space is None else f"has {size_text(survey.free_space)} free"
-    say(f"Downloads go to {survey.download_folder}, which {free_text}.")
+    say(f"Downloads go to {drive.folder}. {drive.headline}.")
 
 
 def _choose_download_folder(typed: str, client: Client) -> None:
@@ -115,6 +114,7 @@ def _to_json(local_model: LocalModel) -> dict[str, Any]:
         "size_mib": mib(found.size),
         "disk_mib": mib(local_model.size_on_disk),
         "deletable": local_model.ours,
+        "abilities": local_model.abilities,
         "loadable": local_model.can_chat,
         "problem": problem and str(problem),
         "fit": local_model.fit[0],

@@ -151,16 +151,16 @@ class Comparer:
             restores = False
             raise
         finally:
-            for each in filter(_is_trial, supervisor.catch_up().runners):
+            for each in (each for each in supervisor.catch_up().runners if each.is_trial):
                 supervisor.displace(each.runner, stays=False)
-            if restores and before.request and not _is_trial(before):
+            if restores and before.request and not before.is_trial:
                 self._bring_back(before, before.request)
 
     def _bring_back(self, before: Status, request: LoadRequest) -> None:
         """Load a model as a wake does, which keeps its context and leaves its profile alone."""
         supervisor, plan = self._supervisor, before.plan
         supervisor.wait_until(
-            lambda now: all(each.state in _OFF_THE_CARD for each in now.runners if _is_trial(each)),
+            lambda now: all(each.state in _OFF_THE_CARD for each in now.runners if each.is_trial),
             seconds=_LONGEST_EXIT,
         )
         promised = plan.settings.context if plan and plan.situation.goal == request.goal else None
@@ -286,13 +286,9 @@ class _FairRequest(PromptRequest):
         return None if _is_taken_over(ticket.model, self.supervisor.catch_up()) else super().after(broken, ticket)
 
 
-def _is_trial(status: Status) -> bool:
-    return status.request is not None and status.request.is_trial
-
-
 def _status_of(files: frozenset[str], status: Status) -> Status | None:
     own = status.of(files)
-    return own if _is_trial(own) and not own.files.isdisjoint(files) else None
+    return own if own.is_trial and not own.files.isdisjoint(files) else None
 
 
 def _is_taken_over(model: ServedModel, status: Status) -> bool:

@@ -34,7 +34,7 @@ def problem_in_name(name: str) -> Problem | None:
         return unfinished_download(name)
     if _PIECE.search(name):
         what = f"{name} is one piece of a file that was cut up for uploading."
-        return Problem(what, "Join all the pieces in order into one .gguf file, with `cat` or Windows' `copy /b`.")
+        return Problem(what, "Join all the pieces in order into one .gguf file, with “cat” or Windows' “copy /b”.")
     return None
 
 

@@ -90,7 +90,7 @@ class SpeedSource(StrEnum):
     def words(self) -> str:
         """Complete "Speeds are predicted from ..."."""
         return {
-            SpeedSource.MEASURED: "this computer's measured rates",
+            SpeedSource.MEASURED: "measured rates",
             SpeedSource.PARTLY_MEASURED: "measured rates and data sheets",
             SpeedSource.DATA_SHEET: "data sheets",
         }[self]

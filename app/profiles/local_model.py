@@ -24,7 +24,7 @@ from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.profiles.last_loads import LastLoad
 
-HEADINGS = ("Model", "Quant", "Role", "From", "Fit", "Tokens/s", "Size", "Last used")
+HEADINGS = ("Model", "Quant", "Role", "From", "Abilities", "Fit", "Tokens/s", "Size", "Last used")
 _UNKNOWN = "—"
 
 
@@ -47,6 +47,18 @@ class LocalModel:
         return total_of(self.stored | self.side_files) + self.sources
 
     @property
+    def size_note(self) -> str:
+        """Say why the size on disk is not the model's own, where it is not."""
+        parts = (
+            (total_of(self.side_files), "its projector or head"),
+            (self.sources, "the files that it was converted from"),
+        )
+        if included := " and ".join(f"{size_text(size)} of {what}" for size, what in parts if size):
+            return f"Its size includes {included}."
+        is_packed = total_of(self.stored) < 0.9 * self.found.size
+        return f"Its {size_text(self.found.size)} take less on disk, being sparse or compressed." if is_packed else ""
+
+    @property
     def problem(self) -> Problem | None:
         return (self.contents.problem if self.contents else None) or self.refusal
 
@@ -58,6 +70,13 @@ class LocalModel:
     @property
     def can_chat(self) -> bool:
         return bool(self.role and self.role.writes)
+
+    @property
+    def abilities(self) -> tuple[str, ...]:
+        if not self.can_chat or not self.contents or not self.contents.variant:
+            return ()
+        shape, sees = self.contents.variant.shape, self.projector or (self.start and self.start.projector)
+        return tuple(name for name, has in (("images", sees), ("tools", shape.calls_tools)) if has)
 
     @property
     def quant(self) -> str | None:
@@ -105,7 +124,8 @@ class LocalModel:
         speed = rate_text(self.speed) if self.speed else _UNKNOWN
         used = _when(self.start.time) if self.start else _UNKNOWN
         quant, size = self.label or _UNKNOWN, size_text(self.size_on_disk)
-        return self.found.name, quant, (self.role or _UNKNOWN).capitalize(), self.origin, self.fit[0], speed, size, used
+        role, abilities = (self.role or _UNKNOWN).capitalize(), ", ".join(self.abilities).capitalize() or _UNKNOWN
+        return self.found.name, quant, role, self.origin, abilities, self.fit[0], speed, size, used
 
 
 _ORDERS: tuple[Callable[[LocalModel], Any], ...] = (
@@ -113,6 +133,7 @@ _ORDERS: tuple[Callable[[LocalModel], Any], ...] = (
     lambda each: (not each.quant, each.quant or ""),
     lambda each: [*ModelRole, None].index(each.role),
     lambda each: each.origin.casefold(),
+    lambda each: (-len(each.abilities), each.abilities),
     lambda each: (
         not (each.plan and each.plan.fits),
         not (each.plan and each.plan.all_on_gpu),
@@ -135,7 +156,8 @@ def arranged(
     wanted = words.casefold().split()
 
     def matches(each: LocalModel) -> bool:
-        text = f"{each.found.name} {each.label} {each.role or ''} {each.origin} {each.fit[0]}".casefold()
+        text = f"{each.found.name} {each.label} {each.role or ''} {each.origin} {each.fit[0]}"
+        text = " ".join((text, *each.abilities)).casefold()
         return all(word in text for word in wanted)
 
     kept = filter(matches, local_models) if wanted else local_models

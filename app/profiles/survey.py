@@ -55,11 +55,8 @@ class Survey:
         scan = find_models(places, job)
         away = "is not there, so its models are not listed. Connect its drive."
         self.notes = (*(f"The download folder {each} {away}" for each in folders.absent), *scan.notes)
-        self.download_folder, self.free_space = folders.current, folders.free_space()
-        self._projectors, self._heads = (
-            ProjectorFinder(folders.snapshots_elsewhere),
-            HeadFinder(folders.snapshots_elsewhere),
-        )
+        self._projectors = ProjectorFinder(folders.snapshots_elsewhere)
+        self._heads = HeadFinder(folders.snapshots_elsewhere)
         self._cache = HeaderCache(home, (*scan.models, *scan.doubtful))
         whole = [found for found in scan.doubtful if (self._cache.recall(found) or self._cache.read(found)).variant]
         listed = arranged(

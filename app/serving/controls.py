@@ -109,6 +109,9 @@ class ServerControls:
 
     def usual_model(self) -> ServedModel | None:
         resident = self._resident()
+        if any(status.is_trial for status, _ in resident):  # The user has not chosen a model that is being compared.
+            used = (each for each in self._directory.models() if each.role is ModelRole.CHAT and each.last_used)
+            return next(used, None)
         if resident and resident[0][0].is_current and (resident[0][1].role.writes or not self.routes_by_name()):
             return resident[0][1]
         models = [each for each in self.models() if each.role is ModelRole.CHAT]

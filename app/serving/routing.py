@@ -126,7 +126,10 @@ def model_for(controls: GatewayControls, name: str, role: ModelRole | None) -> t
     # Editors that fill in the middle often name no model.
     if role is ModelRole.AUTOCOMPLETE and (completers := _with_role(controls, role)):
         return completers[0], True
-    return controls.usual_model(), False
+    if not (usual := controls.usual_model()) and (current := controls.current()) and current.request.is_trial:
+        what = "Elbowroom is comparing models, and none has been chosen for requests that name no model."
+        raise WrongModel(what, _what_to_use(_with_role(controls, ModelRole.CHAT), ModelRole.CHAT, name))
+    return usual, False
 
 
 def _reader_for(controls: GatewayControls, name: str, role: ModelRole) -> ServedModel:

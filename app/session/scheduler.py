@@ -164,7 +164,7 @@ class _Step:
     def _route(self, ticket: Ticket) -> None:
         status, model = self.current.status, ticket.model
         has_model = status.role.writes and (status.active or status.slept)
-        if not model or status.is_tuning or (has_model and not ticket.named):
+        if not model or status.is_tuning or (has_model and not ticket.named and not status.is_trial):
             number = self.state.current
         elif (found := self._with_files(model.files)) is not None:
             number = found

@@ -114,6 +114,10 @@ class Status:
         return self.state is State.ASLEEP
 
     @property
+    def is_trial(self) -> bool:
+        return self.request is not None and self.request.is_trial
+
+    @property
     def is_tuning(self) -> bool:
         return self.state is State.TUNING
 

@@ -50,7 +50,8 @@ def waits_on(step: NextState, ticket: Ticket) -> bool:
 def wants_another(runner: RunnerState, ticket: Ticket) -> bool:
     """Tell whether a request belongs to another runner, as it does once the user has replaced this one's model."""
     status = runner.status
-    return ticket.named and status.request is not None and has_another(runner, ticket) and not status.is_tuning
+    is_choosy = ticket.named or status.is_trial  # A model that is being compared stands in for no other.
+    return is_choosy and status.request is not None and has_another(runner, ticket) and not status.is_tuning
 
 
 def has_another(runner: RunnerState, ticket: Ticket) -> bool:

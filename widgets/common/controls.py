@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from PySide6.QtCore import QSize, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, QObject, QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
@@ -21,6 +21,7 @@ from PySide6.QtWidgets import (
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
+from elbowroom.app.common.remedies import Remedy, advice_for_window, command_in, for_window, remedy_in
 from elbowroom.widgets.common.layouts import Item, column, row
 from elbowroom.widgets.common.text import Label, Line, TextBlock, restyle
 
@@ -111,14 +112,46 @@ class Choice(QPushButton):
         return self._content.minimumSize()
 
 
+class RemedyButton(QPushButton):
+    """Stands in for the command that some advice names, or copies one that must be run in another program."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.remedy: Remedy | None = None
+        self._command = ""
+        self.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.setAutoDefault(True)
+        self.clicked.connect(self._act)
+        self.hide()
+
+    def offer(self, advice: str) -> None:
+        self.remedy, self._command = remedy_in(advice), command_in(advice)
+        self.setText(self.remedy or "Copy command")
+        self.setVisible(bool(self.remedy or self._command))
+
+    def _act(self) -> None:
+        if not self.remedy:
+            QApplication.clipboard().setText(self._command)
+            self.setText("Copied")
+            return
+        window = self.window()
+        while parent := window.parentWidget():  # It may be in a dialog.
+            window = parent.window()
+        if wanted := getattr(window, "remedy_wanted", None):
+            wanted.emit(self.remedy)
+
+
 class Banner(QFrame):
     """Says what happened and what to do, with a button where the app can do it."""
 
     def __init__(self, *actions: QPushButton) -> None:
         super().__init__()
         self.setProperty("role", "banner")
-        self._text = TextBlock()
-        self.setLayout(row((self._text, 1), *actions, margins=(14, 10, 12, 10)))
+        self._text, self.remedy, self._actions, self._advice = TextBlock(), RemedyButton(), actions, ""
+        self.setLayout(row((self._text, 1), self.remedy, *actions, margins=(14, 10, 12, 10)))
+        for each in actions:
+            each.installEventFilter(self)
         self.hide()
 
     def text(self) -> str:
@@ -126,12 +159,28 @@ class Banner(QFrame):
 
     def say(self, text: str, tone: str = "warning") -> None:
         """Show `text`, or hide the banner if it is empty."""
+        self._say(for_window(text), text, tone)
+
+    def report(self, problem: Problem | None, tone: str = "bad") -> None:
+        advice = problem.next_step if problem else ""
+        self._say(f"{for_window(problem.what)}\n{advice_for_window(advice)}" if problem else "", advice, tone)
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.ShowToParent, QEvent.Type.HideToParent):
+            self._offer()
+        return False
+
+    def _say(self, text: str, advice: str, tone: str) -> None:
+        self._advice = advice
         self._text.set(text)
+        self._offer()
         restyle(self, "tone", tone)
         self.setVisible(bool(text))
 
-    def report(self, problem: Problem | None) -> None:
-        self.say(f"{problem.what}\n{problem.next_step}" if problem else "", "bad")
+    def _offer(self) -> None:
+        """A button of the page's own already does what the advice says, unless that is to choose a drive."""
+        is_covered = any(each.isVisibleTo(self) for each in self._actions)
+        self.remedy.offer("" if is_covered and remedy_in(self._advice) is not Remedy.CHOOSE_DRIVE else self._advice)
 
 
 class ProgressView(QWidget):

@@ -6,9 +6,10 @@ from itertools import zip_longest
 
 from PySide6.QtWidgets import QWidget
 
+from elbowroom.app.common.remedies import advice_for_window
 from elbowroom.app.diagnosis.finding import Finding, Severity
 from elbowroom.app.planning.plan import Alternative, Plan
-from elbowroom.widgets.common.controls import Card, button
+from elbowroom.widgets.common.controls import Card, RemedyButton, button
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import column, discard, row
 from elbowroom.widgets.common.text import Badge, Label, TextBlock
@@ -63,20 +64,22 @@ class FindingCard(Card):
         self.detail, self.fix = Label(role="muted", wrap=True), Label(wrap=True)
         self.evidence = TextBlock(role="code", margin=8)
         self.apply = button(action, lambda: self.finding.remedy and on_remedy(self.finding.remedy))
+        self.remedy = RemedyButton()
         self.fold = Fold("Evidence", column(self.evidence))
         dismiss = [button("Dismiss", lambda: on_dismiss(self.finding), "link")] if on_dismiss else []
         heading = row(self._badge, (self.summary, 1), *dismiss)
-        super().__init__(heading, self.detail, row((self.fix, 1), self.apply), self.fold, spacing=6)
+        super().__init__(heading, self.detail, row((self.fix, 1), self.remedy, self.apply), self.fold, spacing=6)
 
     def set(self, finding: Finding) -> None:
         self.finding = finding
         self._badge.set(*_BADGES[finding.severity])
         for label, text in ((self.summary, finding.summary), (self.detail, finding.detail), (self.fix, finding.fix)):
-            label.setText(text)
+            label.setText(text if label is self.summary else advice_for_window(text))
             label.setVisible(bool(text))
         self.evidence.set("\n".join(finding.evidence))
         self.fold.setVisible(bool(finding.evidence))
         self.apply.setVisible(finding.remedy is not None)
+        self.remedy.offer("" if finding.remedy else finding.fix)
 
 
 class FindingList(QWidget):

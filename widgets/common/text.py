@@ -8,6 +8,7 @@ from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent, QTextOption
 from PySide6.QtWidgets import QLabel, QSizePolicy, QTextEdit, QWidget
 
+from elbowroom.app.common.remedies import for_window
 from elbowroom.app.common.text import printable
 
 _BEFORE_UNIT = re.compile(r"(?<=\d) (?=(?:[KMGT]iB|GB/s|ms|s|tokens/s)\b)")
@@ -23,6 +24,7 @@ def restyle(widget: QWidget, name: str, value: str) -> None:
 
 
 def explain(widget: QWidget, text: str) -> None:
+    text = for_window(text)
     widget.setToolTip(f"<p>{html.escape(printable(text))}</p>" if text else "")
     widget.setAccessibleDescription(text)
 
@@ -45,7 +47,7 @@ class Label(QLabel):
         self.setText(text)
 
     def setText(self, text: str) -> None:
-        if (text := printable(text)) != self._text:  # the monitor sets most of its labels again each second
+        if (text := printable(for_window(text))) != self._text:  # the monitor sets most of its labels again each second
             self._text = text
             super().setText(_for_wrapping(text) if self.wordWrap() else text)
 

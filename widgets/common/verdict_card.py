@@ -5,9 +5,10 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QFrame
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.remedies import advice_for_window
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording.verdict import Verdict
-from elbowroom.widgets.common.controls import button
+from elbowroom.widgets.common.controls import RemedyButton, button
 from elbowroom.widgets.common.engine_update import EngineUpdate
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label, restyle
@@ -23,7 +24,10 @@ class VerdictCard(QFrame):
         self.feel, self.ceiling = Label(role="verdict", wrap=True), Label(role="lead", wrap=True)
         self.advice, self.why = Label(role="strong", wrap=True), Label(role="muted", wrap=True)
         self.fix = button("Apply", self._apply, "primary")
-        self._change = boxed(row((self.advice, 1), self.fix, self.update_engine.button, margins=(0, 6, 0, 2)))
+        self.remedy = RemedyButton()
+        self._change = boxed(
+            row((self.advice, 1), self.remedy, self.fix, self.update_engine.button, margins=(0, 6, 0, 2))
+        )
         parts = (self.feel, self.ceiling, self._change, self.update_engine, self.why)
         self.setLayout(column(*parts, spacing=4, margins=(18, 14, 18, 14)))
         self.hide()
@@ -42,10 +46,11 @@ class VerdictCard(QFrame):
             self.why: why,
         }
         for label, text in texts.items():
-            label.setText(text.replace("`", ""))
+            label.setText(advice_for_window(text))
             label.setVisible(bool(text))
         self._change.setVisible(bool(fix and fix.summary))
         self.fix.setText(fix.button if fix and fix.button else "Apply")
+        self.remedy.offer(fix.summary if fix and not fix.button else "")
         self.fix.setVisible(bool(fix and fix.button and fix.plan))
         self.update_engine.button.setVisible(bool(fix and fix.button and not fix.plan))
 

@@ -1,7 +1,6 @@
 """Shows the Diagnose page, with a log on the left and what it shows on the right."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
-from elbowroom.app.diagnosis.logs.report import markdown_report, without_markup
+from elbowroom.app.diagnosis.logs.report import markdown_report
 from elbowroom.app.diagnosis.logs.source import checked, read_log_file
 from elbowroom.app.diagnosis.verdicts import log_verdict
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
@@ -102,9 +101,9 @@ class DiagnosePage(QWidget):
         self.diagnosis = diagnosis
         self.message.say("")
         self._welcome.setVisible(diagnosis is None)
-        findings = [without_markup(finding) for finding in diagnosis.findings] if diagnosis else []
+        findings = diagnosis.findings if diagnosis else ()
         self.findings.set(findings)
-        self.verdict.set(log_verdict(replace(diagnosis, findings=tuple(findings))) if diagnosis else None)
+        self.verdict.set(log_verdict(diagnosis) if diagnosis else None)
         self._evidence.setVisible(bool(findings))
         for position, finding in enumerate(findings):
             self.findings.cards[finding.id].fold.toggle.setChecked(position == 0)

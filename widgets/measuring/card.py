@@ -43,7 +43,7 @@ class MeasuringCard(Card):
             each.setVisible(not state.measuring.is_running)
         self.cancel.setVisible(state.measuring.wanted is not None)
         self._progress.set(state.progress)
-        self.problem.say(f"{state.problem.what}\n{state.problem.next_step}".replace("`", "") if state.problem else "")
+        self.problem.report(state.problem, "warning")
         has_report = state.result and state.result.load
         self.reported.say("The report is ready. It holds nothing personal." if has_report else "", "good")
         self.table.fill(known.rows() if known else [])

@@ -2,7 +2,6 @@
 
 from elbowroom.app.chat.profile_text import profile_text
 from elbowroom.app.chat.store import Options
-from elbowroom.app.common.units import size_text
 from elbowroom.app.models.library.deleting import Deletion
 from elbowroom.app.profiles.local_model import LocalModel
 from elbowroom.app.serving.overview import LoadedModel
@@ -40,8 +39,7 @@ class Details(Card):
         self.name.setText(f"Delete {name}?" if question else name)
         self.path.setText(str(local_model.found.path))
         about = f"{loaded.summary}\nLoaded with {loaded.memory}, as planned." if loaded else local_model.outlook
-        if local_model.sources:
-            about += f"\nIts size includes {size_text(local_model.sources)} of the files that it was converted from."
+        about = "\n".join(filter(None, (about, local_model.size_note)))
         self.about.setText(question.consequence if question else about)
         self.profile.setText(profile := profile_text(local_model, options))
         self._profile.setVisible(bool(profile) and not question)

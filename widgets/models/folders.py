@@ -11,21 +11,30 @@ from elbowroom.widgets.common.text import Label, Line
 from elbowroom.widgets.models.state import LibraryState
 
 PLACES = "the Hugging Face cache and the folders of llama.cpp, LM Studio, Ollama, Jan and GPT4All"
+_MOST_NOTES = 12
 
 
 class FoldersDialog(QDialog):
     def __init__(self, library: LibraryState, parent: QWidget) -> None:
         super().__init__(parent)
         self._library, self._rows, self.problem = library, column(spacing=4), Banner()
+        self._notes = Banner()
         self.removers: dict[str, QPushButton] = {}
         self.setWindowTitle("Model folders")
         self.setMinimumWidth(560)
-        about = Label(f"Elbowroom looks in {PLACES}, and in those that you add. Nothing is copied.", "muted", True)
+        about = Label(
+            f"Elbowroom looks in {PLACES}, in your download folders, and in those that you add. Nothing is copied.",
+            "muted",
+            True,
+        )
         add, done = button("Add a folder…", self.browse), button("Done", self.accept, "primary")
         done.setDefault(True)
         heading, buttons = Label("Model folders", "heading"), row(add, None, done)
-        self.setLayout(column(heading, about, self._rows, self.problem, None, buttons, margins=(22, 18, 22, 18)))
+        self.setLayout(
+            column(heading, about, self._rows, self._notes, self.problem, None, buttons, margins=(22, 18, 22, 18))
+        )
         library.change_worker.finished.connect(self._list)
+        library.changed.connect(lambda: self._notes.say("\n".join(library.notes[:_MOST_NOTES])))
         library.change_worker.failed.connect(self.problem.report)
 
     def open(self) -> None:
@@ -40,7 +49,8 @@ class FoldersDialog(QDialog):
     def _list(self) -> None:
         self.problem.hide()
         self.removers = {}
-        refill(self._rows, map(self._row, self._library.client.settings.load().model_folders))
+        saved = self._library.client.settings.load()
+        refill(self._rows, map(self._row, (*saved.model_folders, *saved.earlier_download_folders)))
 
     def _row(self, folder: str) -> QWidget:
         remove = partial(self._library.remove_folder, Path(folder))

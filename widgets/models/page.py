@@ -20,6 +20,7 @@ from elbowroom.widgets.common.layouts import boxed, column, page_column, row
 from elbowroom.widgets.common.text import Label, Line, Placeholder, explain
 from elbowroom.widgets.models.compare.state import CompareState
 from elbowroom.widgets.models.details import Details
+from elbowroom.widgets.models.drive import DriveState, DriveView
 from elbowroom.widgets.models.folders import PLACES, FoldersDialog
 from elbowroom.widgets.models.helpers import HelperOffers
 from elbowroom.widgets.models.state import LibraryState
@@ -34,19 +35,21 @@ class ModelsPage(QWidget):
     wizard_wanted = Signal()
     compare_wanted = Signal(str)  # a comparison's id, or "" for a new one
 
-    def __init__(self, client: Client, link: SupervisorLink, open_model: Callable[[str, Goal | None], None]) -> None:
+    def __init__(
+        self, client: Client, link: SupervisorLink, drive: DriveState, open_model: Callable[[str, Goal | None], None]
+    ) -> None:
         super().__init__()
         self._link, self._open_model = link, open_model
         self._question: Deletion | None = None
         self._selected: LocalModel | None = None
         self.library = LibraryState(client, self)
         self.table, self.details, self.folders = ModelTable(), Details(), FoldersDialog(self.library, self)
-        self.helpers = HelperOffers()
+        self.helpers, self.drive, self._drive_state = HelperOffers(), DriveView(drive), drive
         self.comparisons, self._reminded = CompareState(client, self), ""
         self.open_comparison = button("Open", lambda: self.compare_wanted.emit(self._reminded), name="Open it")
         self.reminder = Banner(self.open_comparison)
         self.above_list = column(self.reminder, self.helpers, spacing=12)
-        self.status, self.notes = Line(role="muted"), Banner()
+        self.status, self.notes = Line(role="muted"), Banner(button("Show the folders", self.folders.open))
         self.offer = button("Plan it afresh", lambda: self._set_up(afresh=True))
         self.problem = Banner(self.offer)
         self.search = line_edit("Filter the models", "Filter", self.table.setFocus)
@@ -70,7 +73,7 @@ class ModelsPage(QWidget):
         tools = row(self.search, folders, refresh, self.compare, self.add, spacing=8)
         heading = column(row(Label("Models", "title"), None, tools), self.status, spacing=0)
         content = (self.above_list, self.notes, (self._list, 1), (self._blank, 1))
-        self.setLayout(page_column(heading, *content, self.problem, self.details))
+        self.setLayout(page_column(heading, *content, self.problem, self.details, self.drive))
         self._connect()
         self._show_list()
 
@@ -79,6 +82,7 @@ class ModelsPage(QWidget):
         if self.isVisible():
             self.library.refresh()
             self.comparisons.refresh()
+            self._drive_state.refresh()
 
     def showEvent(self, event: QShowEvent) -> None:
         self.refresh()
@@ -111,6 +115,8 @@ class ModelsPage(QWidget):
         library.change_worker.finished.connect(self._show_details)
         self.comparisons.changed.connect(self._remind)
         self.comparisons.started_model.connect(self.monitor_wanted)
+        library.change_worker.finished.connect(self._drive_state.refresh)
+        self._drive_state.chosen.connect(self.refresh)
         self._link.status_changed.connect(self._on_status)
 
     def _remind(self) -> None:
@@ -182,7 +188,7 @@ class ModelsPage(QWidget):
             self.status.setText(f"{total_text(local_models)} · {planning}")
         else:
             self.status.setText(f"{total_text(local_models)} · speeds are predicted, for writing")
-        more = [f"And {len(notes) - _MOST_NOTES} more: `elbowroom models` lists them."] if notes[_MOST_NOTES:] else []
+        more = [f"And {len(notes) - _MOST_NOTES} more."] if notes[_MOST_NOTES:] else []
         self.notes.say("\n".join((*notes[:_MOST_NOTES], *more)))
 
     def _show_details(self) -> None:

@@ -15,9 +15,9 @@ from elbowroom.widgets.common.table import ReadOnlyTable
 from elbowroom.widgets.common.theme import color
 
 _SECONDS_AT_ONCE, _FEWEST_AT_ONCE = 0.01, 8
-_WIDTHS = (0, 112, 116, 104, 144, 92, 84, 112)  # the name takes the rest
+_WIDTHS = (0, 100, 116, 104, 112, 128, 84, 84, 112)  # the name takes the rest
 # A narrow table does without these, in this order, while the name has less than so many pixels.
-_SPARE_COLUMNS = (("From", 220), ("Last used", 220), ("Size", 160))
+_SPARE_COLUMNS = (("From", 220), ("Last used", 220), ("Role", 160), ("Quant", 120))
 _FIT, _FIRST_FIGURE = HEADINGS.index("Fit"), HEADINGS.index("Tokens/s")
 _Drawn = tuple[tuple[str, ...], str]  # the cells, and the tone of the fit
 
@@ -95,11 +95,12 @@ class ModelTable(ReadOnlyTable):
 
     def _choose_columns(self) -> None:
         """Show roles only where they differ from chat, and leave the name its space, since it matters most."""
-        self.setColumnHidden(role := HEADINGS.index("Role"), not self._has_roles)
-        for_name = self.width() - sum(_WIDTHS) + (0 if self._has_roles else _WIDTHS[role])
+        hidden = set() if self._has_roles else {HEADINGS.index("Role")}
         for heading, least in _SPARE_COLUMNS:
-            self.setColumnHidden(index := HEADINGS.index(heading), is_hidden := for_name < least)
-            for_name += _WIDTHS[index] * is_hidden
+            if self.width() - sum(width for index, width in enumerate(_WIDTHS) if index not in hidden) < least:
+                hidden.add(HEADINGS.index(heading))
+        for index in range(len(HEADINGS)):
+            self.setColumnHidden(index, index in hidden)
 
     def _arrange(self) -> None:
         before = self.chosen

@@ -5,6 +5,7 @@ import html
 from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
 
+from elbowroom.app.common.remedies import for_window
 from elbowroom.app.history.request_log import RequestLog, RequestRun
 from elbowroom.app.serving.overview import SERVED_HEADINGS, failure_text, served_row
 from elbowroom.widgets.common.controls import Banner, Card
@@ -50,7 +51,7 @@ class ServedRequestsCard(Card):
             return
         self._runs = runs
         self.table.clearSelection()  # Its row is now another request's.
-        self.table.fill([served_row(each) for each in runs])
+        self.table.fill([[*map(for_window, served_row(each))] for each in runs])
         self._mark_failures()
         self._none.hide()
         self.table.show()

@@ -29,7 +29,7 @@ class EnginesCard(Card):
         self._client, self._link = client, link
         self._rows, self._mode = column(spacing=8), Label(role="muted", wrap=True)
         self.automatic = button("Choose automatically", lambda: self.use(""), "link")
-        self.install = button("Update", self._update)
+        self.install = button("Update", self.install_newest)
         self.cancel = button("Cancel", lambda: self.worker.cancel())
         self._progress, self.problem = ProgressView(), Banner()
         self.remedy = button("Get the faster build", self._apply_remedy, "primary")
@@ -66,14 +66,14 @@ class EnginesCard(Card):
         in_use = [plan.engine for plan in status.plans_in_use]
         self._change(partial(self._client.engines.remove, choice, running=status.any_active, in_use=in_use))
 
-    def _update(self) -> None:
+    def install_newest(self) -> None:
         self._change(
             lambda job: self.worker.share(job, _UPDATED if self._client.engines.install_newest(job) else ALREADY_NEWEST)
         )
 
     def _apply_remedy(self) -> None:
         if not open_remedy_page(self._client):
-            self._update()
+            self.install_newest()
 
     def _on_failure(self, problem: Problem) -> None:
         self.problem.report(problem)

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable
 
+from PySide6.QtCore import QTimer
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.remedies import Remedy
 from elbowroom.app.store.settings import OFFICIAL_RELEASES
 from elbowroom.widgets.common.controls import Banner, Card, button, drop_down, line_edit
 from elbowroom.widgets.common.folds import Fold
-from elbowroom.widgets.common.layouts import column, page_column, row, scrolling
-from elbowroom.widgets.common.text import Label, TextBlock
+from elbowroom.widgets.common.layouts import PAGE_MARGIN, column, page_column, row, scrolling
+from elbowroom.widgets.common.text import Label
 from elbowroom.widgets.common.theme import THEMES
 from elbowroom.widgets.measuring.card import MeasuringCard
 from elbowroom.widgets.measuring.state import MeasuringState
+from elbowroom.widgets.models.drive import DriveState, DriveView
 from elbowroom.widgets.settings.account import AccountCard
 from elbowroom.widgets.settings.engines import EnginesCard
 from elbowroom.widgets.settings.remotes import RemotesCard
@@ -28,7 +31,12 @@ _ON_CLOSE = {"Ask if a model is running": "", "Keep it running in the tray": "tr
 
 class SettingsPage(QWidget):
     def __init__(
-        self, client: Client, link: SupervisorLink, measuring: MeasuringState, set_theme: Callable[[str], None]
+        self,
+        client: Client,
+        link: SupervisorLink,
+        measuring: MeasuringState,
+        drive: DriveState,
+        set_theme: Callable[[str], None],
     ) -> None:
         super().__init__()
         self._client, self._set_theme = client, set_theme
@@ -45,23 +53,35 @@ class SettingsPage(QWidget):
         for box in (self.theme, self.on_close):
             box.setMinimumWidth(280)
         window = Card(*(row(Label(box.accessibleName()), None, box) for box in (self.theme, self.on_close)))
-        kept = f"Settings, engines and converted models are in {client.home.root}"
-        learned = Label(_LEARNED, "muted", wrap=True)
-        storage = Card(
-            Label("Storage", "heading"),
-            TextBlock(f"{kept}\nDownloads are in the Hugging Face cache."),
-            row((learned, 1), button("Forget that", self._forget_lessons)),
+        self.drive = DriveView(drive)
+        kept = (
+            f"Models that are already stored stay where they are. Settings, chats and engines are in {client.home.root}"
         )
+        storage = Card(Label("Storage", "heading"), self.drive, Label(kept, "small", wrap=True), spacing=6)
+        self.forget = button("Forget what was learned", self._forget_lessons)
+        learned = Card(row((Label(_LEARNED, "muted", wrap=True), 1), self.forget, spacing=16))
         self.remotes, self.rates = RemotesCard(client), MeasuringCard(measuring)
         self.sharing = SharingCard(client, self._try)
         self.cards = column(
-            window, self.rates, self.sharing, self.engines, self.remotes, self.check, self.account, storage, spacing=12
+            window, storage, self.rates, self.sharing, self.engines, self.remotes, self.check, self.account, learned
         )
+        self.cards.setSpacing(12)
         self._area = scrolling(page_column(Label("Settings", "title"), self.message, self.cards, None))
         self.setLayout(column(self._area))
 
     def show_rates(self) -> None:
-        self._area.verticalScrollBar().setValue(0)  # They are near the top.
+        self._scroll_to(self.rates)
+
+    def apply(self, remedy: Remedy) -> None:
+        self._scroll_to(self.account if remedy is Remedy.SIGN_IN else self.engines)
+        if remedy is Remedy.SIGN_IN:
+            self.account.token.setFocus()
+        elif remedy is Remedy.INSTALL_ENGINE:
+            self.engines.install_newest()
+
+    def _scroll_to(self, card: QWidget) -> None:
+        # A page that has just been built has no layout yet.
+        QTimer.singleShot(0, self, lambda: self._area.verticalScrollBar().setValue(card.y() - PAGE_MARGIN))
 
     def showEvent(self, event: QShowEvent) -> None:
         saved = self._client.settings.load()
@@ -87,3 +107,5 @@ class SettingsPage(QWidget):
             self.message.say(done, "good")
         except Problem as problem:
             self.message.report(problem)
+        if self.message.text():  # It is at the top, and the button may be far below.
+            self._scroll_to(self.message)

@@ -3,8 +3,9 @@
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.client import Client
+from elbowroom.app.common.remedies import advice_for_window
 from elbowroom.app.doctor import Check, CheckStatus
-from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
+from elbowroom.widgets.common.controls import Banner, Card, ProgressView, RemedyButton, button
 from elbowroom.widgets.common.layouts import boxed, column, refill, row
 from elbowroom.widgets.common.text import Badge, Label
 from elbowroom.widgets.common.worker import Worker
@@ -32,6 +33,9 @@ class SystemCheckCard(Card):
         refill(self._rows, map(self._row, checks))
 
     def _row(self, check: Check) -> QWidget:
-        name, said = Label(check.name, "strong"), f"{check.detail} {check.next_step}".replace("`", "")
+        name, said = Label(check.name, "strong"), f"{check.detail} {check.next_step}"
         name.setFixedWidth(140)
-        return boxed(row(name, (Label(said, wrap=True), 1), Badge(*_BADGES[check.status])))
+        remedy = RemedyButton()
+        made = boxed(row(name, (Label(advice_for_window(said), wrap=True), 1), remedy, Badge(*_BADGES[check.status])))
+        remedy.offer(said)
+        return made

@@ -167,7 +167,7 @@ class PlanStep(Step):
         self.verdict.set(verdict := verdict_on(plan))
         self.next_is_advised = verdict.grade not in (Grade.TOO_SLOW, Grade.DOES_NOT_FIT)
         self._time.set(token_breakdown(plan.speed.token_time))
-        self.reasons.setText("\n\n".join(plan.reasons).replace("`", ""))
+        self.reasons.setText("\n\n".join(plan.reasons))
         self.forget.setVisible(plan.situation.learned(plan.variant.shape) != NO_OOM_LIMITS)
         self.source.setText(f"Memory figures are {plan.memory.source}.")
         self.advice.set(plan.alternatives)

@@ -1,16 +1,9 @@
 """Writes a diagnosis as Markdown that is safe to post."""
 
 import re
-from dataclasses import replace
 
 from elbowroom.app.common.text import printable
-from elbowroom.app.diagnosis.finding import Finding
 from elbowroom.app.diagnosis.logs.diagnose import Diagnosis
-
-
-def without_markup(finding: Finding) -> Finding:
-    """Remove the backticks with which advice marks settings, since the window shows plain text."""
-    return replace(finding, detail=finding.detail.replace("`", ""), fix=finding.fix.replace("`", ""))
 
 
 def markdown_report(diagnosis: Diagnosis) -> str:

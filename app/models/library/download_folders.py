@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from elbowroom.app.common.errors import DISK_IS_FULL, Problem, using_file
@@ -15,6 +16,7 @@ from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
 
 ANOTHER_DRIVE = "choose another drive in Settings, or with `elbowroom models --download-folder FOLDER`"
+SPACE_FOR_A_MODEL = 5 * GIB
 _OWN_FOLDER = "Elbowroom models"
 _CONVERTED = "converted"
 _IN_A_CACHE = ("models--", "datasets--", "spaces--", ".", "version", "CACHEDIR.TAG", "desktop.ini", _CONVERTED)
@@ -26,6 +28,21 @@ class UnfitDrive(Problem):
 
     def __init__(self, what: str, other_remedy: str) -> None:
         super().__init__(what, f"{other_remedy}, or {ANOTHER_DRIVE}.")
+
+
+@dataclass(frozen=True)
+class DownloadDrive:
+    folder: Path
+    free: int | None  # None while it is not connected
+    is_chosen: bool
+
+    @property
+    def headline(self) -> str:
+        return "Not connected" if self.free is None else f"{size_text(self.free)} free"
+
+    @property
+    def is_tight(self) -> bool:
+        return (self.free or 0) < SPACE_FOR_A_MODEL
 
 
 class DownloadFolders:
@@ -64,6 +81,9 @@ class DownloadFolders:
         if self.chosen in self.absent:
             return UnfitDrive(f"The download folder {self.chosen} is not there.", "Connect its drive")
         return None
+
+    def drive(self) -> DownloadDrive:
+        return DownloadDrive(self.current, self.free_space(), self.chosen is not None)
 
     def free_space(self) -> int | None:
         """Return None while the drive is not connected."""
@@ -122,7 +142,7 @@ class DownloadFolders:
         return [snapshot for each in self.counterparts(repository) for snapshot in sorted(each.glob("snapshots/*"))]
 
     def choose(self, folder: Path | None) -> str:
-        """Send downloads to `folder` from now on, or with None to the Hub's cache again. Return what its drive lacks."""
+        """Send downloads to `folder` from now on, or with None to the Hub's cache. Return what its drive lacks."""
         if folder and os.path.realpath(folder) == os.path.realpath(self.usual):
             folder = None
         if folder:

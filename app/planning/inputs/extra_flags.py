@@ -26,7 +26,7 @@ _REFUSED = {
     ),
     r"--rpc": (
         "would use a computer that the plan does not know",
-        "Add it in Settings, or with elbowroom remotes --add.",
+        "Add it in Settings, or with `elbowroom remotes --add`.",
     ),
     r"-(h|cl)|--(help|usage|version|license|list-devices|cache-list|completion-bash)": (
         "would end the engine before it loads",

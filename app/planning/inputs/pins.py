@@ -51,7 +51,9 @@ def _check_engine(pins: Pins, traits: EngineTraits) -> None:
         "--moe-cache-mib": pins.moe_cache_mib,
     }
     for flag in (flag for flag, value in asked.items() if value and not traits.has(flag)):
-        raise Problem(f"This engine has no {flag}.", "Leave it out, or run `elbowroom engines --install`.")
+        raise Problem(
+            f"This engine has no {flag}.", "Leave it out, or get a newer one with `elbowroom engines --install`."
+        )
 
 
 def _check_cache(pins: Pins, shape: Shape) -> None:

@@ -51,7 +51,9 @@ Route = Callable[[Request, bytes, Send, RequestOptions], Awaitable[Response | No
 _OLLAMA_VERSION = "0.32.15"  # Clients choose features by it, so it is the release whose API this follows.
 _READ = ("/", "/api/version", "/api/tags", "/api/ps")
 _POSTED = ("/api/chat", "/api/generate", "/api/embed", "/api/embeddings", "/api/show", "/api/pull")
-_IMPORT = "Put its GGUF file in a folder, and add that with `elbowroom models --add-folder FOLDER`."
+_IMPORT = (
+    "Put its GGUF file in a folder, and add that on the Models page, or with `elbowroom models --add-folder FOLDER`."
+)
 _REFUSED = {
     "create": f"Elbowroom does not create models. {_IMPORT} Send a system prompt and options with each request.",
     "blobs": f"Elbowroom takes no uploads of a model. {_IMPORT}",
@@ -59,7 +61,7 @@ _REFUSED = {
     "push": "Elbowroom does not publish models. Upload the GGUF file with the tools of the place that is to hold it.",
     "delete": "Programs may not delete models. Use the Models page, or `elbowroom models --delete MODEL`.",
 }
-_PULL = "Programs may not start a download. Find the model with `elbowroom search`, and get it with `elbowroom pull`."
+_PULL = "Programs may not start a download. Add the model on the Models page, or with `elbowroom pull`."
 
 
 def is_ollama_route(request: Request) -> bool:
