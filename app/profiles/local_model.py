@@ -141,7 +141,7 @@ _ORDERS: tuple[Callable[[LocalModel], Any], ...] = (
         each.fit[0],
     ),
     lambda each: -(each.speed or 0),
-    lambda each: -each.size_on_disk,
+    lambda each: (-each.size_on_disk, -each.found.size),
     lambda each: -each.start.time if each.start else 0,
 )
 BY_LAST_USE = HEADINGS.index("Last used")

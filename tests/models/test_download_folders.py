@@ -135,7 +135,7 @@ def test_nothing_is_written_anywhere_while_the_drive_is_unplugged(published, hom
     drive = choose(home, tmp_path / "D")
     path = get(home, "Q8_0")
     drive.rename(tmp_path / "unplugged")
-    with pytest.raises(UnfitDrive, match="is not there. Connect its drive"):
+    with pytest.raises(UnfitDrive, match=r"is not there. Connect its drive"):
         get(home)
     assert (drive.exists(), contents(tmp_path / "hub")) == (False, [])
     assert "Connect its drive" in Client(home).library.survey(Job()).notes[0]
@@ -146,7 +146,7 @@ def test_nothing_is_written_anywhere_while_the_drive_is_unplugged(published, hom
 def test_a_full_drive_is_left_for_another(published, home, tmp_path, monkeypatch):
     variant, real = open_model(f"{REPO}:Q8_0", home, Job()).variants[0], shutil.disk_usage
     monkeypatch.setattr(shutil, "disk_usage", lambda at: real(at) if at.name == "D" else real(at)._replace(free=1))
-    with pytest.raises(UnfitDrive, match="too full.*choose another drive"):
+    with pytest.raises(UnfitDrive, match=r"too full.*choose another drive"):
         fetch(variant, None, Job(), home)
     assert choose(home, tmp_path / "D") in fetch(variant, None, Job(), home).path.parents
 
@@ -158,7 +158,7 @@ def test_fat32_takes_only_files_below_its_limit(home, tmp_path, monkeypatch):
     assert "FAT32" in DownloadFolders(home).choose(tmp_path / "D")
     folders = DownloadFolders(home)
     folders.require_room(folders.current, 1, 4 * GIB - 1, "the download")
-    with pytest.raises(UnfitDrive, match="FAT32"):
+    with pytest.raises(UnfitDrive, match=r"FAT32"):
         folders.require_room(folders.current, 1, 4 * GIB, "the download")
     assert folders.choose(tmp_path / "Dx") == ""
 
@@ -168,10 +168,10 @@ def test_a_folder_that_cannot_be_used_is_refused_and_one_with_other_files_is_kep
     (file := tmp_path / "games" / "save.dat").touch()
     assert choose(home, file.parent) == choose(home, file.parent) == file.parent / "Elbowroom models"
     for wrong in (file, tmp_path / "no" / "drive"):
-        with pytest.raises(Problem, match="[Cc]hoose"):
+        with pytest.raises(Problem, match=r"[Cc]hoose"):
             choose(home, wrong)
     monkeypatch.setattr(Path, "mkdir", Mock(side_effect=PermissionError(13, "denied")))
-    with pytest.raises(Problem, match="denied. Choose a folder that you may write to"):
+    with pytest.raises(Problem, match=r"denied. Choose a folder that you may write to"):
         choose(home, tmp_path / "locked")
     assert DownloadFolders(home).current == file.parent / "Elbowroom models"
 

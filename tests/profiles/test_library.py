@@ -117,6 +117,7 @@ def test_stored_settings_that_make_no_sense_cost_only_themselves(bench, cache):
 @needs_symlinks
 def test_deleting_frees_the_blob_and_leaves_the_cache_sound(bench, cache):
     ours = hub_model(cache, "sub/ours.gguf", ours_in=bench.home)
+    ours.write_bytes(ours.read_bytes())  # It is no longer sparse.
     theirs, size = hub_model(cache, "theirs.gguf", commit="b" * 40), ours.stat().st_size
     remember(bench, ours)
     assert bench.library.delete(local_models(bench)["ours"]).freed == size
@@ -153,7 +154,7 @@ def test_every_shard_goes_where_the_cache_has_no_links(bench, cache):
     shards = write_shards("tiny", "Q8_0", cache / "models--owner--repo/snapshots/abc", "split", 3)
     DownloadRecord(bench.home).add(shards)
     local_model = local_models(bench)["split"]
-    assert bench.library.delete(local_model).freed == local_model.found.size
+    assert bench.library.delete(local_model).freed == local_model.size_on_disk > 0
     assert list(cache.iterdir()) == []
 
 

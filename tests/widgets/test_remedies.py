@@ -16,12 +16,13 @@ from elbowroom.widgets.common.controls import Banner, button
 from elbowroom.widgets.common.text import Label, explain
 
 ROOT = Path(elbowroom.app.__file__).resolve().parents[1]
-# Only a terminal ever shows these files' sentences, or they are recipes to be copied into one.
+# Only a terminal or another program ever shows these files' sentences, or they are recipes to be copied into one.
 FOR_TERMINALS = (
     "app/cli/",
     "app/common/remedies.py",
     "app/hardware/machine_file.py",
     "app/serving/connection.py",
+    "app/serving/ollama/keyless.py",
     "app/serving/recipes.py",
     "widgets/main.py",
 )
