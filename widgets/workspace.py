@@ -319,7 +319,8 @@ class Workspace(QObject):
     def _on_refused_drive(self, problem: Problem) -> None:
         """Models and Settings say it themselves."""
         if self.window.pages.currentWidget() not in (vars(self).get("models"), vars(self).get("settings")):
-            answers = {"Cancel": lambda: None, Remedy.CHOOSE_DRIVE.value: partial(self.drive.browse, self.window)}
+            answers: dict[str, Callable[[], None]] = {"Cancel": lambda: None}
+            answers[Remedy.CHOOSE_DRIVE] = partial(self.drive.browse, self.window)
             self.question = Dialog(self.window, "Downloads cannot go there", str(problem), answers)
 
     def _open_dropped(self, reference: str) -> None:
