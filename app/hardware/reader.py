@@ -57,6 +57,11 @@ class MachineReader:
             self._latest = time.monotonic(), machine
             return machine
 
+    def forget_ram_bandwidth(self) -> None:
+        """Let the next reading take the stored figure again, since it has been measured anew."""
+        with self._lock:
+            self._bandwidth = None
+
     def free_memory(self) -> dict[str, int]:
         """Return the same as `free_by_card(read())`, cheaply enough to ask several times a second. It wakes no card."""
         return {key: each.free or 0 for key, each in self.glance(None).items()}

@@ -6,6 +6,7 @@ import sys
 import threading
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -184,6 +185,20 @@ def test_no_model_takes_more_of_a_card_than_is_free(home, official, pretended, f
 def test_too_little_ram_starts_nothing(home, official, pretended):
     results = measure(replace(LAPTOP, ram=replace(LAPTOP.ram, available=1200 * MIB)), official, home, Job())
     assert ({each.why_not for each in results}, pretended.loads) == ({"too little RAM was free"}, [])
+
+
+def test_a_full_disk_is_named_with_what_to_do(home, official, pretended, monkeypatch):
+    monkeypatch.setattr(device.shutil, "disk_usage", lambda _: SimpleNamespace(free=100 * MIB))
+    said = {(each.why_not, each.remedy) for each in measure(LAPTOP, official, home, Job())}
+    assert said == {("too little disk space was free", "Free some disk space, and measure again.")}
+
+
+def test_a_card_that_spends_its_time_compiling_is_worth_another_run(home, official, pretended, monkeypatch):
+    monkeypatch.setattr(measuring.time, "monotonic", lambda: 30.0 * bool(pretended.loads))
+    monkeypatch.setattr(NoiseFile, "hold", lambda file, keys, tensors, job: job.check())
+    on_card, on_processor = measure(LAPTOP, official, home, Job())
+    assert ("time allowed" in on_card.why_not, "compiles" in on_card.remedy) == (True, True)
+    assert on_processor.rates
 
 
 def test_integrated_graphics_have_no_copy(home, official, pretended):

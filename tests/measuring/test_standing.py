@@ -48,6 +48,12 @@ def test_it_is_due_once_there_is_an_engine_until_it_is_done_cancelled_or_has_fai
     assert f"except for {CARD.name}" in standing.summary
 
 
+def test_a_card_is_new_although_its_name_begins_that_of_a_measured_one(home, measurer):
+    for gpu in (replace(CARD, name=f"{CARD.name} Ti"), None):
+        keep_rates(home, situation(home), gpu)
+    assert measurer.standing(situation(home)).is_due
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [

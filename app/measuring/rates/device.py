@@ -65,6 +65,9 @@ _BUSY_CARD = 0.5
 _OVER_BANDWIDTH, _OVER_FLOPS, _OVER_RAM = 1.5, 32, 3
 _FASTEST_CARD, _FASTEST_LINK = 10_000 * GB, 70  # The link's is in billions of bytes a second.
 
+_WHEN_IDLE = "Measure again when the computer is idle."
+_ONCE_COMPILED = "A card's driver compiles its programs at the first run and keeps them, so measure again."
+
 
 class NotMeasured(Exception):
     """The message completes "It was not kept, because ..."."""
@@ -79,13 +82,13 @@ class DeviceRun:
         self._gpu, self._situation, self._engine, self._file, self._read = gpu, situation, engine, file, read
         self._samples: dict[str, Samples] = {}
         self.left_out: dict[str, str] = {}  # what was not measured, and why
-        self.was_disturbed = False
+        self.remedy = ""  # This says how a later run may be kept. It is empty where nothing passing is to blame.
 
     def measure(self, job: Job) -> MeasuredRates:
         """Raise NotMeasured unless all that is needed was measured. `job` raises OutOfTime when the time is up."""
         gpu, traits = self._gpu, self._engine.traits
         if gpu and (gpu.load or 0) > _BUSY_CARD:
-            self.was_disturbed = True
+            self.remedy = _WHEN_IDLE
             raise NotMeasured(f"other programs were keeping the card {gpu.load:.0%} busy")
         copies = gpu and not gpu.unified and not traits.blas
         waiting = deque(each for each in (_ON_CARD if gpu else _ON_PROCESSOR) if copies or each not in _COPIES)
@@ -94,6 +97,7 @@ class DeviceRun:
         except OutOfTime:
             late = "it was too slow to measure in the time allowed"
             self.left_out = dict.fromkeys(waiting, late) | self.left_out
+            self.remedy = self.remedy or (_ONCE_COMPILED if gpu else "")
         self.left_out = {name: why for name, why in self.left_out.items() if name not in self._samples}
         if missing := [name for name in _NEEDED if name not in self._samples]:
             raise NotMeasured(self.left_out[missing[0]])
@@ -121,7 +125,7 @@ class DeviceRun:
                 if name in self._samples:
                     waiting.popleft()
                     continue
-                self.left_out[name], self.was_disturbed = str(disturbed), True
+                self.left_out[name], self.remedy = str(disturbed), _WHEN_IDLE
                 tries[name] += 1
                 if tries[name] == _TRIES:  # Part of a measurement must not replace a whole one.
                     raise NotMeasured(str(disturbed)) from None
@@ -217,7 +221,7 @@ class DeviceRun:
             layers = min(round(wanted / max(size, layer.shape.size)), free_bytes // size)
             model = replace(layer, type=name, layers=max(layers, 2))
         if model.shape.size > free_bytes:
-            self.was_disturbed = True
+            self.remedy = f"Free some {short_of}, and measure again."
             raise NotMeasured(f"too little {short_of} was free")
         return model
 

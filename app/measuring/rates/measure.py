@@ -62,7 +62,7 @@ class DeviceResult:
     rates: MeasuredRates | None = None
     typical: TypicalSpeeds | None = None
     why_not: str = ""  # This completes "It was not kept, because ...".
-    was_disturbed: bool = False  # It was not kept, and other programs may be to blame, so a later run may be.
+    remedy: str = ""  # It was not kept for a reason that may pass, and this says what to do.
     left_out: dict[str, str] = field(default_factory=dict)  # the types and costs that were not timed, and why
 
 
@@ -96,9 +96,7 @@ def measure(
             try:
                 rates = run.measure(clock)
             except NotMeasured as why:
-                results.append(
-                    DeviceResult(name, gpu, RatesState.MISSING, why_not=str(why), was_disturbed=run.was_disturbed)
-                )
+                results.append(DeviceResult(name, gpu, RatesState.MISSING, why_not=str(why), remedy=run.remedy))
                 continue
             stored_rates(home).save(rates.key, rates)
             typical = _typical(unmeasured, gpu, rates)

@@ -41,8 +41,9 @@ class RatesResult:
         return len(self.kept) == len(self.devices)
 
     @property
-    def was_disturbed(self) -> bool:
-        return any(each.was_disturbed for each in self.devices)
+    def is_worth_repeating(self) -> bool:
+        """Tell whether a later run may be kept where this one was not."""
+        return any(each.remedy for each in self.devices)
 
     @property
     def headline(self) -> str:
@@ -54,8 +55,8 @@ class RatesResult:
     @property
     def next_step(self) -> str:
         """Say what to do about the rates that were not kept, if there are any."""
-        if self.was_disturbed:
-            return "Measure again when the computer is idle."
+        if self.is_worth_repeating:
+            return " ".join(dict.fromkeys(each.remedy for each in self.devices if each.remedy))
         return "" if self.is_whole else "Plans go on as before. If measuring again does not help, report it as a bug."
 
     @property

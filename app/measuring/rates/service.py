@@ -133,7 +133,7 @@ class Measurer:
             self.reluctance.count_failure()
             raise
         if not measurement.is_whole:
-            self.reluctance.count_failure() if measurement.was_disturbed else self.reluctance.stop_unasked()
+            self.reluctance.count_failure() if measurement.is_worth_repeating else self.reluctance.stop_unasked()
         return measurement
 
     def _run(self, checks_load: bool, job: Job) -> RatesResult:
@@ -155,6 +155,7 @@ class Measurer:
 
         job.on_progress = follow
         devices = measure(machine, engine, planner.home, job, planner.machine)
+        planner.engines.reader.forget_ram_bandwidth()
         self._busy_cards = busy_cards
         seconds, load = time.monotonic() - began, check_load(planner, job) if checks_load else None
         # The cards are given as they were before the run, since a driver may be slow to notice its end.
@@ -191,12 +192,13 @@ def _wait_for_calm(job: Job) -> None:
 
 
 def _is_spoiled(outcome: object) -> bool:
-    return isinstance(outcome, NeverCalm) or (isinstance(outcome, RatesResult) and outcome.was_disturbed)
+    return isinstance(outcome, NeverCalm) or (isinstance(outcome, RatesResult) and outcome.is_worth_repeating)
 
 
 def _is_new(device: DeviceResult, situation: Situation) -> bool:
     """Tell whether a device has never been measured, on any engine or power source."""
-    return not any(each.device.startswith(device.name) for each in situation.calibration.rates)
+    # A card's rates are named for it and its back end, and "RTX 4060" also begins "RTX 4060 Ti".
+    return not any(f"{each.device}, ".startswith(f"{device.name}, ") for each in situation.calibration.rates)
 
 
 def _offer(devices: list[DeviceResult], situation: Situation) -> Offer | None:
