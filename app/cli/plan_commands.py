@@ -39,6 +39,20 @@ def plan_command(options: argparse.Namespace) -> None:
         from elbowroom.app.cli.plan_text import print_recommendation
 
         print_recommendation(recommendation)
+        suggest_measuring(recommendation.best.situation)
+
+
+def suggest_measuring(situation: Situation) -> None:
+    """Make the offer that the window makes in its sidebar."""
+    if situation.machine.rates is not None or situation.traits.assumed:  # It is described, or has no engine.
+        return
+    devices = (*(gpu for gpu in situation.machine.gpus if not gpu.link), None)
+    changes = [situation.changed_since(rates, gpu) for gpu in devices if (rates := situation.rates(gpu))]
+    if not changes:
+        print("\nFor closer speeds, run `elbowroom measure`. It takes a minute, and downloads nothing.")
+    elif change := max(changes):
+        what = "llama.cpp" if change == "engine" else "The graphics driver"
+        print(f"\n{what} has changed since this computer was measured. `elbowroom measure` does it again.")
 
 
 def recommendation_for(options: argparse.Namespace) -> Recommendation:

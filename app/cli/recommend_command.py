@@ -3,7 +3,7 @@
 import argparse
 import shlex
 
-from elbowroom.app.cli.plan_commands import situation_of
+from elbowroom.app.cli.plan_commands import situation_of, suggest_measuring
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
@@ -59,6 +59,7 @@ def recommend_command(options: argparse.Namespace) -> None:
     if new:
         _print_new(new, flags)
     _print_helpers()
+    suggest_measuring(situation)
 
 
 def _entry_to_json(entry: Entry) -> Json:

@@ -10,9 +10,21 @@ import sys
 
 import pytest
 
-from elbowroom.app.hardware.measurements import stored_rates
+from elbowroom.app.client import Client
+from elbowroom.app.common.jobs import Job
+from elbowroom.app.hardware.measurements import measurements, stored_rates
+from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.session.status import State
-from tests.support.commands import elbowroom, elbowroom_json, engine_of, eventually, has_ended, started
+from tests.support.commands import (
+    REFERENCE_DESKTOP,
+    elbowroom,
+    elbowroom_json,
+    engine_of,
+    eventually,
+    has_ended,
+    started,
+)
+from tests.support.homes import keep_rates
 
 pytestmark = pytest.mark.usefixtures("brief_measuring")
 
@@ -25,6 +37,25 @@ def test_it_prints_the_rates_beside_the_data_sheet_and_later_plans_use_them(with
     assert "Measuring " in done.stderr
     assert elbowroom_json("plan", model)["speed"]["decode_tps"] != before["speed"]["decode_tps"]
     assert not [*home.root.rglob("*.gguf"), *(home.root / "tasks").iterdir()]
+
+
+def test_the_ram_is_given_as_it_was_just_read_and_not_as_it_was_stored(with_engine, home):
+    elbowroom_json("hardware")
+    (readings := measurements(home, "ram_bandwidth")).learn(lambda known: dict.fromkeys(known, 1e8))
+    shown = elbowroom_json("measure")["ram_bandwidth_gbs"]
+    assert shown == round(max(readings.load().values()) / 1e9, 1) > 0.1
+
+
+def test_a_plan_offers_to_measure_at_first_and_after_a_new_engine(with_engine, hollow, home):
+    def offer(*more):
+        return "".join(re.findall(r".*`elbowroom measure`", elbowroom("plan", hollow("llama-3.2-1b"), *more).stdout))
+
+    (client := Client(home)).engines.require(Job())
+    assert ("closer speeds" in offer(), offer("--machine", REFERENCE_DESKTOP)) == (True, "")
+    keep_rates(home, situation := client.planner.situation(Goal()), engine="earlier")
+    assert "llama.cpp has changed" in offer()
+    keep_rates(home, situation)
+    assert offer() == ""
 
 
 def test_without_an_engine_it_says_how_to_get_one_and_installs_none(home, monkeypatch):
