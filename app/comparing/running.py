@@ -47,6 +47,7 @@ _SAMPLING = {
 _WARM_UP, _WARM_UP_TOKENS = typed_prompt("Describe a quiet harbour at dawn, in three sentences."), 8
 _LONGEST_COMPILING = 30.0  # seconds. A prompt that took longer is not read again to rule compiling out.
 _LONGEST_EXIT = 10.0  # seconds
+_RIVALS = ("cpu_taken", "gpu_taken")
 _OFF_THE_CARD = (State.STOPPED, State.FAILED, State.ASLEEP, State.PAUSED)
 
 
@@ -249,7 +250,7 @@ class _Trial:
             reading.write_seconds,
             plan.memory.vram,
             plan.memory.host.taken,
-            alone=was_alone and self._is_alone(),
+            alone=was_alone and self._is_alone() and not self._was_held_up(own),
         )
         return record | {"measured": asdict(self._with_memory(measured, own))}
 
@@ -261,6 +262,11 @@ class _Trial:
         if all(each.pool.measured for each in sample.cards):
             planned = replace(planned, vram=sum(each.pool.engine for each in sample.cards), vram_is_measured=True)
         return replace(planned, ram=sample.ram.engine, ram_is_measured=True) if sample.ram.engine else planned
+
+    def _was_held_up(self, own: Status) -> bool:
+        """Tell whether a program that is no game, such as a backup, has slowed the model down."""
+        monitor = self._supervisor.engines.monitors.get(own.runner)
+        return monitor is not None and any(each.id in _RIVALS for each in monitor.findings_now().others)
 
     def _is_alone(self) -> bool:
         status = self._supervisor.status

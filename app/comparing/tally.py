@@ -86,7 +86,7 @@ class Measurement:
     ram: int = 0
     vram_is_measured: bool = False  # Otherwise the figure is the plan's.
     ram_is_measured: bool = False
-    alone: bool = True  # No game or other model shared the card.
+    alone: bool = True  # No game, other model or busy program was in its way.
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class Tally:
     def remark_on(self, standing: Standing) -> str:
         """Say what went wrong for a model, or what its figures suffer from."""
         partly = f"It answered {standing.answered} of {count_text(self.prompts, 'prompt')}."
-        shared = "It shared the card with another program, so it may be faster by itself."
+        shared = "It shared the computer with another program, so it may be faster by itself."
         remarks = (
             partly if standing.answered < self.prompts else "",
             standing.entrant.problem,
@@ -212,7 +212,7 @@ def reminder(records: Iterable[ComparisonRecord], running: str | None) -> tuple[
 
 
 def _standing(entrant: Entrant, wins: int, answers: Sequence[Record]) -> Standing:
-    """Answers that were written beside a game or another model count only if there are no others."""
+    """Answers that were written beside another program or model count only if there are no others."""
     every = [salvage(Measurement, each["measured"]) for each in answers if isinstance(each.get("measured"), dict)]
     counted = [each for each in every if each.alone] or every
     return Standing(

@@ -10,6 +10,8 @@ from elbowroom.app.comparing.prompts import typed_prompt
 from elbowroom.app.comparing.proposal import plan_for, propose
 from elbowroom.app.comparing.running import Interrupted
 from elbowroom.app.comparing.tally import tally_of
+from elbowroom.app.diagnosis.finding import warning
+from elbowroom.app.diagnosis.live import rules
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.request import LoadRequest
@@ -106,3 +108,10 @@ def test_the_card_tells_each_models_memory(desktop, hollow, tmp_path):
     models = [hollow("tiny", quant) for quant in ("Q8_0", "Q4_K_M")]
     result = elbowroom_json("compare", *models, "--prompts", path, "-n", 4, env=desktop("4096:Xorg=1100").env)
     assert [(each["vram_source"], each["vram_mib"] > 0) for each in result["models"]] == [("measured", True)] * 2
+
+
+def test_speeds_beside_a_busy_program_are_marked(client, proposed, monkeypatch):
+    taken = warning("cpu_taken", "A backup is using the processor.", "", (), "")
+    monkeypatch.setattr(rules, "_RULES", (lambda seen: taken,))
+    tally = tally_of(client.comparer.run(proposed(endless("Hi")).comparison, Job()))
+    assert ["shared the computer" in tally.remark_on(each) for each in tally.standings] == [True, True]
