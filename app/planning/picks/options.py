@@ -67,7 +67,7 @@ class Option:
     def holds_the_work(self) -> bool:
         return self.plan.context_per_request >= self.goal.turn.least_context
 
-    @property
+    @cached_property
     def is_usable(self) -> bool:
         return self.plan.fits and self.holds_the_work and self.pace.grade.is_good
 

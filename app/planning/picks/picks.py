@@ -90,13 +90,13 @@ def instead_of(situation: Situation) -> list[Plan]:
     return last[1]
 
 
-def _sparing_ram(by_model: list[list[Option]]) -> list[list[Option]]:
+def _sparing_ram(by_model: Collection[list[Option]]) -> list[list[Option]]:
     """Drop each option that fills the RAM for little, so that no later rule can pick or mark it."""
     rivals = [option for options in by_model for option in options if option.is_usable and option.is_suited]
     rivals = rivals or [option for options in by_model for option in options if option.is_usable]
     kept = []
     for options in by_model:
-        left = [each for each in options if not any(map(each.wastes_ram_beside, rivals))]
+        left = [each for each in options if not (each.fills_ram and any(map(each.wastes_ram_beside, rivals)))]
         if left and left[0].ability >= options[0].ability - WORTH_THE_RAM:  # A poor quant is no stand-in for the model.
             kept.append(left)
     return kept
@@ -120,7 +120,8 @@ def _contenders(listings: Sequence[Listing], situation: Situation, gone: Collect
     purpose = situation.goal.purpose
     by_model: dict[str, list[Option]] = {}
     for listing in sorted(listings, key=lambda each: -rating(each, purpose)):
-        usable = [options[0] for options in by_model.values() if options[0].is_usable]
+        # A quant that is dropped for filling the RAM stays dropped, whichever models come after it.
+        usable = [options[0] for options in _sparing_ram(by_model.values()) if options[0].is_usable]
         if usable and is_surely_outclassed(listing, min(usable, key=lambda option: option.seconds), situation):
             continue
         # One that fills the RAM may yet be dropped, so it rules no other out.

@@ -98,21 +98,23 @@ class Compromises:
     def __init__(self, layout: Layout, situation: Situation, wanted_context: int) -> None:
         self._layout, self._situation, self._wanted = layout, situation, wanted_context
         self._shortness: dict[tuple[int, int], float] = {}
+        gpus = situation.machine.gpus
+        self._remote = {index for index, gpu in enumerate(gpus) if gpu.link}
+        self._vulkan = {index for index, gpu in enumerate(gpus) if gpu.backend is Backend.VULKAN}
 
     def factor(self, context: Context, placement: Placement) -> float:
-        layout, gpus = self._layout, self._situation.machine.gpus
+        layout = self._layout
         factor = 1 + PER_EXTRA_CARD * max(len(placement.gpus) - 1, 0) + _UNUSUAL_UBATCH * (context.ubatch != 512)
         factor += _PER_FURTHER_GUESS * max(context.guesses - 2, 0)
         if not layout.all_on_gpu(placement):
             factor += _LEAVING_THE_GPU
-        if any(gpus[index].link for index in placement.gpus):
+        if not self._remote.isdisjoint(placement.gpus):
             factor += _ANOTHER_COMPUTER
         if not layout.shape.experts:
             factor += _DIVIDING_DENSE_LAYERS * layout.divided_layers(placement) / layout.layers
         if context.quantized:
             sensitive = layout.shape.architecture in SENSITIVE_TO_CACHE
-            on_vulkan = any(gpus[index].backend is Backend.VULKAN for index in placement.gpus)
-            usual = _QUANTIZED_CACHE_ON_VULKAN if on_vulkan else _QUANTIZED_CACHE
+            usual = _QUANTIZED_CACHE if self._vulkan.isdisjoint(placement.gpus) else _QUANTIZED_CACHE_ON_VULKAN
             factor += _QUANTIZED_CACHE_IF_SENSITIVE if sensitive else usual
         return factor * self.for_shortness(context)
 
