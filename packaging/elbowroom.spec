@@ -60,12 +60,15 @@ analysis = Analysis(
         *((str(file), str("elbowroom" / file.parent.relative_to(ROOT))) for file in resources),
         (str(WORK / "modules.txt"), "."),  # for entry/self_check.py
         *collect_data_files("chardet", includes=["models/*.bin"]),
+        *collect_data_files("ziamath", includes=["fonts/*.ttf"]),
+        *collect_data_files("latex2mathml", includes=["*.txt"]),
         *collect_data_files("docx", includes=["templates/*.*"]),
         *collect_data_files("pptx", includes=["templates/*.*"]),
     ],
     hiddenimports=[
         *own_modules(),
         "PySide6.QtSvg",
+        "ziamath.fonts",  # It is named only in a string.
         # chardet is compiled, so its imports cannot be traced. Its code is in libraries that are named __mypyc.
         *collect_submodules("chardet"),
         *(str(file).partition(".")[0].replace("/", ".") for file in metadata.files("chardet") if "__mypyc." in file.name),

@@ -9,7 +9,7 @@ from elbowroom.widgets.common.layouts import boxed, row
 from elbowroom.widgets.common.text import Placeholder
 from elbowroom.widgets.common.theme import apply_theme, icon
 from elbowroom.widgets.sidebar import Sidebar
-from elbowroom.widgets.window_state import WindowState
+from elbowroom.widgets.window_state import TEXT_PERCENT, WindowState
 
 _PREFERRED_SIZE = QSize(1280, 720)
 
@@ -39,6 +39,7 @@ class Window(QMainWindow):
 
     def restore(self, state: WindowState) -> None:
         self.setProperty(OPEN_FOLDS, list(state.open_folds))
+        self.setProperty(TEXT_PERCENT, state.text_percent)
         if state.width and state.height:
             self.resize(QSize(state.width, state.height).boundedTo(self.screen().availableSize()))
         if state.maximized:
@@ -47,7 +48,8 @@ class Window(QMainWindow):
     def state(self, page: str) -> WindowState:
         size = self.normalGeometry().size() if self.isMaximized() else self.size()
         folds = tuple(self.property(OPEN_FOLDS) or ())
-        return WindowState(max(size.width(), 0), max(size.height(), 0), self.isMaximized(), page, folds)
+        width, height, text_percent = max(size.width(), 0), max(size.height(), 0), self.property(TEXT_PERCENT) or 100
+        return WindowState(width, height, self.isMaximized(), page, folds, text_percent=text_percent)
 
     def set_theme(self, theme: str) -> None:
         self._theme = theme

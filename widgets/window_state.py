@@ -10,6 +10,7 @@ from elbowroom.app.store.document import Document
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.schema import Range
 
+TEXT_PERCENT = "text_percent"  # The window has a property of this name.
 _A_BREAK = 6 * 3600  # seconds
 
 
@@ -21,6 +22,7 @@ class WindowState:
     page: str = ""
     open_folds: tuple[str, ...] = ()
     left_at: float = field(default_factory=time.time)
+    text_percent: Annotated[int, Range(50, 400)] = 100  # This is the size of the chat's text.
 
     @property
     def page_to_resume(self) -> str:

@@ -1,11 +1,15 @@
-"""Turns an answer's Markdown into code blocks and safe HTML, which has only fixed tags around escaped text."""
+"""Turns an answer's Markdown into code blocks and safe HTML, which has only fixed tags around escaped text.
+
+A formula is its exact source in a <var> tag.
+"""
 
 import re
 from dataclasses import dataclass
 from functools import cache
-from html import escape
+from html import escape, unescape
 from typing import TYPE_CHECKING
 
+from elbowroom.app.chat.formulas import Reading, add_rules, is_display, undecided_line
 from elbowroom.app.common.text import printable
 
 if TYPE_CHECKING:
@@ -15,6 +19,11 @@ if TYPE_CHECKING:
 _PART_SIZE = 800  # After this many characters of HTML, the next block starts a part of its own.
 _WEB_ADDRESS = re.compile(r"https?://[^\s/]", re.IGNORECASE)
 _TABLE = ' border="1" cellspacing="0" cellpadding="6"'
+_ENDS = ("</div>", "</p>")
+_DISPLAY = "\x02"  # This marks a formula that may have a line of its own. Answers are cleared of control characters.
+# A display ends its lines itself, and keeps the full stop or comma that follows it.
+_DISPLAYED = re.compile(f"(?:<br>)?{_DISPLAY}(<var>[^<]*</var>[.,;]?) *(?:<br>)?")
+FORMULA = re.compile("<var>([^<]*)</var>")
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,13 @@ def parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
     # A reference can change what came before it, which a text that is read as it grows cannot allow.
-    return MarkdownIt("js-default", {"breaks": True, "maxNesting": 40}).disable("reference")
+    made = MarkdownIt("js-default", {"breaks": True, "maxNesting": 40}).disable("reference").use(add_rules)
+    made.parse("*Ready*")  # It compiles its rules on first use, which two threads must not share.
+    return made
+
+
+def formulas_in(html: str) -> list[str]:
+    return [unescape(source) for source in FORMULA.findall(html)]
 
 
 class GrowingMarkdown:
@@ -43,14 +58,16 @@ class GrowingMarkdown:
         self._settled_text = ""
         self._settled: list[MarkdownPart] = []
 
-    def parts(self, text: str) -> list[MarkdownPart]:
+    def parts(self, text: str, is_growing: bool = False) -> list[MarkdownPart]:
+        """Return the text's parts. While it `is_growing`, a formula that has not ended yet shows as an ellipsis."""
         if not text.startswith(self._settled_text):
             self._settled_text, self._settled = "", []
         rest = text[len(self._settled_text) :]
-        fresh = _parts(parser().parse(printable(rest)))
+        clean = printable(rest).replace("\ufffc", "")  # Qt takes this character for an object, such as a formula.
+        fresh = _parts(parser().parse(clean, {"reading": Reading(is_growing)}))
         parts = self._settled + fresh
         # An unfinished line can still join the block before it, so only whole lines settle anything.
-        whole = rest.count("\n") - 1  # A table also takes two lines to recognise.
+        whole = min(rest.count("\n") - 1, undecided_line(clean))  # A table also takes two lines to recognise.
         starts = [(index, part.line) for index, part in enumerate(fresh) if part.line and part.line < whole]
         if starts:
             index, line = starts[-1]
@@ -76,7 +93,7 @@ def _parts(tokens: "list[Token]") -> list[MarkdownPart]:
             parts.append(MarkdownPart(html, line=start))
         html, written, start = "", 0, None
 
-    for token in tokens:
+    for index, token in enumerate(tokens):
         line = token.map[0] if token.map and not token.level else None
         if token.type in ("fence", "code_block"):
             end_part()
@@ -101,8 +118,15 @@ def _parts(tokens: "list[Token]") -> list[MarkdownPart]:
             opened.append(token)
             html += "" if token.hidden else f"<{token.tag}{_attributes(token)}>"
             written = len(opened)
+        elif token.type == "hr":
+            html += "<hr>"
         else:
-            html += "<hr>" if token.type == "hr" else _inline(token.children or [])
+            words, before = _inline(token.children or []), tokens[index - 2].type if index > 1 else ""
+            if opened[-1].tag == "p":
+                # A formula's lines are a paragraph of their own, and in a tight list paragraphs have no tags.
+                is_joined = opened[-1].hidden and before == "paragraph_close"
+                words = _with_displays("<br>" * is_joined + words, before == "list_item_open", html.endswith(_ENDS))
+            html += words.replace(_DISPLAY, "")
     end_part()
     return parts
 
@@ -128,6 +152,19 @@ def _inline(tokens: "list[Token]") -> str:
             html += f"<{token.tag}>" if token.nesting > 0 else f"</{token.tag}>"
         elif token.type == "code_inline":
             html += f"<code>{escape(token.content)}</code>"
+        elif token.type == "formula":
+            html += _DISPLAY * (is_display(token.content) and not token.level) + f"<var>{escape(token.content)}</var>"
+        elif token.type == "unclosed_formula":
+            html += escape(token.content).replace("\n", "<br>")
         else:
-            html += "<br>" if token.tag == "br" else escape(printable(token.content))
+            html += "<br>" if token.tag == "br" else escape(printable(token.content).replace("\ufffc", ""))
     return html
+
+
+def _with_displays(words: str, opens_item: bool, is_after_block: bool) -> str:
+    """Give each display formula of a paragraph a block of its own, unless a list's marker stands before it."""
+    first, *rest = _DISPLAYED.split(words.removeprefix(_DISPLAY) if opens_item else words)
+    if is_after_block and first.startswith("<br>"):
+        first = f"<p>{first.removeprefix('<br>')}</p>"
+    pairs = zip(rest[::2], rest[1::2], strict=True)
+    return first + "".join(f"<div>{formula}</div>{after and f'<p>{after}</p>'}" for formula, after in pairs)

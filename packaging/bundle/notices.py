@@ -23,6 +23,8 @@ _MICROSOFT = re.compile(r"(vcruntime|msvcp|vcomp|concrt|ucrtbase|api-ms-win-).*\
 # For what a wheel holds without its notice.
 _SUPPLEMENTS = {
     "pyside6-essentials": ("qt", "LGPL-3.0", "GPL-3.0", "icu"),
+    "ziamath": ("stix", "OFL-1.1"),
+    "latex2mathml": ("latex2mathml", "MIT"),
     "shiboken6": ("shiboken",),
     "sentencepiece": ("sentencepiece", "Apache-2.0", "BSD-3-Clause"),
     "cryptography": ("cryptography", "MIT"),

@@ -17,7 +17,7 @@ _OF_OTHER_SYSTEMS = ("fcntl", "resource") if sys.platform == "win32" else ("winr
 
 def check_parts() -> int:
     failed = False
-    for check in (modules, tls, sqlite, compression, code_pages, pdf, office, highlighting, conversion):
+    for check in (modules, tls, sqlite, compression, code_pages, pdf, office, highlighting, maths, conversion):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             try:
                 check(Path(folder))
@@ -119,6 +119,13 @@ def highlighting(folder: Path) -> None:
     from pygments.lexers import get_lexer_by_name
 
     assert len(list(get_lexer_by_name("python").get_tokens("x = 1"))) > 1
+
+
+def maths(folder: Path) -> None:
+    """Set a formula, which needs ziamath's font and latex2mathml's table of symbols."""
+    from elbowroom.app.chat.typesetting import typeset
+
+    assert typeset(r"$\frac{\alpha}{2}$")
 
 
 def conversion(folder: Path) -> None:

@@ -1,11 +1,13 @@
 """How quickly a long conversation opens, and its frame times while it is scrolled and an answer streams in.
 
+In the chat with formulas, each answer has eight that no other has, and so has the answer that streams.
+
 python -m tests.benchmarks.chat
 """
 
 import tempfile
 import time
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 
 from PySide6.QtCore import QEventLoop, Qt, QTimer
@@ -16,9 +18,10 @@ from elbowroom.app.store.home import Home
 from elbowroom.widgets.chat.page import ChatPage
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.theme import apply_theme
+from elbowroom.widgets.desktop.start import shorten_pauses
 from elbowroom.widgets.supervisor_link import SupervisorLink
 from tests.benchmarks.report import percentile, print_table
-from tests.support.chatting import ANSWER, ScriptedEngine, long_chat
+from tests.support.chatting import ANSWER, ScriptedEngine, long_chat, maths_answer, maths_chat
 
 TOKENS_A_SECOND, SECONDS, PIXELS_A_FRAME = 200, 6, 40
 
@@ -31,12 +34,12 @@ def wait_for(signal):
 
 
 def frames(page, step):
-    """Milliseconds from one frame to the next, asked for every 16, and the UI thread's processor time in each."""
+    """Milliseconds from one frame to the next, asked for every 16, and the processor time in each."""
     bar, ticks = page.view.transcript.verticalScrollBar(), []
     timer = QTimer(interval=16, timerType=Qt.TimerType.PreciseTimer)
 
     def tick():
-        ticks.append((time.perf_counter(), time.thread_time()))
+        ticks.append((time.perf_counter(), time.thread_time(), time.process_time()))
         bar.setValue(bar.value() + step)
 
     timer.timeout.connect(tick)
@@ -45,11 +48,12 @@ def frames(page, step):
     timer.start()
     wait_for(page.chats.worker.finished)
     timer.stop()
-    return [[1000 * (b[kind] - a[kind]) for a, b in pairwise(ticks)] for kind in (0, 1)]
+    return [[1000 * (b[kind] - a[kind]) for a, b in pairwise(ticks)] for kind in range(3)]
 
 
 def main():
-    application, rows, text = QApplication([]), [], ANSWER * 20
+    application, rows = QApplication([]), []
+    shorten_pauses()
     with tempfile.TemporaryDirectory() as folder, ScriptedEngine() as engine:
         link = SupervisorLink(Client(Home(Path(folder))), application)
         page = ChatPage(ChatState.of(link))
@@ -58,23 +62,40 @@ def main():
         page.show()
         wait_for(page.chats.opening.finished)
         engine.serve(link)
-        engine.script = lambda request: [{"content": text[4 * n : 4 * n + 4]} for n in range(TOKENS_A_SECOND * SECONDS)]
         engine.pause = 1 / TOKENS_A_SECOND
-        for count in (500, 5000):
-            page.chats.store.save(chat := long_chat(count), chat.turns)
+        numbers = count(1000)
+        for name, chat, answer in (
+            ("500", long_chat(500), lambda: ANSWER),
+            ("5000", long_chat(5000), lambda: ANSWER),
+            ("500 with formulas", maths_chat(500), lambda: maths_answer(next(numbers))),
+        ):
+            page.chats.store.save(chat, chat.turns)
             page.chats.store.flush()
             started = time.perf_counter()
             page.chats.open(chat.id)
             wait_for(page.chats.opening.finished)
             page.repaint()
             opened = f"{1000 * (time.perf_counter() - started):.0f}"
-            for name, step in (("following", 0), ("scrolling up", -PIXELS_A_FRAME)):
-                figures = [
-                    " / ".join(f"{percentile(each, p):.1f}" for p in (0.5, 0.95, 1)) for each in frames(page, step)
-                ]
-                rows.append((count, opened, name, *figures))
+            for view, step in (("following", 0), ("scrolling up", -PIXELS_A_FRAME)):
+                text = "".join(answer() for _ in range(20))
+                tokens = [{"content": text[4 * n : 4 * n + 4]} for n in range(TOKENS_A_SECOND * SECONDS)]
+                engine.script = lambda request, tokens=tokens: tokens
+                times = frames(page, step)
+                figures = [" / ".join(f"{percentile(each, p):.1f}" for p in (0.5, 0.95, 1)) for each in times]
+                rows.append((name, opened, view, f"{1000 * len(times[0]) / sum(times[0]):.0f}", *figures))
         page.chats.close()
-    print_table(("Messages", "Opens, ms", "View", "Frame, ms: median / 95% / worst", "UI thread's work, ms"), rows)
+    print_table(
+        (
+            "Messages",
+            "Opens, ms",
+            "View",
+            "Frames a second",
+            "Frame, ms: median / 95% / worst",
+            "UI thread's work, ms",
+            "All threads' work, ms",
+        ),
+        rows,
+    )
 
 
 if __name__ == "__main__":

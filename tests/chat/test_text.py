@@ -38,7 +38,7 @@ SCRAPS = [
     "---",
 ]
 texts = st.lists(st.sampled_from(SCRAPS), max_size=25).map("".join)
-TAGS = r"p|h\d|[ou]l|li|blockquote|table|thead|tbody|t[rhd]|strong|em|s|code|br|hr|a"
+TAGS = r"p|h\d|[ou]l|li|blockquote|table|thead|tbody|t[rhd]|strong|em|s|code|br|hr|a|var|div"
 OURS = rf'</?({TAGS})( (?!href)\w+="\w*"| href="http[^"<>]*")*>'
 
 

@@ -56,6 +56,34 @@ def long_chat(count):
     return Chat(title="Reading files in Python", turns=turns)
 
 
+def maths_answer(n):
+    """Eight formulas, of which none is in the answer of another `n`, so that no cache has them."""
+    return rf"""## Solving $x^2 + {n}x = 1$
+
+Take \(a = {n}\) and $b_{{{n}}} = \frac{{1}}{{2}}$, which costs $5 or $10. The roots are
+\[
+x = \frac{{-{n} \pm \sqrt{{{n}^2 + 4}}}}{{2}}
+\]
+
+1. Expand it, where $|x| < {n}$:
+   $$\begin{{aligned}} (x + {n})^2 &= x^2 + 2 \cdot {n} x + {n}^2 \\ &\geq 0 \end{{aligned}}$$
+2. Then sum $\sum_{{i=1}}^{{{n}}} i^2$, and invert:
+   $$\begin{{pmatrix}} {n} & 1 \\ 0 & 1 \end{{pmatrix}}^{{-1}}$$
+
+```python
+roots = numpy.roots([1, {n}, -1])
+```
+
+Both roots are real, since the discriminant is positive.
+
+"""
+
+
+def maths_chat(count):
+    turns = [Turn("assistant", maths_answer(n)) if n % 2 else Turn("user", f"Solve number {n}.") for n in range(count)]
+    return Chat(title="Quadratic equations", turns=turns)
+
+
 class ScriptedEngine(WebServer):
     """`script(request)` gives the deltas to stream, or an error to refuse with."""
 

@@ -11,12 +11,21 @@ from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 from pygments.token import Token, is_token_subtype
 from pygments.util import ClassNotFound
-from PySide6.QtCore import QEvent, Qt, QTimer, QUrl
-from PySide6.QtGui import QDesktopServices, QHelpEvent, QMouseEvent, QSyntaxHighlighter, QTextCursor, QTextDocument
+from PySide6.QtCore import QEvent, QMimeData, Qt, QTimer, QUrl, Signal
+from PySide6.QtGui import (
+    QDesktopServices,
+    QHelpEvent,
+    QMouseEvent,
+    QSyntaxHighlighter,
+    QTextCursor,
+    QTextDocument,
+    QWheelEvent,
+)
 from PySide6.QtWidgets import QApplication, QFrame, QPushButton, QTextEdit, QWidget
 
-from elbowroom.app.chat.markdown import is_web_address
+from elbowroom.app.chat.markdown import formulas_in, is_web_address
 from elbowroom.app.common.text import printable
+from elbowroom.widgets.chat.formulas import Drawings, as_source, set_html, typesetter
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.text import Label, SelectableText, explain
 from elbowroom.widgets.common.theme import color
@@ -30,10 +39,12 @@ li {{ margin-bottom: 2px; }}
 h1, h2, h3, h4, h5, h6 {{ margin-top: 8px; margin-bottom: 6px; font-weight: 600; font-size: medium; }}
 h1 {{ font-size: x-large; }}
 h2 {{ font-size: large; }}
-code {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; font-size: 13px; background-color: {track}; }}
+code {{ font-family: "DejaVu Sans Mono", Menlo, Consolas, monospace; }}
+code {{ font-size: {code_size}px; background-color: {track}; }}
 table {{ margin-top: 8px; border-collapse: collapse; border-color: {outline}; border-style: solid; }}
 th {{ background-color: {hover}; font-weight: 600; }}
 blockquote {{ color: {muted}; margin-left: 16px; }}
+div {{ text-align: center; line-height: 100%; margin-top: 6px; margin-bottom: 9px; }}
 a {{ color: {accent_text}; }}
 """
 
@@ -104,6 +115,12 @@ class Text(SelectableText):
     def loadResource(self, type: int, name: QUrl | str) -> object:
         return b""  # If this returned None, Qt would read the disk itself.
 
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            event.ignore()  # Qt would zoom this one block.
+        else:
+            super().wheelEvent(event)
+
     def set(self, text: str) -> None:
         if not self._shown or not text.startswith(self._shown):
             self.setPlainText(printable(text))
@@ -122,16 +139,61 @@ class Text(SelectableText):
 class Prose(Text):
     """Shows an answer's prose. It takes only the safe HTML that app/chat/markdown.py writes."""
 
+    reflowed = Signal()  # Formulas have been set, so the height may have changed.
+
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "prose", "Answer")
         self.dialog: Dialog | None = None
         colors = {name: color(name).name() for name in ("track", "outline", "hover", "muted", "accent_text")}
-        self.document().setDefaultStyleSheet(_SHEET.format(**colors))
+        self.document().setDefaultStyleSheet(
+            _SHEET.format(**colors, code_size=round(self.font().pixelSize() * 13 / 14))
+        )
+        self._formulas: list[str] = []
+        self._drawings: Drawings = {}
+        self._is_listening = False
 
     def set(self, text: str) -> None:
         if text != self._shown:
-            self._shown = text
-            self.setHtml(text)
+            self._shown, self._formulas = text, formulas_in(text)
+            if self._formulas and not self._is_listening:
+                self._is_listening = True
+                typesetter().finished.connect(self._on_typeset)
+            self._show()
+
+    def height_at(self, width: int) -> int:
+        """Return the height, with a scroll bar if a formula is too wide even when shrunk."""
+        height = super().height_at(width)
+        is_too_wide = bool(self._formulas) and self.document().size().width() > width + 1
+        policy = Qt.ScrollBarPolicy.ScrollBarAlwaysOn if is_too_wide else Qt.ScrollBarPolicy.ScrollBarAlwaysOff
+        if policy != self.horizontalScrollBarPolicy():
+            self.setHorizontalScrollBarPolicy(policy)
+            self.setFocusPolicy(Qt.FocusPolicy.StrongFocus if is_too_wide else Qt.FocusPolicy.ClickFocus)
+        return height + (self.horizontalScrollBar().sizeHint().height() + 4 if is_too_wide else 0)
+
+    def createMimeDataFromSelection(self) -> QMimeData:
+        if not self._formulas:
+            return super().createMimeDataFromSelection()
+        data, selected = QMimeData(), as_source(self.textCursor().selection())
+        data.setText(selected.toPlainText())
+        data.setHtml(selected.toHtml())
+        return data
+
+    def _show(self) -> None:
+        if self._is_listening:
+            self._drawings = typesetter().ask(self, self._formulas, self._drawings)
+        set_html(self, self._shown, self._drawings)
+
+    def _on_typeset(self, drawings: Drawings) -> None:
+        if new := {each: drawings[each] for each in self._formulas if each in drawings and each not in self._drawings}:
+            self._drawings |= new
+            cursor = self.textCursor()
+            anchor, position = cursor.anchor(), cursor.position()
+            self._show()
+            if anchor != position and max(anchor, position) < self.document().characterCount():
+                cursor.setPosition(anchor)
+                cursor.setPosition(position, QTextCursor.MoveMode.KeepAnchor)
+                self.setTextCursor(cursor)
+            self.reflowed.emit()
 
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent):

@@ -3,16 +3,19 @@
 from bisect import bisect_right
 from itertools import accumulate
 
-from PySide6.QtCore import QEvent, Qt
+from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QAbstractScrollArea
 
+from elbowroom.widgets.chat.blocks import Text
+from elbowroom.widgets.chat.formulas import typesetter
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.turn_view import AnswerView, QuestionView, TurnView
 from elbowroom.widgets.common.layouts import discard
 
 COLUMN_WIDTH = 760
 _GUESSED_HEIGHT = 140
+_NEARBY = 8  # The formulas of this many messages are set ahead of the scrolling.
 
 
 class Transcript(QAbstractScrollArea):
@@ -38,13 +41,35 @@ class Transcript(QAbstractScrollArea):
         self._unfolded: set[str] = set()
         self._first = self._y = 0
         self._following, self._arranging = True, False
+        self._is_going_up = False
         chats.changed.connect(self.arrange)
         chats.grew.connect(self.arrange)
         chats.jumped.connect(self.go_to)
 
     def go_to(self, index: int | None) -> None:
         self._following, self._first, self._y = index is None, index or 0, 0
+        self._is_going_up = index is None
         self.arrange()
+
+    def restyle(self, sheet: str) -> None:
+        """Set a style sheet that changes the text's size, and keep the line that is being read in its place."""
+        first, mark = self._first, None
+        for number, (top, text) in enumerate(() if self._following else self._texts(first)):
+            if top + text.height() > 0:
+                cursor = text.cursorForPosition(QPoint(0, max(-top, 0) + 4))
+                mark = number, cursor.position(), top + text.cursorRect(cursor).top()
+                break
+        # Until the place is known again, a message that has shrunk must not be taken for scrolled past.
+        offset, self._y = self._y, 0
+        was_following = self._following
+        self.setStyleSheet(sheet)
+        if not was_following and first in self.views:
+            self._following, self._first, self._y = False, first, offset and -self._heights[first]
+            if offset and mark:
+                top, text = self._texts(first)[mark[0]]
+                (cursor := text.textCursor()).setPosition(mark[1])
+                self._y = mark[2] - (top - self.views[first].y()) - text.cursorRect(cursor).top()
+            self.arrange()
 
     def showEvent(self, event: QShowEvent) -> None:
         self.arrange()
@@ -71,7 +96,7 @@ class Transcript(QAbstractScrollArea):
         if self._arranging:
             return
         bar = self.verticalScrollBar()
-        self._following = bar.value() == bar.maximum()
+        self._following, self._is_going_up = bar.value() == bar.maximum(), dy > 0
         if bar.value() and abs(dy) <= self.viewport().height():
             self._y += dy
         else:
@@ -102,8 +127,33 @@ class Transcript(QAbstractScrollArea):
                 bar.setRange(0, max(sum(self._heights) - view_height, 0))
                 bar.setPageStep(view_height)
                 bar.setValue(bar.maximum() if self._following else sum(self._heights[: self._first]) - self._y)
+            self._prepare_nearby()
         finally:
             self._arranging = False
+
+    def _texts(self, index: int) -> list[tuple[int, Text]]:
+        """Return a message's blocks of text from the top down, each after its place in the viewport."""
+        texts = self.views[index].findChildren(Text) if index in self.views else []
+        placed = [(text.mapTo(self.viewport(), QPoint()).y(), text) for text in texts if text.isVisible()]
+        return sorted(placed, key=lambda each: each[0])
+
+    def _prepare_nearby(self) -> None:
+        turns, after = self._chats.chat.turns, self._first + len(self.views)
+        above, below = (
+            turns[max(self._first - _NEARBY, 0) : self._first][::-1],
+            turns[after : min(after + _NEARBY, len(turns) - 1)],
+        )
+        nearby = above + below[:2] if self._is_going_up else below + above[:2]
+        if answers := [each.text for each in nearby if each.role != "user" and ("$" in each.text or "\\" in each.text)]:
+            typesetter().prepare(answers)
+
+    def _on_reflowed(self, view: TurnView) -> None:
+        """Measure a message whose formulas have been set. One that is coming in from above grows upwards."""
+        is_first = self.views.get(self._first) is view and self._first < len(self._chats.chat.turns)
+        if is_first and self.isVisible() and self._is_going_up and self._y < 0 and not self._following:
+            before = self._heights[self._first]
+            self._y += before - self._measure(self._first)
+        self.arrange()
 
     def _places(self, count: int, view_height: int) -> dict[int, int]:
         first, y = (count, view_height) if self._following else (self._first, self._y)
@@ -139,6 +189,7 @@ class Transcript(QAbstractScrollArea):
         view = kind(self.viewport(), self._chats)
         if isinstance(view, AnswerView):
             view.fold.clicked.connect(lambda: self._fold(view))
+            view.reflowed.connect(lambda: self._on_reflowed(view))
         for arrow in (view.older, view.newer):
             arrow.pressed.connect(self._hold_place)
         return view

@@ -3,7 +3,7 @@
 import math
 from typing import TypeVar
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QPushButton, QWidget
 
 from elbowroom.app.chat.conversation import speeds_text
@@ -132,6 +132,8 @@ class QuestionView(TurnView):
 
 
 class AnswerView(TurnView):
+    reflowed = Signal()  # The view must be measured again.
+
     def __init__(self, parent: QWidget, chats: ChatState) -> None:
         super().__init__(parent, chats)
         self.fold = self._adopt(button("", role="quiet"))
@@ -151,7 +153,7 @@ class AnswerView(TurnView):
         x = self._stepper_width() and self._stepper_width() + _GAP
         y = self._place(self.writer, x, 0, width - x) if turn.model or x else 0
         y = self._arrange_reasoning(y, width, writing, unfolded) if turn.reasoning.strip() else y
-        y = self._arrange_text(y, width)
+        y = self._arrange_text(y, width, writing)
         if writing:
             doing = "Writing…" if turn.text else "" if turn.reasoning else "Reading the prompt…"
             doing = "Waiting for the model to load…" if self._chats.loading else doing
@@ -182,12 +184,17 @@ class AnswerView(TurnView):
             y = self._place(self.reasoning, 0, y, width, self.reasoning.height_at(width)) + _GAP
         return y
 
-    def _arrange_text(self, y: int, width: int) -> int:
+    def _on_reflowed(self) -> None:
+        self._state = None
+        self.reflowed.emit()
+
+    def _arrange_text(self, y: int, width: int, writing: bool) -> int:
         spare_prose, spare_code = iter(self.prose.copy()), iter(self.code.copy())
-        for part in self._markdown.parts(self.turn.text):
+        for part in self._markdown.parts(self.turn.text, writing):
             if part.language is None:
                 if not (prose := next(spare_prose, None)):
                     self.prose.append(prose := Prose(self))
+                    prose.reflowed.connect(self._on_reflowed)
                 prose.set(part.content)
                 y = self._place(prose, 0, y, width, prose.height_at(width)) + _GAP
             else:

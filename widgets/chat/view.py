@@ -15,6 +15,7 @@ from elbowroom.app.planning.wording.changes import describe_gain
 from elbowroom.widgets.chat.composer import Composer, has_files
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.strip import SpeedStrip
+from elbowroom.widgets.chat.text_size import TextSize
 from elbowroom.widgets.chat.transcript import COLUMN_WIDTH, Transcript
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
 from elbowroom.widgets.common.layouts import boxed, column, row
@@ -50,6 +51,7 @@ class ChatView(QWidget):
         self.setAcceptDrops(True)
         self._chats = chats
         self.transcript, self.composer = Transcript(chats), Composer(chats)
+        TextSize(self, self.transcript, self.composer.question)
         self.resume = button("Resume", chats.link.supervisor.resume)
         self.choose = button("Choose a model", self._choose_model)
         self.set_up = button("Set up a model", self.setup_wanted.emit)

@@ -40,19 +40,23 @@ class _Passage(QScrollArea):
         for part in GrowingMarkdown().parts(text):
             if part.language is None:
                 self.blocks.append(prose := Prose(self.sheet))
+                prose.reflowed.connect(self._arrange)
                 prose.set(part.content)
             else:
                 self.blocks.append(code := Code(self.sheet))
                 code.set(part.content, part.language)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
+        self._arrange()
+        super().resizeEvent(event)
+
+    def _arrange(self) -> None:
         # The scroll bar's place is always kept free, so that its coming does not wrap the text again.
         y, width = 0, self.width() - self.verticalScrollBar().sizeHint().width() - 2
         for block in self.blocks:
             block.setGeometry(0, y, width, height := block.height_at(width))
             y += height + _GAP
         self.sheet.resize(width, max(y - _GAP, 0))
-        super().resizeEvent(event)
 
 
 class AnswerCard(Card):
