@@ -69,7 +69,7 @@ def test_a_streamed_answer_is_typeset_and_a_selection_copies_its_source(reader):
 
 
 def test_a_formula_sits_on_the_baseline_in_the_colour_of_each_theme(reader):
-    prose_of(reader, "L $\\mathrm{L}$ $\\rule{1em}{0.5em}$ $\\frac{a}{b_j}$")
+    prose_of(reader, "L $\\mathrm{L}$ $\\blacksquare$ $\\frac{a}{b_j}$")
     for theme in ("dark", "light"):
         reader.user.window.set_theme(theme)
         QApplication.processEvents()

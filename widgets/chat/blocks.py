@@ -171,11 +171,13 @@ class Prose(Text):
         return height + (self.horizontalScrollBar().sizeHint().height() + 4 if is_too_wide else 0)
 
     def createMimeDataFromSelection(self) -> QMimeData:
-        if not self._formulas:
-            return super().createMimeDataFromSelection()
-        data, selected = QMimeData(), as_source(self.textCursor().selection())
-        data.setText(selected.toPlainText())
-        data.setHtml(selected.toHtml())
+        data = super().createMimeDataFromSelection()  # One made in Python would crash the clipboard at exit.
+        if self._formulas:
+            selected = as_source(self.textCursor().selection())
+            data.text()  # Qt fills in its own forms on the first reading, which would undo ours.
+            data.clear()
+            data.setText(selected.toPlainText())
+            data.setHtml(selected.toHtml())
         return data
 
     def _show(self) -> None:
