@@ -189,16 +189,11 @@ def try_window(entry: Path, environment: dict[str, str], screen: Screen) -> None
     command = [shutil.which("gio") or "gio", "launch", str(entry)]
     launcher = subprocess.Popen(command, env=environment | {"DISPLAY": screen.display}, start_new_session=True)
     try:
-        for shown, chosen in (
-            ("RAM", False),
-            ("will you use it", False),
-            ("quick first try", True),
-            ("Other quants", False),
-        ):
-            point = screen.find(shown)
-            if chosen:
-                screen.click(point)
-            screen.click(_NEXT)
+        screen.find("Speeds are predicted")
+        for words in ("More models", "quick first try"):
+            screen.click(screen.find(words))
+        screen.find("Other quants")
+        screen.click(_NEXT)
         screen.click(screen.find("Type a message"))
         screen.enter(QUESTION)
         screen.find(ANSWER)

@@ -60,6 +60,7 @@ class Workspace(QObject):
         self.window, self._client = window, client
         self._places: dict[QWidget, PageId] = {}
         self.question: Dialog | None = None
+        self._before_settings: QWidget | None = None
         self.link = SupervisorLink(client, self)
         self.wizard_state = WizardState(client, self)
         self.tray = Tray(self.link, window, window.bring_up)
@@ -87,7 +88,10 @@ class Workspace(QObject):
         """Build the wizard, which has no place of its own in the sidebar."""
         from elbowroom.widgets.setup.wizard import Wizard
 
-        return self._at(PageId.MODELS, Wizard(self.wizard_state, self.link))
+        wizard = Wizard(self.wizard_state)
+        wizard.started.connect(lambda: self.show_page(self.chat))
+        wizard.left.connect(lambda: self.show_page(self._before_settings or self.chat))
+        return self._at(PageId.MODELS, wizard)
 
     @cached_property
     def measuring(self) -> MeasuringState:
@@ -125,7 +129,7 @@ class Workspace(QObject):
     def models(self) -> ModelsPage:
         from elbowroom.widgets.models.page import ModelsPage
 
-        page = ModelsPage(self._client, self.link, self.drive, self.open_model)
+        page = ModelsPage(self._client, self.link, self.drive, self.open_settings)
         page.above_list.addWidget(self.downloads)
         page.monitor_wanted.connect(lambda: self.show_page(self.monitor))
         page.wizard_wanted.connect(self.add_model)
@@ -152,6 +156,7 @@ class Workspace(QObject):
         page = ChatPage(ChatState.of(self.link))
         page.setup_wanted.connect(self.add_model)
         page.view.strip.clicked.connect(lambda: self.show_page(self.monitor))
+        self.wizard_state.engine_worker.progressed.connect(page.view.start.show_engine)
         return self._at(PageId.CHAT, page)
 
     @cached_property
@@ -181,24 +186,26 @@ class Workspace(QObject):
         self.window.put(page)
 
     def add_model(self) -> None:
-        self.wizard_state.leave_profile()
+        self.wizard.go_to(self.wizard.choose)
         self.show_page(self.wizard)
-        if self.wizard.step in (self.wizard.plan, self.wizard.start):
-            self.wizard.go_to(self.wizard.model)
 
     def open_comparison(self, name: str) -> None:
         self.show_page(self.compare)
         self.compare.open(name)
 
     def change_settings(self) -> None:
-        """Open the wizard on the settings of the model that runs, however it was started."""
-        request = self.link.status.request
-        if request and not self.wizard_state.shows(request):
-            self.open_model(request.model, request.goal, request.quant)
-            return
-        self.show_page(self.wizard)
-        if request and not self.wizard.is_starting:
-            self.wizard.go_to(self.wizard.plan)
+        """Open the settings of the model that runs, however it was started."""
+        if request := self.link.status.request:
+            self.open_settings(request.model, request.goal, request.quant)
+        else:
+            self.add_model()
+
+    def open_settings(self, reference: str, goal: Goal | None = None, quant: str | None = None) -> None:
+        """Open a model's settings over the present page, to which Apply and Cancel return."""
+        if (page := self.window.pages.currentWidget()) is not self.wizard:
+            self._before_settings = page
+        self.wizard.open_settings(reference, goal, quant)
+        self.window.put(self.wizard)
 
     def open_given(self, references: Sequence[str]) -> None:
         """Open what was given on the command line, by this start or a later one."""
@@ -340,10 +347,6 @@ class Workspace(QObject):
         self.window.sidebar.show_sharing(status.room_line, bool(status.holds), can_pause)
         if status.state is not State.READY:
             self._forget_health()
-        # Only the user's own start leads away from the page that they are on.
-        is_starting = "wizard" in vars(self) and self.wizard.isVisible() and self.wizard.is_starting
-        if status.state is State.READY and is_starting:
-            self.show_page(self.monitor)
 
     def _forget_health(self) -> None:
         self._speed, self._warnings = "", 0

@@ -5,6 +5,7 @@ import shlex
 
 from elbowroom.app.cli.plan_commands import situation_of, suggest_measuring
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
+from elbowroom.app.client import Client
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import mib, size_text
@@ -14,6 +15,7 @@ from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.picks.also import also_worth_trying
 from elbowroom.app.planning.picks.from_hub import AvailablePicks, available_picks
 from elbowroom.app.planning.picks.new_models import NewModel, NewModels, new_models
+from elbowroom.app.planning.picks.overview import Offers, Overview, overview_of, with_own_copies
 from elbowroom.app.planning.picks.picks import Pick, picks
 from elbowroom.app.planning.picks.shortlist import Entry, quick_try, update_needed
 from elbowroom.app.planning.plan import SpeedSource
@@ -30,6 +32,9 @@ def recommend_command(options: argparse.Namespace) -> None:
         situation = situation_of(options, job)
         found = AvailablePicks(picks(situation)) if options.machine else available_picks(situation, job)
         also = also_worth_trying(situation, found.picks, found.gone)
+        local = [] if options.machine else Client(Home.default()).library.local_entries(situation, job)
+        offers = with_own_copies(Offers(found.picks, also, quick_try(situation)), local)
+        overview = overview_of(offers, local)
         new = new_models(situation, Home.default(), job) if options.new else None
     notes = [*found.notes, *([f"New models could not be listed. {new.problem}"] if new and new.problem else [])]
     for note in (*situation.machine.notes, *notes):
@@ -39,9 +44,10 @@ def recommend_command(options: argparse.Namespace) -> None:
             {
                 "goal": situation.goal.purpose,
                 "prefer": situation.goal.preference,
+                "verdict": {"summary": overview.summary, "reference": overview.entry.reference},
                 "picks": [_pick_to_json(pick) for pick in found.picks],
                 "also": [_entry_to_json(entry) for entry in also],
-                "quick_try": _entry_to_json(quick_try(situation)),
+                "quick_try": _entry_to_json(offers.quick),
                 "helpers": [_helper_to_json(each) for each in helper_listings()],
                 "gone": list(found.gone),
                 "notes": notes,
@@ -50,6 +56,8 @@ def recommend_command(options: argparse.Namespace) -> None:
         )
         return
     flags = _goal_flags(options)
+    if local:
+        _print_overview(overview, flags)
     _print_picks(found.picks, flags)
     for entry in also:
         heading = "New and popular" if entry.new else "Also worth a try"
@@ -116,6 +124,14 @@ def _goal_flags(options: argparse.Namespace) -> list[str]:
     return [str(word) for flag, value in flags.items() if value is not None for word in (flag, value)]
 
 
+def _print_overview(overview: Overview, flags: list[str]) -> None:
+    out = console()
+    out.print(printable(overview.headline), style="bold")
+    if overview.detail:
+        out.print(printable(overview.detail))
+    _print_command(overview.entry, flags)
+
+
 def _print_picks(chosen: list[Pick], flags: list[str]) -> None:
     for pick in chosen:
         mark = " (recommended)" if pick.preferred and pick.entry.plan.fits else ""
@@ -153,5 +169,9 @@ def _print_entry(heading: str, entry: Entry, remark: str, flags: list[str]) -> N
         out.print(Padding(printable(text), (0, 0, 0, 2), expand=False))
     if entry.needs_update:
         out.print(f"  {_UPDATE}", style="cyan", soft_wrap=True)
+    _print_command(entry, flags)
+
+
+def _print_command(entry: Entry, flags: list[str]) -> None:
     command = shlex.join(["elbowroom", "run", entry.reference, *flags])
-    out.print(printable(f"  {command}\n"), style="cyan", soft_wrap=True)
+    console().print(printable(f"  {command}\n"), style="cyan", soft_wrap=True)

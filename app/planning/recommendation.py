@@ -18,12 +18,18 @@ def recommend(model: Model, situation: Situation) -> Recommendation:
     return Recommendation(plans, explain(best, plans))
 
 
-def _better_quant(plan: Plan, rivals: Sequence[Plan]) -> str:
-    """Where a quant was chosen for being on disk, say which would be better and how to get it."""
+def better_quant(plan: Plan, rivals: Sequence[Plan]) -> Plan | None:
+    """Where a quant was chosen for being on disk, return the plan of one that would be better."""
     if not plan.role.writes:
-        return ""
+        return None
     best = min((plan, *rivals), key=rank)
     if best.variant.path or not plan.variant.path or best_quant((plan, *rivals)).variant is not plan.variant:
+        return None
+    return best
+
+
+def _better_quant_warning(plan: Plan, rivals: Sequence[Plan]) -> str:
+    if not (best := better_quant(plan, rivals)):
         return ""
     before, after = rate_text(plan.speed.decode.value), rate_text(best.speed.decode.value)
     speed = f"write about {after} tokens/s" + ("" if before == after else f" instead of {before}")
@@ -39,7 +45,7 @@ def _better_quant(plan: Plan, rivals: Sequence[Plan]) -> str:
 def explain(plan: Plan, rivals: Sequence[Plan] = ()) -> Plan:
     """Add the words. `rivals` are the plans for the model's other quants."""
     rivals = [rival for rival in rivals if rival.variant is not plan.variant]
-    warnings = (*warnings_for(plan), *filter(None, [_better_quant(plan, rivals)]))
+    warnings = (*warnings_for(plan), *filter(None, [_better_quant_warning(plan, rivals)]))
     plan = with_advice(replace(plan, warnings=warnings), rivals)
     recommended = all(rank(plan) <= rank(rival) for rival in rivals)
     return replace(plan, reasons=reasons_for(plan, rivals if recommended else ()))

@@ -92,15 +92,19 @@ class LastLoads:
     def remember(self, plan: Plan, one_off: bool = False) -> None:
         if not (path := plan.variant.path):
             return
-        key, now, projector = start_key(path), time.time(), plan.projector.path if plan.projector else None
-        stored = _Stored(
-            **vars(plan.situation.goal), path=path, time=now, projector=projector, context=plan.context_per_request
-        )
+        key, now = start_key(path), time.time()
+        stored = _stored(plan, path, now)
         if one_off:
             self._one_offs[key] = replace(_last_load(stored), one_off=True)
             self._uses.learn(lambda _: {key: _Use(path, now)})
         else:
             self._profiles.learn(lambda _: {key: stored})
+
+    def change(self, plan: Plan) -> None:
+        """Make a plan's settings the profile of a model that has run, without counting that as a use."""
+        if (path := plan.variant.path) and (last := self.load().get(key := start_key(path))):
+            self._one_offs.pop(key, None)
+            self._profiles.save(key, _stored(plan, last.path, last.time))
 
     def reset(self, key: str, goal: Goal) -> None:
         """Give a model's profile this goal. The model stays on the list, with when it was last used."""
@@ -122,6 +126,11 @@ def usual_goal(home: Home) -> Goal:
 
 def start_key(path: Path) -> str:
     return os.path.realpath(path)
+
+
+def _stored(plan: Plan, path: Path, when: float) -> _Stored:
+    goal, projector = plan.situation.goal, plan.projector.path if plan.projector else None
+    return _Stored(**vars(goal), path=path, time=when, projector=projector, context=plan.context_per_request)
 
 
 def _last_load(stored: _Stored) -> LastLoad:

@@ -18,7 +18,7 @@ from elbowroom.app.planning.pace import Grade, Pace, felt_gain
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.alternatives import felt_alternatives
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.planning.wording.feel import machine_outlook, writing_feel
+from elbowroom.app.planning.wording.feel import writing_feel
 from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, verdict_on
 from tests.support import machines
 from tests.support.commands import REFERENCE_DESKTOP, elbowroom_json
@@ -89,10 +89,6 @@ def test_advice_comes_best_first_is_never_slower_and_a_fix_is_felt(hollow, shape
 )
 def test_speeds_are_put_as_people_feel_them(rate, said):
     assert said in writing_feel(rate)
-
-
-def test_the_machine_step_says_what_fits():
-    assert machine_outlook(reference_desktop()).startswith("Models up to about 2B fit on your card.")
 
 
 def test_advice_from_beside_a_game_keeps_none_of_its_limits():

@@ -29,4 +29,5 @@ def start_model(app, model, **pins):
     wait_until(lambda: not app.wizard_state.planning and app.wizard.next.isEnabled())
     app.wizard.next.click()
     wait_until(lambda: app.link.status.state in (State.READY, State.FAILED))
-    assert app.monitor.isVisible(), app.link.status.problem
+    assert app.link.status.state is State.READY, app.link.status.problem
+    app.show_page(app.monitor)

@@ -59,8 +59,10 @@ class User:
         return self.app.chat.view
 
     def start(self):
+        """Start the open plan, and go on to the monitor."""
         self.click(self.wizard.next)
         self.wait(lambda: self.app.link.status.state in (State.READY, State.FAILED))
+        self.app.show_page(self.monitor)
 
 
 @pytest.fixture

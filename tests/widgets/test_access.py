@@ -16,6 +16,7 @@ from PySide6.QtWidgets import (
 
 from elbowroom.app.session.status import State
 from elbowroom.widgets.sidebar import PageId
+from tests.support.machines import catalog_repositories
 
 CONTROLS = (
     QAbstractButton,
@@ -45,8 +46,8 @@ def name_of(control):
 def test_every_control_on_every_page_has_a_name(user, hollow):
     window = user.window
     user.open(hollow("tiny"))
-    user.wizard.go_to(user.wizard.model)
-    user.wait(lambda: user.wizard.model.quick.rows)
+    user.wizard.go_to(user.wizard.choose)
+    user.wait(lambda: user.wizard.choose.verdict.overview)
     for place in PageId:
         window.sidebar.choose(place)
     user.app.chat.view.composer.options.click()
@@ -59,15 +60,13 @@ def test_every_control_on_every_page_has_a_name(user, hollow):
 def test_enter_alone_leads_from_the_first_step_to_the_message_box(user, hub, hollow):
     wizard = user.wizard
     user.window.activateWindow()
-    for step in (wizard.machine, wizard.goal, wizard.model, wizard.plan):
-        user.wait(lambda step=step: wizard.step is step and wizard.next.isEnabled() and wizard.next.hasFocus())
-        if step is wizard.model:
-            user.wait(lambda: not user.draft.engine_worker.busy)
-            for card in wizard.model.cards:
-                hub.publish(card.reference, {"m-Q4_K_M.gguf": hollow("tiny")})
-        user.qtbot.keyClick(QApplication.focusWidget(), Qt.Key.Key_Return)
+    for repository in catalog_repositories():
+        hub.publish(repository, {"m-Q4_K_M.gguf": hollow("tiny")})
+    for focused in (wizard.choose.verdict.go, wizard.next):
+        user.wait(focused.hasFocus)
+        user.qtbot.keyClick(focused, Qt.Key.Key_Return)
     user.wait(lambda: user.app.link.status.state is State.READY)
-    assert user.open_chat().composer.question.hasFocus()
+    assert user.app.chat.view.composer.question.hasFocus()
 
 
 def test_tab_scrolls_to_each_control_of_a_small_monitor(user, hollow):
@@ -83,7 +82,7 @@ def test_tab_scrolls_to_each_control_of_a_small_monitor(user, hollow):
 
 def test_no_button_takes_the_focus_by_chance_when_the_page_changes(user):
     user.window.activateWindow()
-    user.wait(user.wizard.next.hasFocus)
+    user.wait(user.wizard.choose.verdict.go.hasFocus)
     user.app.show_page(user.app.serve)
     assert not isinstance(QApplication.focusWidget(), QAbstractButton)
 

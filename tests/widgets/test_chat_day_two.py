@@ -138,7 +138,7 @@ def test_the_chat_follows_a_start_through_a_pause_but_not_a_fix(user, home, fold
     user.click(user.wizard.next)
     link.supervisor.pause()
     user.wait(lambda: link.status.state is State.PAUSED)
-    assert user.wizard.start.title.text() == "Paused before starting second"
+    assert user.app.chat.view.start.title.text() == "second starts after the pause"
     endless_load.set()
     link.supervisor.resume()
     user.wait(lambda: link.status.state is State.READY)
@@ -164,7 +164,7 @@ def test_day_two_has_one_window_and_a_wizard_that_knows_its_engine(qtbot, home, 
         app.show_page(app.models)
         qtbot.waitUntil(app.downloads.isVisible, timeout=PATIENCE_MS)
         app.add_model()
-        qtbot.waitUntil(lambda: app.wizard.machine.engine_state.text() == "Ready", timeout=PATIENCE_MS)
+        qtbot.waitUntil(lambda: app.wizard.choose.machine.engine_state.text() == "Ready", timeout=PATIENCE_MS)
 
 
 def test_a_model_that_has_gone_is_named_and_nothing_else_answers(user, home, folder):

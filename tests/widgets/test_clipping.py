@@ -40,13 +40,14 @@ def test_no_text_is_clipped_with_a_very_long_name(user, hollow, tmp_path, size):
     user.draft.client.settings.keep_model_folder(str(model.parent), True)
     window.resize(*size)
     user.open(model)
-    wizard.plan.advanced.toggle.click()
+    for fold in (wizard.plan.sizes, wizard.plan.advanced, wizard.choose.more_fold, wizard.choose.machine_fold):
+        fold.toggle.setChecked(True)
     seen = {"Plan": clipped(window)}
-    for step in (wizard.machine, wizard.goal, wizard.model):
-        wizard.go_to(step)
-        seen[step.name] = clipped(window)
+    wizard.go_to(wizard.choose)
+    user.wait(lambda: wizard.choose.verdict.overview)
+    seen["Choose"] = clipped(window)
     for name in ("local", "catalog"):
-        wizard.model.tabs.show_page(listed := getattr(wizard.model, name))
+        wizard.choose.more.tabs.show_page(listed := getattr(wizard.choose.more, name))
         user.wait(lambda listed=listed: listed.rows)
         seen[name] = clipped(window)
     wizard.go_to(wizard.plan)

@@ -78,11 +78,11 @@ def test_closing_with_a_model_running_asks_once(user, hollow):
 
 def test_a_card_that_the_engine_cannot_use_gets_its_button(user_of):
     user = user_of(reference_desktop())
-    user.wait(user.wizard.offer.install.isVisible)
-    assert "cannot use Entry-level 4 GB card" in user.wizard.offer.banner.text()
+    user.wait(user.wizard.choose.engine_offer.install.isVisible)
+    assert "cannot use Entry-level 4 GB card" in user.wizard.choose.engine_offer.banner.text()
     machine = user.draft.client.described
     user.draft.client.described = replace(machine, gpus=(replace(machine.gpus[0], device="Vulkan0"),))
-    user.wait(user.wizard.offer.isHidden)
+    user.wait(user.wizard.choose.engine_offer.isHidden)
 
 
 def test_settings_list_the_engines_and_check_the_system(user, hub):

@@ -94,14 +94,12 @@ def test_a_new_model_beside_the_picks_comes_with_the_update_that_it_needs(user, 
     roomy = machines.machine(machines.card(24576, 23000, 1008, "CUDA"))
     monkeypatch.setattr("elbowroom.app.session.loading.planner.Planner.machine", lambda _: roomy)
     monkeypatch.setattr("elbowroom.app.planning.inputs.situation.Situation.usable_gpus", [0])
-    step = user.wizard.model
+    step = user.wizard.choose
     user.wait(lambda: user.draft.situation and user.draft.situation.machine.gpus and not user.draft.engine_worker.busy)
-    user.click(user.wizard.next)
-    user.click(user.wizard.next)
-    user.wait(lambda: "Qwen4 35B A3B" in step.update_note.text())
-    assert (step.also.rows[0].name.text(), step.also.rows[0].unrated.text()) == ("Qwen4 35B A3B", "New, unrated")
-    assert not step.also.rows[0].isChecked()
+    user.wait(lambda: "Qwen4 35B A3B" in step.engine_update.button.accessibleDescription())
+    assert (step.also.name.text(), step.also.unrated.text()) == ("Qwen4 35B A3B", "New, unrated")
+    assert not step.also.isChecked()
     publish("b13435")
     user.click(step.engine_update.button)
-    user.wait(lambda: not step.update_note.isVisible())
-    assert step.also.rows[0].name.text() == "Qwen4 35B A3B"
+    user.wait(step.engine_update.button.isHidden)
+    assert step.also.name.text() == "Qwen4 35B A3B"

@@ -11,9 +11,7 @@ from tests.support.commands import elbowroom_json
 
 
 def reopen(user, path):
-    before = user.draft.model
     user.app.open_model(str(path))
-    user.wait(lambda: user.draft.model is not before)
     return user.wait_for_plan()
 
 
@@ -21,7 +19,8 @@ def reopen(user, path):
 def test_a_click_on_start_takes_what_is_still_being_typed(user, hollow, text, pins):
     user.open(hollow("tiny"))
     step = user.wizard.plan
-    step.advanced.toggle.setChecked(True)
+    for fold in (step.sizes, step.advanced):
+        fold.toggle.setChecked(True)
     user.type_into(step.advanced.flags.text if pins.flags else step.sliders.tokens, text)
     user.start()
     assert user.app.link.status.request.goal.pins == pins
@@ -44,12 +43,10 @@ def test_a_profile_shows_in_the_controls_and_stays_with_its_model(library, user)
     assert user.open(alpha).situation.goal == Goal(Purpose.CODING, Preference.FASTER, Pins(512), 300 * MIB, 2 * GIB)
     advanced = user.wizard.plan.advanced
     assert (advanced.reserve.value(), advanced.cap.value()) == (300, 2048)
-    user.wizard.go_to(user.wizard.goal)
-    assert user.wizard.goal.choices[Purpose.CODING].isChecked()
     assert reopen(user, library("beta")).situation.goal == user.draft.client.saved_goal() == Goal()
     assert (advanced.reserve.value(), advanced.cap.value()) == (0, 0)
-    user.wizard.go_to(user.wizard.goal)
-    user.click(user.wizard.goal.choices[Purpose.DOCUMENTS])
+    user.click(user.wizard.back)
+    user.click(user.wizard.choose.goal.choices[Purpose.DOCUMENTS])
     assert reopen(user, alpha).situation.goal == Goal(Purpose.DOCUMENTS)
 
 

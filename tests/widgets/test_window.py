@@ -28,15 +28,14 @@ def on_reference(user_of):
 
 @pytest.mark.main_job
 def test_the_wizard_leads_to_a_real_answer(user):
-    for _ in range(2):
-        user.click(user.wizard.next)
-    user.wait(lambda: user.wizard.model.quick.rows)
-    user.click(user.wizard.model.quick.rows[0])
-    user.click(user.wizard.next)
+    step = user.wizard.choose
+    user.wait(lambda: step.more.also.rows)
+    user.click(step.more_fold.toggle)
+    user.click(step.more.also.rows[-1])
     assert user.wait_for_plan().model.name == "SmolLM2-135M-Instruct"
-    user.start()
-    assert user.monitor.isVisible()
-    view, chats = user.open_chat(), user.app.chat.chats
+    user.click(user.wizard.next)
+    view, chats = user.app.chat.view, user.app.chat.chats
+    assert view.isVisible()
     user.enter(view.composer.question, "What is the capital of France?")
     user.wait(lambda: not chats.answering or len(chats.chat.turns[-1].text) > 300)
     user.wait(lambda: "Paris" in view.transcript.views[1].prose[0].toPlainText())
@@ -53,11 +52,14 @@ def test_the_wizard_leads_to_a_real_answer(user):
     assert has_ended(engine)
 
 
-def test_the_machine_step_names_who_holds_the_card(on_reference):
-    on_reference.wait(lambda: on_reference.wizard.machine.cards)
-    card = on_reference.wizard.machine.cards[0]
+def test_the_first_screen_names_who_holds_the_card(on_reference):
+    on_reference.wait(lambda: on_reference.wizard.choose.machine.cards)
+    card = on_reference.wizard.choose.machine.cards[0]
     assert card.headline.text() == "Your desktop uses 1.8 GiB of 4.0 GiB; 2.2 GiB is free."
-    assert card.bar.legend.accessibleName() == "Xorg 1.1 GiB, firefox 746 MiB, Free 2.2 GiB"
+    assert (
+        on_reference.wizard.choose.memory.bars[0][1].legend.accessibleName()
+        == "Xorg 1.1 GiB, firefox 746 MiB, Free 2.2 GiB"
+    )
 
 
 def test_sliders_move_the_plan_and_a_misfit_warns_but_can_start(on_reference, hollow):
@@ -71,6 +73,7 @@ def test_sliders_move_the_plan_and_a_misfit_warns_but_can_start(on_reference, ho
     assert "more GPU memory" in step.verdict.feel.text()
     assert (user.wizard.next.text(), user.wizard.next.isEnabled()) == ("Start anyway", True)
     assert "-ngl 33" in step.advanced.export.text.toPlainText()
+    user.click(step.sizes.toggle)
     user.click(step.reset)
     assert user.wait_for_plan().settings == recommended.settings
     assert not user.window.grab().isNull()
@@ -84,6 +87,7 @@ def test_typed_flags_pin_or_pass_and_a_refused_one_changes_nothing(on_reference,
     assert user.wizard.plan.advanced.export.text.toPlainText().endswith("--top-k 7")
     user.enter(box.text, " --port 1")
     assert ("--port would change" in box.problem.text(), user.draft.goal.pins.ctx_size) == (True, 2048)
+    user.click(user.wizard.plan.sizes.toggle)
     user.click(user.wizard.plan.reset)
     assert (user.wait_for_plan().situation.goal.pins, box.text.text()) == (Pins(), "")
 
@@ -95,19 +99,18 @@ def test_another_quant_and_another_goal_can_be_chosen(on_reference, tmp_path):
     chosen = user.open(tmp_path / "m")
     user.wizard.plan.quants.selectRow(int(chosen.variant.quant == "Q8_0"))
     assert user.wait_for_plan().variant.quant != chosen.variant.quant
-    user.wizard.goal.choices[Purpose.DOCUMENTS].click()
+    user.wizard.choose.goal.choices[Purpose.DOCUMENTS].click()
     assert user.wait_for_plan().settings.context.size >= 32768
     assert user.draft.client.saved_goal().purpose is Purpose.DOCUMENTS
 
 
 def test_a_bad_file_is_a_sentence_and_what_was_typed_stays(user, tmp_path):
     (path := tmp_path / allowed_name("<b>page.gguf")).write_text("<html>")
-    user.click(user.wizard.next)
-    user.click(user.wizard.next)
-    user.enter(user.wizard.model.address, path)
-    user.wait(user.wizard.model.problem.isVisible)
-    assert user.wizard.model.problem.text().startswith(f"{path.name} is a saved web page")
-    assert user.wizard.model.address.text() == str(path)
+    user.click(user.wizard.choose.more_fold.toggle)
+    user.enter(user.wizard.choose.more.address, path)
+    user.wait(user.wizard.choose.problem.isVisible)
+    assert user.wizard.choose.problem.text().startswith(f"{path.name} is a saved web page")
+    assert user.wizard.choose.more.address.text() == str(path)
     labels = [label for label in user.window.findChildren(QLabel) if label.text()]
     assert {label.textFormat() for label in labels} == {Qt.TextFormat.PlainText}
 
@@ -137,9 +140,13 @@ def test_cancel_stops_a_start(user, hollow, endless_load):
     user.open(hollow("tiny"))
     user.click(user.wizard.next)
     user.wait(lambda: user.app.link.status.state is State.LOADING and engine_of(os.getpid()))
-    user.click(user.wizard.start.cancel)
+    user.click((card := user.app.chat.view.start).cancel)
     user.wait(lambda: user.app.link.status.state is State.STOPPED)
-    assert (user.wizard.next.text(), engine_of(os.getpid())) == ("Start again", None)
+    assert (card.again.isVisible(), engine_of(os.getpid())) == (True, None)
+    endless_load.set()
+    user.click(card.again)
+    user.wait(lambda: user.app.link.status.state is State.READY)
+    assert card.isHidden()
 
 
 def test_the_theme_changes_at_once_and_is_kept(user):
@@ -157,7 +164,7 @@ def test_the_plan_follows_the_desktop_and_says_what_would_help(on_reference, hol
     machine = client.described
     client.described = replace(machine, gpus=(replace(machine.gpus[0], free=machine.gpus[0].total, programs=()),))
     user.wait(lambda: user.draft.plan.speed.decode.value > 1.2 * before.speed.decode.value)
-    assert user.wizard.plan.subtitle.text() == user.draft.plan.summary != before.summary
+    assert user.wizard.plan.summary.text() == user.draft.plan.summary != before.summary
 
 
 @pytest.mark.each_engine

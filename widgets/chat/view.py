@@ -13,6 +13,7 @@ from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import count_text
 from elbowroom.app.planning.wording.changes import describe_gain
 from elbowroom.widgets.chat.composer import Composer, has_files
+from elbowroom.widgets.chat.start_card import StartCard
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.strip import SpeedStrip
 from elbowroom.widgets.chat.text_size import TextSize
@@ -49,7 +50,7 @@ class ChatView(QWidget):
     def __init__(self, chats: ChatState, hint: str) -> None:
         super().__init__()
         self.setAcceptDrops(True)
-        self._chats = chats
+        self._chats, self._hint = chats, hint
         self.transcript, self.composer = Transcript(chats), Composer(chats)
         TextSize(self, self.transcript, self.composer.question)
         self.resume = button("Resume", chats.link.supervisor.resume)
@@ -58,6 +59,8 @@ class ChatView(QWidget):
         self._actions = (self.resume, self.choose, self.set_up)
         self.obstacle, self.progress = Banner(*self._actions), ProgressView()
         self.resume.clicked.connect(lambda: self.composer.question.setFocus())
+        self.start = StartCard(chats)
+        self.start.setup_wanted.connect(self.setup_wanted)
         self.hint = Placeholder(hint, wrap=True)
         self.problem = Banner(button("Dismiss", chats.dismiss, "link"))
         self.lengthen = button("Lengthen the context", chats.lengthen)
@@ -70,7 +73,8 @@ class ChatView(QWidget):
         self._note_row = boxed(row((self.note, 1), self.undo))
         self.strip = SpeedStrip(chats)
         box = column(self.composer, self.strip, spacing=4)
-        foot = boxed(column(self.obstacle, self.problem, self._choices, self.progress, self._note_row, box, spacing=8))
+        notices = (self.start, self.obstacle, self.problem, self._choices, self.progress)
+        foot = boxed(column(*notices, self._note_row, box, spacing=8))
         foot.setMaximumWidth(COLUMN_WIDTH)
         scroll_bar_width = 10
         centred = row(None, (foot, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
@@ -102,7 +106,8 @@ class ChatView(QWidget):
         chats = self._chats
         self.header.set(chats.chat.options)
         self._show_obstacle()
-        self.progress.set(chats.loading)
+        self.progress.set(chats.loading if self.start.isHidden() else None)
+        self.hint.setText(self.start.hint or self._hint)
         self.hint.setVisible(not chats.chat.turns)
         self.transcript.setVisible(bool(chats.chat.turns))
         self._show_problem()
@@ -122,7 +127,7 @@ class ChatView(QWidget):
         if status.holds:
             text, action = f"{status.room_line} Press Resume to go on chatting.", self.resume
         else:
-            text = str(chats.missing or "")
+            text = str(chats.missing or "") if self.start.isHidden() else ""
             action = self.choose if chats.listed and chats.listed.choices else self.set_up
         self.obstacle.say(text, "warning" if status.holds or chats.chat.model else "info")
         for each in self._actions:

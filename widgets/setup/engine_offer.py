@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QWidget
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.engine.listing import unusable_gpu
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
-from elbowroom.widgets.common.layouts import PAGE_MARGIN, column
+from elbowroom.widgets.common.layouts import column
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.setup.state import WizardState
 
@@ -16,7 +16,7 @@ class EngineOffer(QWidget):
         self._state, self._failure = state, ""
         self.install = button("Get the GPU engine", self._install, "primary")
         self.banner, progress = Banner(self.install), ProgressView()
-        self.setLayout(column(self.banner, progress, margins=(PAGE_MARGIN, 0, PAGE_MARGIN, 10)))
+        self.setLayout(column(self.banner, progress))
         self.worker = Worker(self, state.prepare_engine, self._on_failure, progress.set)
         state.machine_read.connect(self._show)
         self.hide()

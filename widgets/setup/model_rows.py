@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QButtonGroup, QLayout, QWidget
 
+from elbowroom.app.common.units import rate_text
 from elbowroom.app.planning.inputs.goal import Preference
 from elbowroom.app.planning.picks.from_hub import SearchResult
 from elbowroom.app.planning.picks.picks import Pick
@@ -14,34 +15,60 @@ from elbowroom.widgets.common.controls import Choice
 from elbowroom.widgets.common.layouts import boxed, column, discard, row
 from elbowroom.widgets.common.text import Badge, Label, Line, explain
 
+_NO_SCORE = "Elbowroom has no benchmark score for it, so it cannot say how well it answers."
+
 
 class ModelChoice(Choice):
+    """Leads to a model's plan with one click. It is checked only to mark the recommended one."""
+
     reference = ""
     quant: str | None = None  # The figures are for this quant. It is set where the plan should start from it.
+
+    def nextCheckState(self) -> None:
+        pass
 
 
 class PickCard(ModelChoice):
     preference: Preference | None = None
 
     def __init__(self) -> None:
-        self.title, self.fit = Label(role="muted"), Badge()
-        self.name, self._file = Line(role="brand"), Line(role="small")
-        self._speeds, self._why = Label(wrap=True), Label(role="small", wrap=True)
-        self._why.setAlignment(Qt.AlignmentFlag.AlignTop)
-        names = column(self.name, self._file, spacing=2)
-        super().__init__("", column(self.title, names, row(self.fit, None), self._speeds, (self._why, 1), spacing=8))
+        self.title, self.mark = Line(role="muted"), Badge("Recommended", "mark")
+        self.name, self.speed, self.size_note = Line(role="brand"), Label(), Label(role="muted")
+        self.title.setMinimumHeight(24)  # A card without the badge stays level with the others.
+        heading = row((self.title, 1), self.mark, spacing=4)
+        super().__init__("", column(heading, self.name, row(self.speed, None, self.size_note), None, spacing=6))
 
-    def set(self, pick: Pick, is_alone: bool) -> None:
+    def set(self, pick: Pick, is_alone: bool, is_marked: bool) -> None:
         entry, plan = pick.entry, pick.entry.plan
         self.reference, self.quant = plan.model.reference, plan.variant.quant
         self.preference = None if is_alone else pick.preference
-        self.title.setText("Best for this machine" if is_alone else pick.title)
-        self.setAccessibleName(f"{self.title.text()}: {plan.model.name}")
-        self.fit.set(*entry.fit)
+        self.title.setText("Best for this computer" if is_alone else pick.title)
+        self.setChecked(is_marked)
+        self.mark.setVisible(is_marked)
         self.name.setText(plan.model.name)
-        self._file.setText(f"{plan.variant.quant} · {entry.size} · {entry.licence}")
-        self._speeds.setText(f"Writes {writing_text(plan.speed.decode.value)}, and {reading_feel(plan)}.")
-        self._why.setText(pick.why)
+        self.speed.setText(f"{rate_text(plan.speed.decode.value)} tokens/s")
+        self.size_note.setText("On disk" if plan.variant.path else entry.size)
+        self.setAccessibleName(f"{self.title.text()}{', recommended' * is_marked}: {plan.model.name}")
+        speeds = f"It writes {writing_text(plan.speed.decode.value)}, and {reading_feel(plan)}."
+        explain(self, f"{pick.why} {speeds} {plan.variant.quant}, {entry.licence}.")
+        for label in (self.title, self.name, self.speed, self.size_note):
+            label.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+
+
+class OfferRow(ModelChoice):
+    """Offers one model beside the picks, in a line."""
+
+    def __init__(self) -> None:
+        self.name, self.unrated, self._figures = Line(role="strong"), Badge(), Label(role="muted")
+        super().__init__("", row(self.unrated, (self.name, 1), self._figures), padding=8)
+
+    def set(self, entry: Entry) -> None:
+        self.reference, self.quant = entry.plan.model.reference, entry.quant
+        self.name.setText(entry.plan.model.name)
+        self.unrated.set(entry.label or "Also good", "info" if entry.new else "neutral")
+        self._figures.setText(f"{rate_text(entry.plan.speed.decode.value)} tokens/s · {entry.size}")
+        self.setAccessibleName(f"{self.unrated.text()}: {self.name.text()}")
+        explain(self, f"{entry.about}. {_NO_SCORE if entry.label else ''}".strip())
 
 
 class ModelRow(ModelChoice):
@@ -50,12 +77,12 @@ class ModelRow(ModelChoice):
         self.name, self._about = Line(role="strong"), Line(role="small")
         self.fit, self._speed, self._size = Badge(), Label(), Label(role="muted")
         fit = boxed(row(None, self.fit))
-        for cell, width in ((fit, 150), (self._speed, 150), (self._size, 64)):
+        for cell, width in ((fit, 130), (self._speed, 136), (self._size, 64)):
             cell.setFixedWidth(width)
         for figure in (self._speed, self._size):
             figure.setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
         self.unrated = Badge("Unrated")
-        explain(self.unrated, "Elbowroom has no benchmark score for it, so it cannot say how well it answers.")
+        explain(self.unrated, _NO_SCORE)
         words = column(self.name, self._about, spacing=1)
         super().__init__("", row((words, 1), self.unrated, fit, self._speed, self._size), padding=9)
 
@@ -72,7 +99,7 @@ class ModelRow(ModelChoice):
         self._speed.setText(entry.speed if entry else "")
         self._size.setText(entry.size if entry else "")
         if entry:
-            self.fit.set(*entry.fit)
+            self.fit.set(*entry.standing)
 
 
 class ModelList(QWidget):

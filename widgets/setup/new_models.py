@@ -1,8 +1,7 @@
-"""Shows the Model step's page of popular new models."""
+"""Shows the page of popular new models."""
 
 from functools import partial
 
-from PySide6.QtCore import Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QButtonGroup, QWidget
 
@@ -24,8 +23,6 @@ _THE_REST_WORKS = "The recommended models, the catalog and your own files are li
 
 class NewModelsPage(QWidget):
     """Asks Hugging Face once, when the page first shows. Leaving the page stops the asking."""
-
-    listed = Signal()
 
     def __init__(self, state: WizardState, group: QButtonGroup) -> None:
         super().__init__()
@@ -79,4 +76,3 @@ class NewModelsPage(QWidget):
         self.left_out.toggle.setText(f"Left out ({len(found.left_out)})")
         self.reasons.setText("\n".join(f"{each.reference}: {each.why}" for each in found.left_out))
         self.problem.say(f"{found.problem.what}\n{_THE_REST_WORKS}" if found.problem else "")
-        self.listed.emit()

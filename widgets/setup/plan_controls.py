@@ -193,7 +193,7 @@ class Advanced(Fold):
         self.vision.toggled.connect(self._limit)
         self.flags, self.export = FlagsBox(state), ExportView()
         super().__init__(
-            "Advanced settings and the exact command",
+            "Advanced",
             column(Card(grid, self.vision, self.flags, self.export)),
             "plan.advanced",
         )

@@ -1,6 +1,8 @@
-"""Step 4 shows the plan, its figures and its reasons."""
+"""Shows a model's plan: the verdict first, and its settings and reasons folded below."""
 
-from PySide6.QtCore import QSignalBlocker, QTimer
+from dataclasses import replace
+
+from PySide6.QtCore import QSignalBlocker, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from elbowroom.app.common.errors import EngineTooOld, Problem
@@ -10,22 +12,21 @@ from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
 from elbowroom.app.planning.pace import Grade
 from elbowroom.app.planning.plan import Estimate, Plan, Recommendation
-from elbowroom.app.planning.wording.feel import reading_feel
-from elbowroom.app.planning.wording.verdict import verdict_on
-from elbowroom.app.session.monitoring.breakdown import plan_breakdowns, token_breakdown
+from elbowroom.app.planning.recommendation import better_quant
+from elbowroom.app.planning.wording.feel import download_text, reading_feel
+from elbowroom.app.planning.wording.verdict import CAN_DO_MORE, verdict_on
+from elbowroom.app.session.monitoring.breakdown import plain_breakdown, plan_breakdowns, token_breakdown
 from elbowroom.widgets.common.controls import Banner, Card, button
 from elbowroom.widgets.common.engine_update import EngineUpdate
 from elbowroom.widgets.common.findings import AdviceList
 from elbowroom.widgets.common.folds import Fold
-from elbowroom.widgets.common.layouts import boxed, column, refill, row
+from elbowroom.widgets.common.layouts import PAGE_MARGIN, boxed, column, refill, row, scrolling
 from elbowroom.widgets.common.share_bar import ShareBar
-from elbowroom.widgets.common.speed_figure import SpeedFigure
 from elbowroom.widgets.common.table import Table
-from elbowroom.widgets.common.text import Label, Line
+from elbowroom.widgets.common.text import Label, Line, explain, restyle
 from elbowroom.widgets.common.verdict_card import VerdictCard
 from elbowroom.widgets.setup.plan_controls import Advanced, Sliders
 from elbowroom.widgets.setup.state import WizardState
-from elbowroom.widgets.setup.step import Step
 
 _QUANT_MEANING = "A quant is the same model stored in fewer bits: smaller and faster, and a little less exact."
 
@@ -47,9 +48,20 @@ class MemoryBars(QWidget):
             bar.set(breakdown)
 
 
-class PlanStep(Step):
-    name = "Plan"
-    next_text = "Start"
+class PredictedSpeed(QWidget):
+    def __init__(self, title: str, meaning: str) -> None:
+        super().__init__()
+        self.value, unit, self._meaning = Label(role="figure"), Label("tokens/s", "muted"), meaning
+        unit.setContentsMargins(0, 14, 0, 0)
+        self.setLayout(column(Label(title, "muted"), row(self.value, unit, None, spacing=5), spacing=0))
+
+    def set(self, speed: Estimate) -> None:
+        self.value.setText(rate_text(speed.value))
+        explain(self, f"{self._meaning} It is predicted, and likely {rate_text(speed.low)} to {rate_text(speed.high)}.")
+
+
+class PlanStep(QWidget):
+    changed = Signal()  # The result of `can_advance` may have changed.
 
     def __init__(self, state: WizardState) -> None:
         super().__init__()
@@ -58,9 +70,23 @@ class PlanStep(Step):
         self._too_old: str | None = None  # the identity of an engine that has refused this model
         self.engine_update = EngineUpdate(state.client, state.prepare_engine)
         self._reset_pins = button("Reset", state.reset)
-        self.warning, self.problem = Banner(), Banner(self._reset_pins, self.engine_update.button)
-        self.prefill, self.decode = SpeedFigure("prefill"), SpeedFigure("decode")
-        self._deep = Label(role="small", wrap=True)
+        self._better: Plan | None = None
+        self.get_better = button("Switch", lambda: self._better and state.choose_variant(self._better.variant))
+        self.warning, self.problem = Banner(self.get_better), Banner(self._reset_pins, self.engine_update.button)
+        self.prefill, self.decode = (
+            PredictedSpeed("Reading (prefill)", "How fast the model takes in what you sent, before it can answer."),
+            PredictedSpeed(
+                "Writing (decode)", "How fast the answer appears. A token is about three quarters of a word."
+            ),
+        )
+        self.title, self.subtitle, self.summary = (
+            Line(role="title"),
+            Label(role="lead"),
+            Label(role="strong", wrap=True),
+        )
+        self._pool, self.shares = Line(role="muted"), ShareBar(14)
+        self.is_advised = True
+        self._deep = Label(wrap=True)
         self.memory, self.sliders, self.advanced = MemoryBars(), Sliders(state), Advanced(state)
         self.quants = Table("Quants", ("Quant", "Quality", "Size", "Layers", "Reads", "Writes"), 2, 6)
         self.reset = button("Back to recommended", state.reset, "link")
@@ -68,15 +94,15 @@ class PlanStep(Step):
         self.source = Label(role="small")
         self.later = button("Download for later", state.download_later, "link")
         self._side_files = Label(role="small", wrap=True)
-        self.advice = AdviceList(state.adopt)
+        self.advice = AdviceList(self._adopt)
         meaning = Label(_QUANT_MEANING, "small", wrap=True)
         key = Label("★ is recommended. Layers are on the GPU; speeds are predicted tokens/s.", "small", wrap=True)
-        figures = Card(
-            row((self.prefill, 1), (self.decode, 1)),
-            self._deep,
-            self.sliders,
-            self.memory,
-            row((self.source, 1), self.later, self.reset),
+        shares = column(self._pool, self.shares, None, spacing=8)
+        figures = Card(row(self.decode, self.prefill, (shares, 1), spacing=32))
+        self.sizes = Fold(
+            "Adjust",
+            column(Card(self.summary, self.sliders, self.memory, row((self.source, 1), self.reset), spacing=12)),
+            "plan.memory",
         )
         time = Card(Label("Where a token's time goes (predicted)", "heading"), self._time)
         quants = Card(
@@ -84,25 +110,33 @@ class PlanStep(Step):
             self.quants,
             key,
             self._side_files,
+            row(self.later, None),
             spacing=4,
         )
         self.forget = button("Forget those limits", self._forget_limits, "link")
-        why = Card(Label("Why", "heading"), self.reasons, row(self.forget, None))
+        why = Card(self._deep, self.reasons, row(self.forget, None))
         self.folds = (
             Fold("Other quants", column(quants), "plan.quants"),
-            Fold(
-                "Why these settings, and what else would help", column(self.advice, why, time, spacing=12), "plan.why"
-            ),
+            Fold("Why", column(self.advice, why, time, spacing=12), "plan.why"),
         )
-        self.verdict = VerdictCard(state.client, state.adopt, state.prepare_engine)
-        self._body = boxed(column(self.verdict, self.warning, figures, *self.folds, self.advanced, spacing=10))
-        self.arrange("Your plan", "", self.problem, self.engine_update, self._body)
+        self.verdict = VerdictCard(state.client, self._adopt, state.prepare_engine)
+        folds = column(self.sizes, *self.folds, self.advanced, spacing=4)
+        self._body = boxed(column(self.verdict, self.warning, figures, folds, spacing=14))
+        parts = (column(self.title, self.subtitle, spacing=2), self.problem, self.engine_update, self._body, None)
+        self.area = scrolling(column(*parts, spacing=14, margins=(PAGE_MARGIN, 20, PAGE_MARGIN, 16)))
+        self.setLayout(column(self.area))
         self.quants.itemSelectionChanged.connect(self._on_quant)
-        state.model_opened.connect(self._show_waiting)
+        state.model_opened.connect(self._on_opened)
         state.planned.connect(self._show_plan)
-        state.plan_worker.failed.connect(self._show_problem)
-        state.check_worker.failed.connect(self._show_problem)
-        state.quants_worker.failed.connect(self._show_problem)
+        self._body.hide()
+        state.plan_worker.failed.connect(self.show_problem)
+        state.check_worker.failed.connect(self.show_problem)
+        state.quants_worker.failed.connect(self.show_problem)
+
+    def _adopt(self, plan: Plan) -> None:
+        self._state.adopt(plan)
+        if not self._state.model:
+            self.show_waiting(plan.model.name)
 
     def _forget_limits(self) -> None:
         try:
@@ -111,32 +145,36 @@ class PlanStep(Step):
             self.problem.report(problem)
 
     def can_advance(self) -> bool:
-        plan = self._state.plan
+        plan = None if self._body.isHidden() else self._state.plan
         # Until every quant is read, only one that the user picked is sure to stay the choice.
         return (
             plan is not None and self.problem.isHidden() and (not plan.model.unread or self._state.variant is not None)
         )
 
-    def advance(self) -> None:
-        """Go on, unless the typed flags have an error. Then show that instead."""
-        if self.advanced.flags.problem.isHidden():
-            super().advance()
-        else:
+    def accepts_flags(self) -> bool:
+        """Return whether the typed flags are sound, and show their error if not."""
+        if not (is_sound := self.advanced.flags.problem.isHidden()):
             self.advanced.toggle.setChecked(True)
             self.advanced.flags.text.setFocus()
             # The delay lets the opened fold be laid out first.
             QTimer.singleShot(50, self, lambda: self.area.ensureWidgetVisible(self.advanced.flags))
+        return is_sound
 
-    def _show_waiting(self) -> None:
+    def _on_opened(self) -> None:
         assert self._state.model
-        self.title.setText(self._state.model.name)
+        self.show_waiting(self._state.model.name)
+
+    def show_waiting(self, name: str) -> None:
+        self.title.setText(name)
         self.subtitle.setText("Working out the best settings…")
+        self.later.hide()
         for each in (self._body, self.warning, self.problem):
             each.hide()
         self.engine_update.offer_for(None)
         self._too_old = None
+        self.changed.emit()
 
-    def _show_problem(self, problem: Problem) -> None:
+    def show_problem(self, problem: Problem) -> None:
         self.problem.report(problem)
         self.engine_update.offer_for(problem)
         plan = self._state.plan
@@ -149,7 +187,8 @@ class PlanStep(Step):
         plan, recommendation = state.plan, state.recommendation
         assert plan and recommendation
         waiting = f" · reading {count_text(plan.model.unread, 'more quant')}…" if plan.model.unread else ""
-        self.subtitle.setText(plan.summary + waiting)
+        self.subtitle.setText(download_text(plan) + waiting)
+        self.summary.setText(plan.summary)
         self.later.setVisible(plan.variant.path is None)
         self._side_files.setText(f"Not quants: {', '.join(plan.model.side_files)}")
         self._side_files.setVisible(bool(plan.model.side_files))
@@ -158,14 +197,25 @@ class PlanStep(Step):
             self.problem.hide()
         said = 0 if plan.fits else 1  # The verdict has already given the first warning of a plan that does not fit.
         self.warning.say("\n".join((*plan.warnings[said:], *plan.model.notes)))
-        for figure, speed in ((self.prefill, plan.speed.prefill), (self.decode, plan.speed.decode)):
-            figure.set(rate_text(speed.value), _range(speed))
+        rivals = [each for each in recommendation.plans if each.variant is not plan.variant]
+        self._better = better_quant(plan, rivals)
+        self.get_better.setVisible(self._better is not None)
+        if self._better:
+            self.get_better.setText(f"Switch, {download_text(self._better)}")
+        self.prefill.set(plan.speed.prefill)
+        self.decode.set(plan.speed.decode)
+        self._pool.setText((shares := plain_breakdown(plan)).title)
+        self.shares.set(shares)
+        verdict = verdict_on(plan)
         deep = (rate_text(plan.speed.prefill_full.value), rate_text(plan.speed.decode_full.value))
         full = "With the context full, it reads about {} and writes about {} tokens/s.".format(*deep)
         source = f"Speeds are predicted from {plan.speed.source.words}."
-        self._deep.setText(f"At that pace, {reading_feel(plan)} to read. {full} {source}")
-        self.verdict.set(verdict := verdict_on(plan))
-        self.next_is_advised = verdict.grade not in (Grade.TOO_SLOW, Grade.DOES_NOT_FIT)
+        self._deep.setText(f"At this pace, {reading_feel(plan)} to read. {full} {source}")
+        # A fix shows by itself that the hardware can do more.
+        self.verdict.set(replace(verdict, why="", ceiling="" if verdict.ceiling == CAN_DO_MORE else verdict.ceiling))
+        self.is_advised = verdict.grade not in (Grade.TOO_SLOW, Grade.DOES_NOT_FIT)
+        for fix in (self.verdict.fix, self.verdict.update_engine.button):
+            restyle(fix, "role", "" if self.is_advised else "primary")
         self._time.set(token_breakdown(plan.speed.token_time))
         self.reasons.setText("\n\n".join(plan.reasons))
         self.forget.setVisible(plan.situation.learned(plan.variant.shape) != NO_OOM_LIMITS)
@@ -175,9 +225,6 @@ class PlanStep(Step):
             part.set(plan)
         self._show_quants(plan, recommendation)
         self.reset.setVisible(state.goal.pins != Pins() or plan.variant is not recommendation.best.variant)
-        self.next_text = ("Download and start" if plan.variant.needs_download else "Start") + " anyway" * (
-            not self.next_is_advised
-        )
         self._body.show()
         self.changed.emit()
 
@@ -191,10 +238,6 @@ class PlanStep(Step):
     def _on_quant(self) -> None:
         if rows := self.quants.selectionModel().selectedRows():
             self._state.choose_variant(self._listed[rows[0].row()])
-
-
-def _range(speed: Estimate) -> str:
-    return f"predicted, likely {rate_text(speed.low)} to {rate_text(speed.high)}"
 
 
 def _quant_row(plan: Plan, recommended: bool) -> tuple[str, ...]:

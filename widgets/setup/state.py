@@ -18,6 +18,7 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.plan import Plan, Recommendation
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.search.replanning import plan_as_chosen, recommend_beside_pins, worth_replanning
+from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.widgets.common.worker import Worker
 
 _SETTLING_MS = 600
@@ -67,8 +68,18 @@ class WizardState(QObject):
             return None
         return replace(self.plan, variant=self.variant or self.plan.variant, situation=self.situation)
 
-    def shows(self, request: LoadRequest) -> bool:
-        return (plan := self.chosen_plan()) is not None and replace(request, any_quant=False) == LoadRequest.of(plan)
+    @property
+    def is_running(self) -> bool:
+        """Tell whether the open model runs or sleeps, at any of its quants."""
+        paths = {each.path for each in self.model.variants} if self.model else set()
+        return any(plan.variant.path in paths for plan in self.client.supervisor.status.plans_in_use)
+
+    @property
+    def has_profile(self) -> bool:
+        """Tell whether the chosen file has run before, and nothing is left to download for these settings."""
+        plan = self.plan
+        is_whole = plan and plan.variant.path and not (plan.projector and not plan.projector.path)
+        return bool(plan and is_whole and self.client.planner.last_loads.latest([plan.variant]))
 
     def prepare_engine(self) -> None:
         self.engine_worker.run(self.client.engines.require)
@@ -85,6 +96,14 @@ class WizardState(QObject):
             self.stop_checking()
             self.client.supervisor.load(LoadRequest.of(plan, any_quant=self.variant is None), plan.model)
         return plan is not None
+
+    def apply(self) -> None:
+        """Restart a running model with the chosen settings, or else keep them for its next start."""
+        if self.is_running:
+            self.start()
+        elif plan := self.chosen_plan():
+            self.stop_checking()
+            self.client.planner.last_loads.change(plan_variant(plan.model, plan.variant, plan.situation))
 
     def keep_goal(self, **choice: Any) -> None:
         """Change the purpose or the preference, and save it for the next start too."""
@@ -103,6 +122,10 @@ class WizardState(QObject):
     def open(self, reference: str, quant: str | None = None, goal: Goal | None = None) -> None:
         """Open a model. `quant` is the one that was promised, and is used if the model turns out to have it."""
         self._given = goal
+        self.stop_checking()
+        for worker in (self.quants_worker, self.plan_worker):
+            worker.cancel()
+        self.model = self.variant = self.recommendation = self.plan = None
         worker, self._arriving, self._promised = self.model_worker, False, quant
 
         def open_for_chat(job: Job) -> Model:

@@ -1,122 +1,131 @@
-"""Holds the five steps, and moves between them."""
+"""Moves between Choose and Plan, and shows the plan alone as the settings of a model that runs or has run."""
 
-from functools import partial
-
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QButtonGroup, QFrame, QStackedWidget, QWidget
+from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
 
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.planning.inputs.goal import Goal
-from elbowroom.app.session.status import State, Status
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.layouts import PAGE_MARGIN, column, row
 from elbowroom.widgets.common.text import restyle
-from elbowroom.widgets.setup.engine_offer import EngineOffer
-from elbowroom.widgets.setup.goal_step import GoalStep
-from elbowroom.widgets.setup.machine_step import MachineStep
-from elbowroom.widgets.setup.model_step import ModelStep
+from elbowroom.widgets.setup.choose_step import ChooseStep
 from elbowroom.widgets.setup.plan_step import PlanStep
-from elbowroom.widgets.setup.start_step import StartStep
 from elbowroom.widgets.setup.state import WizardState
-from elbowroom.widgets.setup.step import Step
-from elbowroom.widgets.supervisor_link import SupervisorLink
 
 _WATCH_INTERVAL_MS = 1500
 
 
 class Wizard(QWidget):
-    def __init__(self, state: WizardState, link: SupervisorLink) -> None:
+    started = Signal()
+    left = Signal()  # The settings were applied or cancelled.
+
+    def __init__(self, state: WizardState) -> None:
         super().__init__()
         self._state = state
-        self.machine, self.goal, self.model = MachineStep(state), GoalStep(state), ModelStep(state)
-        self.offer = EngineOffer(state)
-        self.plan, self.start = PlanStep(state), StartStep(state.client, link)
-        self._steps: list[Step] = [self.machine, self.goal, self.model, self.plan, self.start]
-        self._stack, self._tabs = QStackedWidget(), QButtonGroup(self)
-        for index, step in enumerate(self._steps):
+        self.is_settings = self._starts_when_planned = False
+        self.choose, self.plan, self._stack = ChooseStep(state), PlanStep(state), QStackedWidget()
+        for step in (self.choose, self.plan):
             self._stack.addWidget(step)
-            tab = button(f"{index + 1}  {step.name}", partial(self._jump, step), "step")
-            tab.setCheckable(True)
-            self._tabs.addButton(tab, index)
-            step.changed.connect(self._refresh)
-            step.done.connect(partial(self._finish, step))
-        tabs = row(*self._tabs.buttons(), None, spacing=4, margins=(PAGE_MARGIN - 12, 14, PAGE_MARGIN, 8))
-        self.back, self.next = button("Back", self._go_back), button("Next", lambda: self.step.advance(), "primary")
-        footer = QFrame()
-        footer.setProperty("role", "footer")
-        footer.setLayout(row(self.back, None, self.next, margins=(PAGE_MARGIN, 10, PAGE_MARGIN, 10)))
-        self.setLayout(column(tabs, self.offer, (self._stack, 1), footer, spacing=0))
+        self.back, self.next = button("Back", self._go_back), button("Start", self._advance, "primary")
+        self._footer = QFrame()
+        self._footer.setProperty("role", "footer")
+        self._footer.setLayout(row(self.back, None, self.next, margins=(PAGE_MARGIN, 10, PAGE_MARGIN, 10)))
+        self.setLayout(column((self._stack, 1), self._footer, spacing=0))
         # The machine is polled only while the wizard shows, since that keeps a laptop's GPU awake.
         self._watch = QTimer(self, interval=_WATCH_INTERVAL_MS)
         self._watch.timeout.connect(state.read_machine)
-        state.model_worker.progressed.connect(self._on_opening)
-        state.model_worker.failed.connect(lambda: self.go_to(self.model))
-        link.status_changed.connect(self._on_status)
+        self.choose.opened.connect(self._on_opened)
+        self.plan.changed.connect(self._refresh)
+        state.planned.connect(self._on_planned)
+        state.model_opened.connect(self._refresh)
+        state.model_worker.progressed.connect(self._refresh)
+        state.model_worker.failed.connect(self._on_failure)
         self._refresh()
 
     @property
-    def step(self) -> Step:
-        return self._steps[self._stack.currentIndex()]
+    def step(self) -> QWidget:
+        return self._stack.currentWidget()
 
-    def go_to(self, step: Step) -> None:
+    def go_to(self, step: QWidget) -> None:
+        self._starts_when_planned = False
+        if step is self.choose:
+            self.is_settings = False
+            self._state.leave_profile()
         self._stack.setCurrentWidget(step)
+        if step is self.plan:
+            (self.next if self.next.isEnabled() else self).setFocus()
         self._refresh()
-
-    @property
-    def is_starting(self) -> bool:
-        return self.step is self.start
 
     def open_model(self, reference: str, goal: Goal | None = None, quant: str | None = None) -> None:
-        self.go_to(self.model)
-        self.model.open(reference)
-        if goal:
-            self._state.open(reference, quant, goal)
+        self.go_to(self.choose)
+        self.choose.open(reference, quant, goal)
+
+    def open_settings(self, reference: str, goal: Goal | None, quant: str | None = None) -> None:
+        self.is_settings = True
+        self._state.open(reference, quant, goal)
+        self.plan.show_waiting("Settings")
+        self.plan.sizes.toggle.setChecked(True)
+        self.go_to(self.plan)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._state.read_machine()
         self._watch.start()
-        if not event.spontaneous():
-            (self.next if self.next.isEnabled() and self.next.isVisible() else self).setFocus()
+        if self.step is self.plan and not event.spontaneous():
+            (self.next if self.next.isEnabled() else self).setFocus()
 
     def hideEvent(self, event: QHideEvent) -> None:
         self._watch.stop()
 
-    def _finish(self, step: Step) -> None:
-        if step not in (self.plan, self.start):
-            self.go_to(self._steps[self._steps.index(step) + 1])
-        elif self._state.start():
-            self.go_to(self.start)
+    @property
+    def _applies(self) -> bool:
+        """Tell whether the button changes a model's settings. A model that has never run has none, and starts."""
+        return self.is_settings and (self._state.is_running or self._state.has_profile)
+
+    def _advance(self) -> None:
+        if not self.plan.accepts_flags():
+            return
+        if not self._applies:
+            if self._state.start():
+                self.started.emit()
+            return
+        try:
+            self._state.apply()
+        except Problem as problem:
+            self.plan.problem.report(problem)
+        else:
+            self.left.emit()
 
     def _go_back(self) -> None:
-        self._jump(self._steps[self._stack.currentIndex() - 1])
+        self._state.model_worker.cancel()
+        self._state.stop_checking()
+        self.left.emit() if self.is_settings else self.go_to(self.choose)
 
-    def _jump(self, step: Step) -> None:
-        if step is not self.step:
-            self.step.leave()
-        self.go_to(step)
+    def _on_opened(self, at_once: bool) -> None:
+        self.go_to(self.plan)
+        self._starts_when_planned = at_once
 
-    def _on_opening(self, progress: object) -> None:
-        if progress and not (self._state.model and self._state.model.unread):
-            self.go_to(self.model)
+    def _on_planned(self) -> None:
+        if self._starts_when_planned and not self._state.planning:
+            self._starts_when_planned = False
+            if self.isVisible() and self.plan.is_advised and self.plan.can_advance():
+                self._advance()
 
-    def _on_status(self, status: Status) -> None:
-        if status.state is State.READY and self.step is self.start:
-            self.go_to(self.plan)  # A user who comes back to change something begins at the plan.
+    def _on_failure(self, problem: Problem) -> None:
+        if self.step is self.plan:
+            self.plan.show_problem(problem)
 
     def _refresh(self) -> None:
-        current = self._stack.currentIndex()
-        furthest = max(current, 3 if self._state.model else 2 if self._state.machine else 0)
-        for index in range(len(self._steps)):
-            self._tabs.button(index).setEnabled(index <= furthest)
-        self._tabs.button(current).setChecked(True)
-        self.back.setVisible(current > 0)
-        self.next.setText(self.step.next_text)
-        restyle(self.next, "role", "primary" if self.step.next_is_advised else "")
-        was_enabled = self.next.isEnabled()
+        plan, is_advised = self._state.plan, self.plan.is_advised
+        self._footer.setVisible(self.step is self.plan)
+        self.back.setText("Cancel" if self.is_settings else "Back")
+        verb = "Download and start" if plan and plan.variant.needs_download else "Apply" if self._applies else "Start"
+        self.next.setText(verb if is_advised else f"{verb} anyway")
+        restyle(self.next, "role", "primary" if is_advised else "")
+        can_advance, was_enabled = self.plan.can_advance(), self.next.isEnabled()
         focused = self.window().focusWidget()  # `hasFocus` is false while another window is in front
-        if not self.step.can_advance() and focused is self.next:
+        if not can_advance and focused is self.next:
             self.setFocus()  # Otherwise Qt would hand the focus to the sidebar.
-        self.next.setEnabled(self.step.can_advance())
-        self.next.setVisible(self.step is not self.start or self.step.can_advance())
-        if focused is self and self.next.isEnabled() and not was_enabled:
+        self.next.setEnabled(can_advance)
+        if self.window().focusWidget() is self and can_advance and not was_enabled:
             self.next.setFocus()

@@ -7,6 +7,7 @@ from elbowroom.app.common.units import rate_text, size_text
 from elbowroom.app.models.catalog import UNNAMED_QUANT, Listing, bundled_build, catalog, first_try
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
+from elbowroom.app.planning.pace import Grade, grade_of
 from elbowroom.app.planning.picks.options import plan_listing
 from elbowroom.app.planning.plan import Plan
 
@@ -28,6 +29,8 @@ class Entry:
 
     @property
     def reference(self) -> str:
+        if self.plan.variant.path and self.plan.model.reference == str(self.plan.variant.path):
+            return self.plan.model.reference  # A file needs no quant after its path.
         return ":".join(filter(None, (self.plan.model.reference, self.quant)))
 
     @property
@@ -48,6 +51,15 @@ class Entry:
         if plan.all_on_gpu:
             return "Fits on the GPU", "good"
         return ("Partly on the GPU", "warning") if plan.gpu_layers else ("Runs from RAM", "neutral")
+
+    @property
+    def grade(self) -> Grade:
+        return grade_of(self.plan)
+
+    @property
+    def standing(self) -> tuple[str, str]:
+        """Describe the fit, unless the model is so slow that fitting is no good news."""
+        return {Grade.TOO_SLOW: ("Too slow", "bad"), Grade.SLOW: ("Slow", "warning")}.get(self.grade) or self.fit
 
     @property
     def speed(self) -> str:

@@ -235,14 +235,19 @@ def _quant_not_on_offer(plan: Plan) -> Iterator[Alternative]:
         yield Alternative("other_file", summary, other)
 
 
+def is_same_model(one: Plan, other: Plan) -> bool:
+    ours, theirs = one.variant.shape, other.variant.shape
+    return ours.architecture == theirs.architecture and math.isclose(ours.parameters, theirs.parameters, rel_tol=0.005)
+
+
 def _other_model(plan: Plan, rivals: Sequence[Plan]) -> Iterator[Alternative]:
     """Offer the marked pick, or a faster pick if that one would gain nothing."""
     if grade_of(plan).is_good or plan.role is not ModelRole.CHAT:  # The catalog has only chat models.
         return
     if not (other := next((each for each in instead_of(plan.situation) if _helps(each, plan)), None)):
         return
-    name, ours, theirs = other.model.name, plan.variant.shape, other.variant.shape
-    if ours.architecture == theirs.architecture and math.isclose(ours.parameters, theirs.parameters, rel_tol=0.005):
+    name = other.model.name
+    if is_same_model(plan, other):
         if rivals or other.variant.quant == plan.variant.quant:  # Another quant or setting is then the fix.
             return
         name = f"{name} at {other.variant.quant}"

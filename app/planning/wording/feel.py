@@ -1,18 +1,12 @@
-"""Puts speeds, and the sizes of model that fit, as people would say them."""
+"""Puts speeds and downloads as people would say them."""
 
-from elbowroom.app.common.units import duration_text, rate_text
-from elbowroom.app.hardware.machine import Machine
-from elbowroom.app.planning.inputs.goal import Goal
-from elbowroom.app.planning.memory import budget
+from elbowroom.app.common.units import duration_text, rate_text, size_text
+from elbowroom.app.models.model import Import
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 
 WORDS_PER_TOKEN = 0.75
 _TEN_PAGES = 6500  # tokens: about 5,000 words
 _FAR_BEYOND_READING = 40.0  # tokens a second
-
-_BYTES_A_WEIGHT = 0.61  # at Q4_K_M
-_FOR_THE_CONTEXT = 0.22  # of the memory, for a chat's cache and scratch space
-_SIZES = (0.5, 1, 2, 3, 4, 8, 12, 14, 20, 24, 27, 32, 35, 50, 70, 120, 235, 400, 700)  # billions, as models come
 
 
 def writing_feel(rate: float) -> str:
@@ -42,18 +36,11 @@ def reading_feel(plan: Plan, slowdown: float = 1) -> str:
     return f"a ten-page document takes about {duration_text(slowdown * plan.prompt_time_at(_TEN_PAGES, 0).total)}"
 
 
-def machine_outlook(machine: Machine) -> str:
-    cards = [gpu for gpu in machine.gpus if not gpu.link and not gpu.unified]
-    on_cards = sum(max(budget.gpu_budget(gpu, Goal(), False) - budget.usual_overhead(gpu), 0) for gpu in cards)
-    fast, at_all = _largest(on_cards), _largest(on_cards + budget.ram_budget(machine.ram))
-    if not at_all:
-        return "Too little memory is free for any useful model. Close some programs."
-    if not fast:
-        return f"Models up to about {at_all:g}B fit in your system memory. The smaller they are, the faster they write."
-    more = f" Up to about {at_all:g}B run with help from system memory, more slowly." if at_all > fast else ""
-    return f"Models up to about {fast:g}B fit on your card{'s' * (len(cards) > 1)}.{more}"
-
-
-def _largest(free_bytes: int) -> float:
-    billions = free_bytes * (1 - _FOR_THE_CONTEXT) / _BYTES_A_WEIGHT / 1e9
-    return max((size for size in _SIZES if size <= billions), default=0)
+def download_text(plan: Plan) -> str:
+    """Say how much must be fetched before a plan can start."""
+    variant, projector = plan.variant, plan.projector
+    sizes = [file.size for file in variant.origin.files] if variant.origin and not variant.path else []
+    sizes += [projector.size] if projector and not projector.path else []
+    sizes += [head.remote.size] if (head := plan.side_head) and not head.path and head.remote else []
+    fetching = f"{size_text(sum(sizes))} download" if sizes else "Already on this computer"
+    return f"{fetching}, to be converted" if isinstance(variant.origin, Import) and not variant.path else fetching

@@ -14,7 +14,7 @@ from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.inputs.tuning import Tuning, cards_sharing_layers, supposing
 from elbowroom.app.planning.pace import FELT, Grade, Pace, completion_seconds, grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Alternative, Plan
-from elbowroom.app.planning.search.alternatives import felt_alternatives
+from elbowroom.app.planning.search.alternatives import alternatives_for, felt_alternatives
 from elbowroom.app.planning.search.quicker_plans import speedup
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording import limits
@@ -22,6 +22,7 @@ from elbowroom.app.planning.wording.feel import writing_feel
 from elbowroom.app.planning.wording.helpers import helper_feel, helper_place
 
 ALL_IT_CAN_DO = "This is all that your hardware can do with this model."
+CAN_DO_MORE = "Your hardware can do more."
 _USES = {
     Purpose.CHAT: "to chat",
     Purpose.CODING: "for coding",
@@ -91,7 +92,7 @@ def verdict_on(plan: Plan, measured: Grade | None = None) -> Verdict:
     if not grade.is_good and felt and not any(_keeps_the_file(each) and grade_of(each.plan).is_good for each in felt):
         return Verdict(grade, feel, "No setting makes this file fast here.", fix, why)
     if fix:
-        return Verdict(grade, feel, "Your hardware can do more.", fix, why)
+        return Verdict(grade, feel, CAN_DO_MORE, fix, why)
     return Verdict(grade, feel, _ceiling(plan), better if faster else None, why)
 
 
@@ -106,6 +107,30 @@ def feel_of(pace: Pace, purpose: Purpose, writing: float, source: str = "predict
         return f"{opening}: it {writes}."
     wait = duration_text(pace.first_prompt or pace.reading)
     return f"{opening}: it reads {_PROMPTS[purpose]} in about {wait}, and {writes}."
+
+
+def own_model_feel(plan: Plan) -> str:
+    """Say in one sentence how a chat model that the user already has would run."""
+    own, goal = f"Your {plan.model.name}", plan.situation.goal
+    if not plan.fits:
+        return f"{own} is too large for the memory that is free."
+    pace, use = Pace.of(plan), _USES[goal.purpose]
+    if plan.context_per_request < goal.turn.least_context:
+        return f"{own} holds too little {use} here: {plan.context_per_request:,} tokens."
+    if pace.grade.is_good:
+        return f"{own} runs well here: it writes {writing_feel(plan.speed.decode.value)}."
+    how = writing_feel(pace.writing)
+    if pace.writing >= SLOW_WRITING or pace.reading > pace.seconds / 2:
+        how = f"it reads {_PROMPTS[goal.purpose]} in about {duration_text(pace.first_prompt or pace.reading)}"
+    return f"{own} is {'slow' if pace.grade is Grade.SLOW else f'too slow {use}'} here: {how}."
+
+
+def own_model_ceiling(plan: Plan) -> str:
+    """Say what would make a slow model run well as it is, or that nothing would."""
+    if grade_of(plan).is_good or (plan.situation.machine.gpus and not plan.situation.usable_gpus):
+        return ""  # With an engine that can use the card, it may yet be fast.
+    cures = (each for each in alternatives_for(plan, ()) if _keeps_the_file(each) and grade_of(each.plan).is_good)
+    return next((each.summary for each in cures), "No setting makes it fast." if plan.fits else "")
 
 
 def _completion_feel(plan: Plan, grade: Grade) -> str:

@@ -59,6 +59,18 @@ def plan_breakdowns(plan: Plan) -> list[Breakdown]:
     ]
 
 
+def plain_breakdown(plan: Plan) -> Breakdown:
+    """Divide the memory that matters most to a plan among the desktop and the model: its cards', or else the RAM."""
+    *cards, ram = plan_breakdowns(plan)
+    pools = cards or [ram]
+    shares = [segment for pool in pools for segment in pool.segments]
+    desktop = sum(each.size for each in shares if each.kind == "desktop")
+    model = sum(each.size for each in shares if each.kind not in ("desktop", "reserve", "free"))
+    segments = (Segment("desktop", "Desktop", desktop), Segment("weights", "Model", model))
+    title = "Graphics memory" if cards else ram.title
+    return _with_free(title, round(sum(pool.capacity for pool in pools)), segments)
+
+
 def owner_breakdowns(sample: Sample) -> list[Breakdown]:
     """Break down the memory of each card that the engine uses by owner, or the system's RAM if it uses none."""
 

@@ -78,6 +78,7 @@ def in_tray(app):
 
 def plan(app, quants):
     open_plan(app, quants)
+    app.wizard.plan.sizes.toggle.setChecked(True)
     for slider in (app.wizard.plan.sliders.context, app.wizard.plan.sliders.layers):
         for position in range(min(slider.maximum(), 10)):
             slider.setValue(position)
