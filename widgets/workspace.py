@@ -196,15 +196,17 @@ class Workspace(QObject):
     def change_settings(self) -> None:
         """Open the settings of the model that runs, however it was started."""
         if request := self.link.status.request:
-            self.open_settings(request.model, request.goal, request.quant)
+            self.open_settings(request.model, request.goal, request.quant, is_current=True)
         else:
             self.add_model()
 
-    def open_settings(self, reference: str, goal: Goal | None = None, quant: str | None = None) -> None:
+    def open_settings(
+        self, reference: str, goal: Goal | None, quant: str | None = None, is_current: bool = False
+    ) -> None:
         """Open a model's settings over the present page, to which Apply and Cancel return."""
         if (page := self.window.pages.currentWidget()) is not self.wizard:
             self._before_settings = page
-        self.wizard.open_settings(reference, goal, quant)
+        self.wizard.open_settings(reference, goal, quant, is_current)
         self.window.put(self.wizard)
 
     def open_given(self, references: Sequence[str]) -> None:

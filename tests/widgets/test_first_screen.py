@@ -169,6 +169,36 @@ def test_a_failed_download_is_said_once_and_keeps_the_message(user, hollow, held
     assert user.wizard.choose.isVisible()
 
 
+def test_the_engines_download_shows_on_the_first_screen_and_then_in_the_chat(user, hollow, held_download):
+    user.open(hollow("tiny"))
+
+    def download(job):
+        while not held_download.is_set():
+            job.report("Downloading llama.cpp", GIB // 8, GIB // 4)
+            job.sleep(0.02)
+        return user.draft.client.engines.current
+
+    user.draft.engine_worker.run(download)
+    user.click(user.wizard.back)
+    user.wait(lambda: "llama.cpp…" in visible_words(user.window))
+    user.wizard.go_to(user.wizard.plan)
+    user.click(user.wizard.next)
+    user.wait(lambda: "Downloading llama.cpp… 128 MiB of 256 MiB" in " ".join(visible_words(user.app.chat)))
+    held_download.set()
+    user.wait(lambda: user.app.link.status.state is State.READY)
+
+
+def test_tab_goes_through_the_first_screen_from_top_to_bottom(newcomer):
+    user = newcomer(reference_desktop(), SLOW)
+    step = user.wizard.choose
+    user.window.activateWindow()
+    user.wait(step.verdict.go.hasFocus)
+    rest = (step.also, step.engine_update.button, step.more_fold.toggle, step.machine_fold.toggle)
+    for control in (each for each in (*step.cards, *rest) if each.isVisible()):
+        user.window.focusNextPrevChild(True)
+        assert control.hasFocus()
+
+
 def test_a_running_models_settings_open_directly_and_return_to_the_page(user, hollow):
     user.open(hollow("tiny"))
     user.start()

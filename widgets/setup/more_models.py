@@ -18,7 +18,7 @@ from elbowroom.widgets.setup.model_rows import ModelList
 from elbowroom.widgets.setup.new_models import NewModelsPage
 from elbowroom.widgets.setup.state import WizardState
 
-_LOCAL_SHOWN = 30
+_LOCAL_SHOWN, _LEAST_HEIGHT = 30, 480
 _PUBLISHED = "Published as GGUF, ready to run"
 
 
@@ -50,7 +50,9 @@ class MoreModels(QWidget):
             }
         )
         choose = (button("Choose file…", self._pick_file), button("Choose folder…", self._pick_folder))
-        self.setLayout(column(row((self.address, 1), *choose), self.tabs))
+        strut = QWidget()  # A list that is still short must not make the page jump.
+        strut.setFixedSize(0, _LEAST_HEIGHT)
+        self.setLayout(row(column(row((self.address, 1), *choose), self.tabs, None), strut, spacing=0))
         self._catalog_worker = Worker(self, self.catalog.set, self.failed.emit)
         self.search_worker = Worker(self, self._show_results, self._on_failure)
         self.search_worker.shared.connect(self._show_results)

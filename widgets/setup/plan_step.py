@@ -62,6 +62,7 @@ class PredictedSpeed(QWidget):
 
 class PlanStep(QWidget):
     changed = Signal()  # The result of `can_advance` may have changed.
+    switched = Signal()  # The user has taken up another model.
 
     def __init__(self, state: WizardState) -> None:
         super().__init__()
@@ -71,7 +72,7 @@ class PlanStep(QWidget):
         self.engine_update = EngineUpdate(state.client, state.prepare_engine)
         self._reset_pins = button("Reset", state.reset)
         self._better: Plan | None = None
-        self.get_better = button("Switch", lambda: self._better and state.choose_variant(self._better.variant))
+        self.get_better = button("Switch", self._take_better)
         self.warning, self.problem = Banner(self.get_better), Banner(self._reset_pins, self.engine_update.button)
         self.prefill, self.decode = (
             PredictedSpeed("Reading (prefill)", "How fast the model takes in what you sent, before it can answer."),
@@ -102,7 +103,6 @@ class PlanStep(QWidget):
         self.sizes = Fold(
             "Adjust",
             column(Card(self.summary, self.sliders, self.memory, row((self.source, 1), self.reset), spacing=12)),
-            "plan.memory",
         )
         time = Card(Label("Where a token's time goes (predicted)", "heading"), self._time)
         quants = Card(
@@ -136,7 +136,12 @@ class PlanStep(QWidget):
     def _adopt(self, plan: Plan) -> None:
         self._state.adopt(plan)
         if not self._state.model:
+            self.switched.emit()
             self.show_waiting(plan.model.name)
+
+    def _take_better(self) -> None:
+        if self._better:
+            self._state.choose_variant(self._better.variant)
 
     def _forget_limits(self) -> None:
         try:

@@ -97,11 +97,9 @@ class WizardState(QObject):
             self.client.supervisor.load(LoadRequest.of(plan, any_quant=self.variant is None), plan.model)
         return plan is not None
 
-    def apply(self) -> None:
-        """Restart a running model with the chosen settings, or else keep them for its next start."""
-        if self.is_running:
-            self.start()
-        elif plan := self.chosen_plan():
+    def save_profile(self) -> None:
+        """Keep the chosen settings for the model's next start."""
+        if plan := self.chosen_plan():
             self.stop_checking()
             self.client.planner.last_loads.change(plan_variant(plan.model, plan.variant, plan.situation))
 

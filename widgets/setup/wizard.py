@@ -1,5 +1,7 @@
 """Moves between Choose and Plan, and shows the plan alone as the settings of a model that runs or has run."""
 
+from enum import Enum, auto
+
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
@@ -16,6 +18,12 @@ from elbowroom.widgets.setup.state import WizardState
 _WATCH_INTERVAL_MS = 1500
 
 
+class _Mode(Enum):
+    NEW = auto()  # The plan starts a model, and leads to the chat.
+    SAVED = auto()  # It changes a model's settings, which restarts the model only if it runs.
+    CURRENT = auto()  # It changes the settings of the model that the monitor shows, and starts it even after a failure.
+
+
 class Wizard(QWidget):
     started = Signal()
     left = Signal()  # The settings were applied or cancelled.
@@ -23,7 +31,7 @@ class Wizard(QWidget):
     def __init__(self, state: WizardState) -> None:
         super().__init__()
         self._state = state
-        self.is_settings = self._starts_when_planned = False
+        self._mode, self._starts_when_planned = _Mode.NEW, False
         self.choose, self.plan, self._stack = ChooseStep(state), PlanStep(state), QStackedWidget()
         for step in (self.choose, self.plan):
             self._stack.addWidget(step)
@@ -37,6 +45,7 @@ class Wizard(QWidget):
         self._watch.timeout.connect(state.read_machine)
         self.choose.opened.connect(self._on_opened)
         self.plan.changed.connect(self._refresh)
+        self.plan.switched.connect(self._leave_settings)
         state.planned.connect(self._on_planned)
         state.model_opened.connect(self._refresh)
         state.model_worker.progressed.connect(self._refresh)
@@ -45,12 +54,12 @@ class Wizard(QWidget):
 
     @property
     def step(self) -> QWidget:
-        return self._stack.currentWidget()
+        return self.plan if self._stack.currentIndex() else self.choose
 
     def go_to(self, step: QWidget) -> None:
         self._starts_when_planned = False
         if step is self.choose:
-            self.is_settings = False
+            self._leave_settings()
             self._state.leave_profile()
         self._stack.setCurrentWidget(step)
         if step is self.plan:
@@ -61,8 +70,8 @@ class Wizard(QWidget):
         self.go_to(self.choose)
         self.choose.open(reference, quant, goal)
 
-    def open_settings(self, reference: str, goal: Goal | None, quant: str | None = None) -> None:
-        self.is_settings = True
+    def open_settings(self, reference: str, goal: Goal | None, quant: str | None, is_current: bool) -> None:
+        self._mode = _Mode.CURRENT if is_current else _Mode.SAVED
         self._state.open(reference, quant, goal)
         self.plan.show_waiting("Settings")
         self.plan.sizes.toggle.setChecked(True)
@@ -80,7 +89,13 @@ class Wizard(QWidget):
     @property
     def _applies(self) -> bool:
         """Tell whether the button changes a model's settings. A model that has never run has none, and starts."""
-        return self.is_settings and (self._state.is_running or self._state.has_profile)
+        state = self._state
+        return self._mode is _Mode.CURRENT or (self._mode is _Mode.SAVED and (state.is_running or state.has_profile))
+
+    def _leave_settings(self) -> None:
+        if self._mode is not _Mode.NEW:
+            self._mode = _Mode.NEW
+            self.plan.sizes.toggle.setChecked(False)
 
     def _advance(self) -> None:
         if not self.plan.accepts_flags():
@@ -90,7 +105,10 @@ class Wizard(QWidget):
                 self.started.emit()
             return
         try:
-            self._state.apply()
+            if self._mode is _Mode.CURRENT or self._state.is_running:
+                self._state.start()
+            else:
+                self._state.save_profile()
         except Problem as problem:
             self.plan.problem.report(problem)
         else:
@@ -99,7 +117,7 @@ class Wizard(QWidget):
     def _go_back(self) -> None:
         self._state.model_worker.cancel()
         self._state.stop_checking()
-        self.left.emit() if self.is_settings else self.go_to(self.choose)
+        self.go_to(self.choose) if self._mode is _Mode.NEW else self.left.emit()
 
     def _on_opened(self, at_once: bool) -> None:
         self.go_to(self.plan)
@@ -118,7 +136,7 @@ class Wizard(QWidget):
     def _refresh(self) -> None:
         plan, is_advised = self._state.plan, self.plan.is_advised
         self._footer.setVisible(self.step is self.plan)
-        self.back.setText("Cancel" if self.is_settings else "Back")
+        self.back.setText("Back" if self._mode is _Mode.NEW else "Cancel")
         verb = "Download and start" if plan and plan.variant.needs_download else "Apply" if self._applies else "Start"
         self.next.setText(verb if is_advised else f"{verb} anyway")
         restyle(self.next, "role", "primary" if is_advised else "")
@@ -128,4 +146,5 @@ class Wizard(QWidget):
             self.setFocus()  # Otherwise Qt would hand the focus to the sidebar.
         self.next.setEnabled(can_advance)
         if self.window().focusWidget() is self and can_advance and not was_enabled:
-            self.next.setFocus()
+            fix = self.plan.verdict.fix  # Enter must not start a model that we advise against.
+            (self.next if is_advised or fix.isHidden() else fix).setFocus()

@@ -115,7 +115,7 @@ def own_model_feel(plan: Plan) -> str:
     if not plan.fits:
         return f"{own} is too large for the memory that is free."
     pace, use = Pace.of(plan), _USES[goal.purpose]
-    if plan.context_per_request < goal.turn.least_context:
+    if pace.grade.is_good and plan.context_per_request < goal.turn.least_context:
         return f"{own} holds too little {use} here: {plan.context_per_request:,} tokens."
     if pace.grade.is_good:
         return f"{own} runs well here: it writes {writing_feel(plan.speed.decode.value)}."
