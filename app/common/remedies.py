@@ -42,7 +42,9 @@ _REWORDINGS = (
     (r"(?<=newer one )with `elbowroom engines --install`", "in Settings"),
     (rf"(?:,? or (?:with |run )?{_OURS}| \({_OURS}\))", ""),
 )
-_OTHER_PROGRAMS = re.compile(r"`((?:pip|hf|git|ollama|docker|journalctl|lodctr|trtexec) [^`\n]+|nvidia-smi|hl-smi)`")
+_OTHER_PROGRAMS = re.compile(
+    r"[`“]((?:pip|hf|git|ollama|docker|journalctl|lodctr|trtexec|ggml-rpc-server) [^`”\n]+|nvidia-smi|hl-smi)[`”]"
+)
 
 
 def for_window(text: str) -> str:

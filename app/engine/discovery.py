@@ -24,7 +24,7 @@ BUILT_IN = "embedded"
 BUNDLED_FOLDER = "llama_cpp/lib"
 _BUNDLED = "included with Elbowroom"
 _BUILD_A_WHEEL = (
-    'Run `pip install --force-reinstall "$(python packaging/embedded_wheel.py)"` in Elbowroom\'s folder and '
+    'Run “pip install --force-reinstall "$(python packaging/embedded_wheel.py)"” in Elbowroom\'s folder and '
     "environment, or choose another engine."
 )
 _FIRST_LLAMA_SERVER = date(2023, 5, 1)

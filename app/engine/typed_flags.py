@@ -91,7 +91,7 @@ def with_flags(pins: Pins, words: Sequence[str]) -> Pins:
         elif takes_values:
             passed.append(_in_digits(passed[-1], word))
         else:
-            raise Problem(f"“{one_line(word, 60)}” is not a flag.", "Start with a flag, as in `--temp 0.7`.")
+            raise Problem(f"“{one_line(word, 60)}” is not a flag.", "Start with a flag, as in “--temp 0.7”.")
         takes_values = word not in _SHORTHANDS and word not in _PINS
     overrides = [value for flag, value in pairwise(passed) if flag in ("-ot", "--override-tensor")]
     if len(overrides) == 1 and "," not in overrides[0] and _moves_all_experts(overrides[0]):  # the first match counts

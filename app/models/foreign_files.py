@@ -52,7 +52,7 @@ def foreign_file_problem(start: bytes, name: str, otherwise: Problem | None = No
     if is_safetensors(start):
         return _safetensors_problem(text, name)
     if text.startswith(LFS_POINTER):
-        return Problem(f"{name} is a Git LFS pointer, not the model.", "Run `git lfs pull` in its folder.")
+        return Problem(f"{name} is a Git LFS pointer, not the model.", "Run “git lfs pull” in its folder.")
     if re.match(rb"<(?:!doctype|!--|\?xml|[a-z][a-z0-9]*[\s>])|from: <saved by|mime-version:", text):
         return Problem(f"{name} is a saved web page, not a model.", "Enter the page's address instead of the file.")
     if text.startswith(_REFUSALS):

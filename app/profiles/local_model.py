@@ -56,7 +56,7 @@ class LocalModel:
         if included := " and ".join(f"{size_text(size)} of {what}" for size, what in parts if size):
             return f"Its size includes {included}."
         is_packed = total_of(self.stored) < 0.9 * self.found.size
-        return f"Its {size_text(self.found.size)} take less on disk, being sparse or compressed." if is_packed else ""
+        return f"It is {size_text(self.found.size)} long, but sparse or compressed on disk." if is_packed else ""
 
     @property
     def problem(self) -> Problem | None:

@@ -15,6 +15,7 @@ from elbowroom.app.common.errors import Cancelled, Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import GIB, MIB, size_text
 from elbowroom.app.models.downloads.queue import QueuedDownload, Stage
+from elbowroom.app.models.hub.download import download
 from elbowroom.app.models.library.download_folders import DownloadFolders, UnfitDrive
 from elbowroom.app.models.local import read_variant
 from elbowroom.app.models.opening import fetch, fetch_projector, open_model
@@ -22,9 +23,10 @@ from elbowroom.app.profiles.local_model import total_text
 from elbowroom.app.store.sparse import write_sparse
 from tests.support.commands import elbowroom, elbowroom_json, eventually
 from tests.support.fine_tunes import MODELS, write_fine_tune
-from tests.support.hollow import write_projector
+from tests.support.hollow import write_projector, write_shards
 from tests.support.imported import convert
 from tests.support.systems import has_symlinks
+from tests.support.web import COMMIT
 
 REPO = "maker/tiny"
 
@@ -90,6 +92,17 @@ def test_an_unfinished_download_goes_on_in_the_new_folder(published, home, tmp_p
     assert (drive in path.parents, path.read_bytes() == published.read_bytes()) == (True, True)
     assert next(each.done for each in seen if each.stage.startswith("Downloading")) == held > 0
     assert (contents(tmp_path / "hub"), Client(home).library.unfinished()) == ([], [])
+
+
+def test_shards_that_had_arrived_join_the_rest_in_the_new_folder(hub, home, tmp_path):
+    shards = write_shards("tiny", "Q4_K_M", tmp_path / "source", "tiny-Q4_K_M", 3)
+    hub.publish(REPO, {each.name: each for each in shards})
+    download(open_model(REPO, home, Job()).variants[0].origin.files[:2], Job(), home)
+    for each in shards[:2]:
+        del hub.pages[f"/{REPO}/resolve/{COMMIT}/{each.name}"]
+    drive = choose(home, tmp_path / "D")
+    assert [each.read_bytes() for each in sorted(get(home).parent.iterdir())] == [x.read_bytes() for x in shards]
+    assert (len(contents(drive)), contents(tmp_path / "hub")) == (3, [])
 
 
 def test_a_running_download_follows_the_folder(published, hub, home, tmp_path):
@@ -194,3 +207,12 @@ def test_a_sparse_file_counts_by_its_blocks_and_its_links_not_at_all(home, hollo
     Client(home).library.add_folder(folder)
     (model,) = listed(home).values()
     assert len(start) <= model.size_on_disk < len(start) + MIB
+
+
+def test_settings_with_and_without_a_chosen_drive_open(home):
+    home.root.mkdir(parents=True, exist_ok=True)
+    stored = {"settings.json": ("", ()), "settings-with-drives.json": ("/mnt/e/Elbowroom models", ("/mnt/d/models",))}
+    for name, expected in stored.items():
+        shutil.copy(Path(__file__).parents[1] / "store" / "samples" / name, home.root / "settings.json")
+        saved = Client(home).settings.load()
+        assert (saved.theme, (saved.download_folder, saved.earlier_download_folders)) == ("dark", expected)

@@ -12,6 +12,8 @@ import elbowroom.app
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.remedies import Remedy, for_window
 from elbowroom.app.models.downloads.queue import QueuedDownload, Stage
+from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.session.status import State
 from elbowroom.widgets.common.controls import Banner, button
 from elbowroom.widgets.common.text import Label, explain
 
@@ -44,6 +46,12 @@ def test_every_sentence_with_a_command_has_words_for_the_window():
     with_commands = [(name, for_window(text)) for name, text in sentences() if COMMAND.search(text)]
     assert len(with_commands) > 20
     assert [each for each in with_commands if COMMAND.search(each[1]) or "`" in each[1]] == []
+
+
+def test_only_advice_on_other_programs_logs_and_on_requests_has_other_backticks():
+    """Diagnose takes them out of the first, and the second goes to the program that asked."""
+    marked = {name for name, text in sentences() if re.search(r"(^|\w )`[\w-][^`]*`[ .,]", for_window(text))}
+    assert [name for name in marked if not name.startswith(("app/diagnosis/logs/", "app/serving/"))] == []
 
 
 @pytest.mark.parametrize(
@@ -87,3 +95,21 @@ def test_a_download_that_has_no_room_offers_another_drive_and_goes_on_there(hub,
     user.wait(lambda: user.app.downloads.queue.transfers[0].stage is Stage.DONE and page.library.local_models)
     assert drive in page.library.local_models[0].found.path.parents
     user.wait(lambda: str(drive) in page.drive.folder.text())
+
+
+def test_a_load_that_had_no_room_is_tried_again_on_the_new_drive(hub, user, hollow, tmp_path, monkeypatch):
+    hub.publish("maker/tiny", {"tiny-Q4_K_M.gguf": hollow("tiny")})
+    real, link = shutil.disk_usage, user.app.link
+    monkeypatch.setattr(shutil, "disk_usage", lambda at: real(at)._replace(free=1) if at.name == "hub" else real(at))
+    link.supervisor.load(LoadRequest("maker/tiny"))
+    user.wait(lambda: link.status.state is State.FAILED)
+    user.app.drive.choose(tmp_path / "D")
+    user.wait(lambda: link.status.state is State.READY)
+    assert tmp_path / "D" in link.status.plan.variant.path.parents
+
+
+def test_signing_in_leads_to_its_field(hub, user):
+    user.window.remedy_wanted.emit(Remedy.SIGN_IN)
+    token = user.app.settings.account.token
+    user.wait(lambda: not token.visibleRegion().isEmpty())
+    assert user.window.focusWidget() is token

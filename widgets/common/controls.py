@@ -159,7 +159,7 @@ class Banner(QFrame):
 
     def say(self, text: str, tone: str = "warning") -> None:
         """Show `text`, or hide the banner if it is empty."""
-        self._say(for_window(text), text, tone)
+        self._say(for_window(text), text if remedy_in(text) else "", tone)  # It may quote a command from outside.
 
     def report(self, problem: Problem | None, tone: str = "bad") -> None:
         advice = problem.next_step if problem else ""

@@ -48,7 +48,7 @@ class ModelsPage(QWidget):
         self.comparisons, self._reminded = CompareState(client, self), ""
         self.open_comparison = button("Open", lambda: self.compare_wanted.emit(self._reminded), name="Open it")
         self.reminder = Banner(self.open_comparison)
-        self.above_list = column(self.reminder, self.helpers, spacing=12)
+        self.above_list = column(self.reminder, spacing=12)
         self.status, self.notes = Line(role="muted"), Banner(button("Show the folders", self.folders.open))
         self.offer = button("Plan it afresh", lambda: self._set_up(afresh=True))
         self.problem = Banner(self.offer)
@@ -73,7 +73,9 @@ class ModelsPage(QWidget):
         tools = row(self.search, folders, refresh, self.compare, self.add, spacing=8)
         heading = column(row(Label("Models", "title"), None, tools), self.status, spacing=0)
         content = (self.above_list, self.notes, (self._list, 1), (self._blank, 1))
-        self.setLayout(page_column(heading, *content, self.problem, self.details, self.drive))
+        self.setLayout(
+            page_column(heading, *content, self.problem, self.details, column(self.helpers, self.drive, spacing=2))
+        )
         self._connect()
         self._show_list()
 

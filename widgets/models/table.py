@@ -15,7 +15,7 @@ from elbowroom.widgets.common.table import ReadOnlyTable
 from elbowroom.widgets.common.theme import color
 
 _SECONDS_AT_ONCE, _FEWEST_AT_ONCE = 0.01, 8
-_WIDTHS = (0, 100, 116, 104, 112, 128, 84, 84, 112)  # the name takes the rest
+_WIDTHS = (0, 92, 104, 104, 100, 124, 76, 72, 104)  # the name takes the rest
 # A narrow table does without these, in this order, while the name has less than so many pixels.
 _SPARE_COLUMNS = (("From", 220), ("Last used", 220), ("Role", 160), ("Quant", 120))
 _FIT, _FIRST_FIGURE = HEADINGS.index("Fit"), HEADINGS.index("Tokens/s")
@@ -94,8 +94,9 @@ class ModelTable(ReadOnlyTable):
             self._draw()
 
     def _choose_columns(self) -> None:
-        """Show roles only where they differ from chat, and leave the name its space, since it matters most."""
+        """Show roles and abilities only where a model has one, and leave the name its space."""
         hidden = set() if self._has_roles else {HEADINGS.index("Role")}
+        hidden |= set() if any(each.abilities for each in self._all) else {HEADINGS.index("Abilities")}
         for heading, least in _SPARE_COLUMNS:
             if self.width() - sum(width for index, width in enumerate(_WIDTHS) if index not in hidden) < least:
                 hidden.add(HEADINGS.index(heading))

@@ -13,12 +13,12 @@ from elbowroom.app.session.address import NETWORK_WARNING
 from elbowroom.widgets.common.controls import Banner, Card, SpinBox, button, copy_button, drop_down
 from elbowroom.widgets.common.layouts import column, page_column, row, scrolling
 from elbowroom.widgets.common.loaded_models import LoadedModelsCard
-from elbowroom.widgets.common.text import Badge, Label, Line
+from elbowroom.widgets.common.text import Label, Line
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.desktop.dialogs import Dialog
 from elbowroom.widgets.serve.recipes import RecipesCard
 from elbowroom.widgets.serve.requests import ServedRequestsCard
-from elbowroom.widgets.supervisor_link import SupervisorLink, state_label
+from elbowroom.widgets.supervisor_link import SupervisorLink
 
 _IDLE_TIMES = {
     "Never": 0,
@@ -34,7 +34,7 @@ class ServePage(QWidget):
     def __init__(self, link: SupervisorLink) -> None:
         super().__init__()
         self._link, self._wanted = link, link.status.serving
-        self.state, self.note, self.problem = Badge(), Banner(), Banner()
+        self.note, self.problem = Banner(), Banner()
         self.address, self._key = Line(role="strong"), Line(_HIDDEN_KEY, "strong")
         self.renew = button("Make a new one", self._renew_key, "link")
         self.question: Dialog | None = None
@@ -63,7 +63,7 @@ class ServePage(QWidget):
         )
         options.body.insertWidget(0, Label("Settings", "heading"))
         about = Label("Editors, agents and other programs can use your models here.", "muted", wrap=True)
-        heading = row((column(Label("Serve", "title"), about, spacing=2), 1), self.state)
+        heading = column(Label("Serve", "title"), about, spacing=2)
         cards = (connect, self.note, self.loaded, self.requests, self.recipes, options)
         self.setLayout(column(scrolling(page_column(heading, self.problem, *cards, None))))
         self.worker = Worker(self, self._show, self.problem.report)
@@ -86,7 +86,6 @@ class ServePage(QWidget):
 
     def _show(self) -> None:
         serving, status = self._wanted, self._link.status
-        self.state.set(*state_label(status))
         self.address.setText(f"{self.endpoint.url}/v1")
         self.recipes.refresh()
         for box, value in ((self.parallel, serving.parallel), (self.idle, serving.idle_seconds)):

@@ -13,7 +13,7 @@ from elbowroom.app.store.settings import OFFICIAL_RELEASES
 from elbowroom.widgets.common.controls import Banner, Card, button, drop_down, line_edit
 from elbowroom.widgets.common.folds import Fold
 from elbowroom.widgets.common.layouts import PAGE_MARGIN, column, page_column, row, scrolling
-from elbowroom.widgets.common.text import Label
+from elbowroom.widgets.common.text import Label, TextBlock
 from elbowroom.widgets.common.theme import THEMES
 from elbowroom.widgets.measuring.card import MeasuringCard
 from elbowroom.widgets.measuring.state import MeasuringState
@@ -26,6 +26,7 @@ from elbowroom.widgets.settings.system_check import SystemCheckCard
 from elbowroom.widgets.supervisor_link import SupervisorLink
 
 _LEARNED = "Each load shows what a model really takes here, and one that ran out of memory is given more room."
+_NOT_MOVED = "Models that are already stored stay where they are."
 _ON_CLOSE = {"Ask if a model is running": "", "Keep it running in the tray": "tray", "Quit": "quit"}
 
 
@@ -54,14 +55,18 @@ class SettingsPage(QWidget):
             box.setMinimumWidth(280)
         window = Card(*(row(Label(box.accessibleName()), None, box) for box in (self.theme, self.on_close)))
         self.drive = DriveView(drive)
-        kept = (
-            f"Models that are already stored stay where they are. Settings, chats and engines are in {client.home.root}"
-        )
-        storage = Card(Label("Storage", "heading"), self.drive, Label(kept, "small", wrap=True), spacing=6)
+        kept = f"{_NOT_MOVED}\nSettings, chats and engines are in {client.home.root}"
+        storage = Card(Label("Storage", "heading"), self.drive, TextBlock(kept), spacing=6)
         self.forget = button("Forget what was learned", self._forget_lessons)
-        learned = Card(row((Label(_LEARNED, "muted", wrap=True), 1), self.forget, spacing=16))
+        learned = Card(
+            row(
+                (column(Label("Learned from use", "heading"), Label(_LEARNED, "muted", wrap=True), spacing=2), 1),
+                self.forget,
+            )
+        )
         self.remotes, self.rates = RemotesCard(client), MeasuringCard(measuring)
         self.sharing = SharingCard(client, self._try)
+        window.body.addWidget(self.sharing.at_login)
         self.cards = column(
             window, storage, self.rates, self.sharing, self.engines, self.remotes, self.check, self.account, learned
         )

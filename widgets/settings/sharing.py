@@ -31,14 +31,13 @@ class SharingCard(Card):
         self.rules: dict[str, QComboBox] = {}
         self._rows = column(spacing=8)
         self._seen = boxed(column(Label(_SEEN, "muted", wrap=True), self._rows))
-        self.at_login = QCheckBox(_AT_LOGIN)
+        self.at_login = QCheckBox(_AT_LOGIN)  # The page shows it beside what closing the window does.
         super().__init__(
             Label("Sharing the GPU", "heading"),
             row(Label(self.mode.accessibleName()), None, self.mode),
             self._seen,
             column(Label(self.programs.accessibleName()), Label(_LISTED, "small", wrap=True), spacing=1),
             self.programs,
-            self.at_login,
         )
         self._client, self._attempt = client, attempt
         self.mode.setMinimumWidth(_CHOICE_WIDTH)

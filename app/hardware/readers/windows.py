@@ -33,7 +33,7 @@ _RENDERS, _SOFTWARE, _HYBRID_DISCRETE, _HYBRID_INTEGRATED, _INDIRECT = 0x1, 0x4,
 _LIST_SECONDS, _GLANCE_SECONDS = 60.0, 0.2
 _NO_COUNTERS = (
     "Windows gives no GPU memory counters, so it cannot say which programs use the card. Update the graphics "
-    "driver; if that does not help, run `lodctr /R` as an administrator."
+    "driver; if that does not help, run “lodctr /R” as an administrator."
 )
 
 

@@ -43,7 +43,7 @@ def download(files: Sequence[HubFile], job: Job, home: Home, stage: str = "Downl
             if not cache.is_cached(file, root):  # another instance may have fetched it meanwhile
                 if not _has_blob(file, root):
                     for other in earlier:
-                        _take_over(file, other, root, job)
+                        _take_over(file, other, root, home, job)
                     _fetch(file, root, job, stage, done, total)
                 _publish(file, root)
                 DownloadRecord(home).add([cache.cached_path(file, root)])
@@ -87,10 +87,10 @@ def _found_in_older_snapshot(file: HubFile, root: Path, home: Home, job: Job) ->
     return False
 
 
-def _take_over(file: HubFile, earlier: Path, root: Path, job: Job) -> None:
+def _take_over(file: HubFile, earlier: Path, root: Path, home: Home, job: Job) -> None:
     """Bring along what had arrived in an earlier download folder. Its checksum is tested with the rest."""
     begun, partial = _partial(file, earlier), _partial(file, root)
-    if cache.is_cached(file, earlier):
+    if _is_in(earlier, file, home):
         _copy_rest(cache.cached_path(file, earlier), partial, job)
     elif os.path.isfile(begun):  # noqa: PTH113 - never raises
         with locked(cache.lock_path(file, earlier), job):  # Another instance may still be downloading it there.

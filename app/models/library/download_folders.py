@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from elbowroom.app.common.errors import DISK_IS_FULL, Problem, using_file
@@ -61,15 +62,19 @@ class DownloadFolders:
     def current(self) -> Path:
         return self.chosen or self.usual
 
-    @property
+    @cached_property
     def caches(self) -> list[Path]:
-        """List every folder that may hold downloads, with the current one first."""
-        return list(dict.fromkeys((self.current, *self.earlier, self.usual)))
+        """List every folder that may hold downloads, with the current one first. Two names for one count once."""
+        found: dict[str, Path] = {}
+        for each in (self.current, *self.earlier, self.usual):
+            found.setdefault(os.path.realpath(each), each)
+        return list(found.values())
 
     @property
     def conversions(self) -> list[Path]:
         """List every folder that may hold conversions, with the current one first."""
-        return [self._home.imported_models if each == self.usual else each / _CONVERTED for each in self.caches]
+        folders = dict.fromkeys((self.chosen, *self.earlier, None))
+        return [each / _CONVERTED if each else self._home.imported_models for each in folders]
 
     @property
     def absent(self) -> list[Path]:

@@ -62,7 +62,7 @@ def _check_cache(pins: Pins, shape: Shape) -> None:
             raise Problem(f"This model's heads do not divide into {kind} blocks ({flag}).", "Choose f16, bf16 or f32.")
     if pins.flash_attn is False and "q" in (pins.cache_type_v or ""):
         what = f"A quantized value cache (-ctv {pins.cache_type_v}) needs flash attention, and -fa is off."
-        raise Problem(what, "Turn -fa on, or choose -ctv f16, bf16 or f32.")
+        raise Problem(what, "Turn flash attention (-fa) on, or keep the values (-ctv) in f16, bf16 or f32.")
 
 
 def _check_split(split: tuple[float, ...], situation: Situation) -> None:

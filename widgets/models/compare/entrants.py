@@ -89,9 +89,7 @@ class EntrantsCard(Card):
         self.rows: list[EntrantRow] = []
         self._picks: list[Pick] = []
         self.add_button = button("Add a model…", role="link")
-        self.hint = Label(
-            "Choose two to four. To try another quant of a model, add the model again.", "muted", wrap=True
-        )
+        self.hint = Label("To try another quant of a model, add the model again.", "muted", wrap=True)
         self.address = line_edit(
             "A file or a repository", "A GGUF file, or owner/repo on Hugging Face", self._add_typed
         )

@@ -30,7 +30,7 @@ class ComparePage(QWidget):
         self.setup, self.progress = CompareSetup(state, library), CompareProgress()
         self.picking, self.tally = Picking(), TallyView()
         self._titles: dict[QWidget, str] = {
-            self.setup: "Try them on my prompts",
+            self.setup: "Compare models",
             self.progress: "Comparing",
             self.picking: "Which answer is best?",
             self.tally: "The tally",
