@@ -20,6 +20,8 @@ from elbowroom.app.models.library.header_cache import Contents
 from elbowroom.app.models.library.places import SOURCE_NAMES, LibrarySource
 from elbowroom.app.models.library.search import ModelFile
 from elbowroom.app.models.shape import ModelRole
+from elbowroom.app.planning.inputs.extra_flags import may_call_tools
+from elbowroom.app.planning.inputs.goal import Pins
 from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.profiles.last_loads import LastLoad
@@ -76,7 +78,8 @@ class LocalModel:
         if not self.can_chat or not self.contents or not self.contents.variant:
             return ()
         shape, sees = self.contents.variant.shape, self.projector or (self.start and self.start.projector)
-        return tuple(name for name, has in (("images", sees), ("tools", shape.calls_tools)) if has)
+        calls_tools = may_call_tools(shape, self.start.goal.pins if self.start else Pins())
+        return tuple(name for name, has in (("images", sees), ("tools", calls_tools)) if has)
 
     @property
     def quant(self) -> str | None:

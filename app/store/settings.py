@@ -18,12 +18,12 @@ class UserSettings:
     engine: str = ""  # the user's own llama-server; empty to find or install one
     release_url: str = OFFICIAL_RELEASES
     model_folders: tuple[str, ...] = ()  # searched for models, beside the places that other tools use
-    download_folder: str = ""  # Empty means the Hub's own cache.
-    earlier_download_folders: tuple[str, ...] = ()  # Their models stay where they are.
     # Closing with a model running goes to the "tray" or does "quit". Empty means that the user is asked.
     on_close: str = ""
     make_room: str = "auto"  # It may also be "ask".
     make_room_for: tuple[str, ...] = ()  # programs that get the whole GPU as soon as they start
+    download_folder: str = ""  # Empty means the Hub's own cache.
+    earlier_download_folders: tuple[str, ...] = ()  # Their models stay where they are.
 
 
 class SettingsStore:
