@@ -46,17 +46,17 @@ class Sidebar(QFrame):
         self.more = Line(role="small")
         self.note, self.pause = Label(role="small", wrap=True), button("Pause")
         self.pause.setToolTip("Gives the GPU back, and keeps the conversation.")
-        self._speed, self.warnings = (
+        self.speed, self.warnings = (
             Line(role="small"),
             button("Warnings", lambda: self.choose(PageId.MONITOR), "alert"),
         )
         names = column(self._model, self.more, spacing=0)
         status = column(
-            names, self.state, self._speed, self.warnings, self.note, self.pause, spacing=8, margins=(8, 0, 8, 0)
+            names, self.state, self.speed, self.warnings, self.note, self.pause, spacing=8, margins=(8, 0, 8, 0)
         )
         self.above_status = column(margins=(0, 8, 0, 0))
         self.setLayout(column(brand, links, None, self.above_status, status, spacing=0, margins=(10, 16, 10, 16)))
-        for each in (self.more, self.state, self._speed, self.warnings, self.note, self.pause):
+        for each in (self.more, self.state, self.speed, self.warnings, self.note, self.pause):
             each.hide()
         self.pages.idToggled.connect(self._on_toggle)
         self.pages.idPressed.connect(lambda index: self._on_toggle(index, index == self.pages.checkedId()))
@@ -75,8 +75,8 @@ class Sidebar(QFrame):
             self.pages.button(list(PageId).index(place)).setChecked(True)
 
     def show_health(self, speed: str, warnings: int) -> None:
-        self._speed.setText(speed)
-        self._speed.setVisible(bool(speed))
+        self.speed.setText(speed)
+        self.speed.setVisible(bool(speed))
         self.warnings.setText(count_text(warnings, "warning"))
         self.warnings.setVisible(warnings > 0)
 

@@ -19,7 +19,7 @@ from elbowroom.app.common.units import rate_text
 from elbowroom.app.diagnosis.finding import Severity
 from elbowroom.app.diagnosis.live.rules import Findings
 from elbowroom.app.diagnosis.logs.source import is_log
-from elbowroom.app.engine.reading import Reading
+from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.models.downloads.queue import QueuedDownload
 from elbowroom.app.models.library.download_folders import UnfitDrive
 from elbowroom.app.planning.inputs.goal import Goal
@@ -355,8 +355,10 @@ class Workspace(QObject):
         self.window.sidebar.show_health("", 0)
 
     def _on_reading(self, reading: Reading) -> None:
-        if reading.decode_tps:
-            self._speed = f"{rate_text(reading.decode_tps)} tokens/s"
+        if self.link.status.state is State.READY:
+            speed = f"{rate_text(reading.decode_tps)} tokens/s" if reading.decode_tps else ""
+            is_over = reading.phase is Phase.IDLE
+            self._speed = speed and f"Last: {speed}" if is_over else speed or "Reading the prompt"
             self.window.sidebar.show_health(self._speed, self._warnings)
 
     def _on_findings(self, findings: Findings) -> None:

@@ -145,6 +145,8 @@ class LiveView:
         if self._current.changes_with(status):
             self._close_board()
             self._timeline, self._plan, self._verdict = Timeline(), None, None
+        if status.state is State.LOADING and before.state is not State.LOADING:
+            self._timeline.restart(time.monotonic())
         if status.runner != before.runner:
             self._recoveries_said = len(status.recoveries) if status.runner in self._shown else 0
         self._show_others(before, status)
@@ -237,7 +239,8 @@ class LiveView:
             if (key := (self._status.model_name, finding.id)) not in self._said:
                 self._said.add(key)
                 self._console.print(finding_text(finding), soft_wrap=True)
-        if self._wants_board and self._plan and self._verdict:
+        # Findings may arrive just after the engine has left, and their board would stand through a whole pause.
+        if self._wants_board and self._plan and self._verdict and self._status.state is State.READY:
             if not self._board:
                 self._board = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
                 self._board.start()
@@ -278,7 +281,7 @@ def gauges(plan: Plan, timeline: Timeline) -> Table:
     grid, reading = Table.grid(padding=(0, 1)), timeline.latest
     grid.add_column(no_wrap=True, max_width=22)
     grid.add_column(no_wrap=True, min_width=_BAR_WIDTH)
-    memories = owner_breakdowns(timeline.samples[-1]) if timeline.samples else []
+    memories = owner_breakdowns(timeline.sample) if timeline.sample else []
     for breakdown, unit in (
         (context_breakdown(plan, reading), "{:,.0f} tokens".format),
         *((each, size_text) for each in memories),

@@ -32,24 +32,21 @@ class Chart(QWidget):
         super().__init__()
         self.setAccessibleName(name)
         self.setStyleSheet("font-size: 11px")
-        self.setMinimumHeight(112)
+        self.setMinimumHeight(84)
         self.series: Sequence[Series] = ()
         self._unit = unit
         self._phases: Sequence[Span] = ()
         self._now, self._span = 0.0, _SPANS[0]
         self._ticks: list[float] = [0, 1]
-        self._logarithmic = False
 
     def set(
         self, series: Sequence[Series], phases: Sequence[Span], since: float, now: float, top: float | None
     ) -> None:
-        """Show these series.
-
-        Without a `top` the scale is logarithmic, since prefill is often a hundred times decode.
-        """
-        self.series, self._phases, self._now, self._logarithmic = series, phases, now, top is None
+        """Show these series. Without a `top`, the scale ends at a round number above them."""
+        self.series, self._phases, self._now = series, phases, now
         self._span = next((span for span in _SPANS if now - since <= span), SPAN)
-        self._ticks = [0, top / 2, top] if top else _decades(series)
+        top = top or _round_top(series)
+        self._ticks = [0, top / 2, top]
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -97,16 +94,14 @@ class Chart(QWidget):
         return area.right() - area.width() * (self._now - time) / self._span
 
     def _y(self, area: QRectF, value: float) -> float:
-        low, high = self._ticks[0], self._ticks[-1]
-        share = math.log(value / low) / math.log(high / low) if self._logarithmic else value / high
-        return area.bottom() - area.height() * min(share, 1)
+        return area.bottom() - area.height() * min(value / self._ticks[-1], 1)
 
 
-def _decades(series: Sequence[Series]) -> list[float]:
+def _round_top(series: Sequence[Series]) -> float:
     values = [value for each in series for value in (each.expected, *(point.value for point in each.points)) if value]
-    low, high = math.floor(math.log10(min(values, default=1))), math.ceil(math.log10(max(values, default=10)))
-    step = max(-(-(high - low) // 4), 1)
-    return [10.0**power for power in range(low, max(high, low + 1) + step, step)]
+    most = 1.05 * max(values, default=1)
+    decade = 10.0 ** math.floor(math.log10(most))
+    return next((step * decade for step in (1, 2, 3, 4, 6, 8) if step * decade >= most), 10 * decade)
 
 
 def _faded(kind: str, opacity: float) -> QColor:

@@ -2,48 +2,43 @@
 
 from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QBoxLayout
 
-from elbowroom.app.common.units import rate_text, size_text
-from elbowroom.app.diagnosis.speeds import Comparison
+from elbowroom.app.common.units import size_text
 from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.wording.limits import Explanation
 from elbowroom.app.session.monitoring import figures
-from elbowroom.app.session.monitoring.breakdown import context_breakdown, merged, owner_breakdowns
+from elbowroom.app.session.monitoring.breakdown import context_breakdown
 from elbowroom.app.session.monitoring.figures import Point, Timeline
-from elbowroom.app.session.status import State
+from elbowroom.app.session.monitoring.wording import SpeedText
 from elbowroom.widgets.common.chart import Chart, Series
 from elbowroom.widgets.common.controls import Card, ProgressView
 from elbowroom.widgets.common.layouts import column, row
 from elbowroom.widgets.common.share_bar import Legend, ShareBar
 from elbowroom.widgets.common.speed_figure import SpeedFigure
 from elbowroom.widgets.common.table import Table
-from elbowroom.widgets.common.text import Label, Line, explain
+from elbowroom.widgets.common.text import Label, Line, explain, restyle
 
-_RESTING = {
-    State.ASLEEP: "Asleep, with its memory given back. The next request wakes it.",
-    State.PAUSED: "Paused, with its memory given back. Other programs are told why.",
-    State.TUNING: "Being tuned. Other programs are told when to try again.",
-    State.STOPPED: "Stopped, with its memory given back.",
-}
+_FIGURE_WIDTH = 256
 
 
 class ActivityCard(Card):
+    """Shows what the loaded model is doing, and how full its context is."""
+
     def __init__(self) -> None:
         self.state, self.progress = Label(wrap=True), ProgressView()
-        self.context, title = ShareBar(6, lambda tokens: f"{tokens:,.0f}"), Label("Context, in tokens", "muted")
-        explain(title, "The context is how much of a conversation the model can keep in mind.")
-        now = column(Label("Now", "muted"), self.state, self.progress, None, spacing=4)
-        super().__init__(row((now, 1), (column(title, self.context, None, spacing=8), 1), spacing=24))
+        self.context, title = ShareBar(6, lambda tokens: f"{tokens:,.0f}"), Label("Context", "muted")
+        explain(title, "The context is how much of a conversation the model can keep in mind, in tokens.")
+        now = column(self.state, self.progress, spacing=0)
+        super().__init__(row((now, 1), (row(title, (self.context, 1)), 1), spacing=48))
+        self.body.setContentsMargins(18, 10, 18, 8)
         self.state.setMinimumHeight(34)  # as tall as the progress bar, so that nothing below jumps
-        self.state.setAlignment(Qt.AlignmentFlag.AlignTop)
 
-    def set(self, plan: Plan, reading: Reading | None, now: float, state: State) -> None:
+    def set(self, plan: Plan, reading: Reading | None, now: float) -> None:
         reads = reading is not None and reading.phase is Phase.PREFILL
         self.progress.set(figures.prefill_progress(plan, reading, now) if reading and reads else None)
         self.state.setVisible(not reads)
-        self.state.setText(_RESTING.get(state) or figures.activity(reading))
+        self.state.setText(figures.activity(reading))
         self.context.set(context_breakdown(plan, reading))
 
 
@@ -60,68 +55,64 @@ class RequestsCard(Card):
 
 
 class SpeedCard(Card):
-    def __init__(self, phase: str) -> None:
-        self.figure = SpeedFigure(phase)
-        self.limit, self._detail = Label(role="strong", wrap=True), Label(role="small", wrap=True)
-        self.guessing = Label(wrap=True)
-        self.guessing.hide()
-        super().__init__(self.figure, self.guessing, self.limit, self._detail, None, spacing=6)
+    """Shows one speed, what limits it, and its chart, in which the prediction is a dashed line."""
 
-    def set(self, speed: Comparison, limit: Explanation, cached: bool = False, guessing: str = "") -> None:
-        predicted = f"predicted {rate_text(speed.predicted)} tokens/s"
-        if cached:
-            self.figure.set("Cached", "the model had already read this prompt", is_rate=False)
-        elif speed.measured is None:
-            self.figure.set("—", f"not measured yet · {predicted}")
-        else:
-            self.figure.set(rate_text(speed.measured), f"measured · {predicted}")
-        self.guessing.setText(guessing)
-        self.guessing.setVisible(bool(guessing))
-        self.limit.setText(limit.headline)
-        self._detail.setText(limit.detail)
+    def __init__(self, phase: Phase) -> None:
+        self._phase, self.figure, self.limit = phase, SpeedFigure(phase), Label(wrap=True)
+        name = "Reading" if phase is Phase.PREFILL else "Writing"
+        self.chart = Chart(
+            f"{name} speed over time", lambda rate: f"{rate:,.7g}" if rate < 1e6 else f"{rate / 1e6:g} M"
+        )
+        explain(self.chart, "Tokens a second. The dashed line is the prediction.")
+        self.figure.setFixedWidth(_FIGURE_WIDTH)
+        self._top = row(column(self.figure, None, spacing=0), (self.chart, 1), spacing=0)
+        super().__init__((self._top, 1), self.limit, spacing=4)
+        self.body.setContentsMargins(18, 12, 18, 12)
+
+    def stack(self, is_stacked: bool) -> None:
+        self._top.setDirection(QBoxLayout.Direction.TopToBottom if is_stacked else QBoxLayout.Direction.LeftToRight)
+
+    def set(self, speed: SpeedText, limit: str) -> None:
+        self.figure.set(speed.value, speed.source, speed.is_rate)
+        restyle(self.figure.value, "past", str(speed.is_past).lower())
+        self.limit.setText(limit)
+        self.limit.setVisible(bool(limit))
+
+    def draw(self, timeline: Timeline, predicted: float | None, now: float) -> None:
+        points = timeline.prefill if self._phase is Phase.PREFILL else timeline.decode
+        recent = [each for each in points if now - each.time <= figures.SPAN]
+        spans = [each for each in timeline.phases(now) if each.phase is self._phase]
+        since = min((each.start for each in timeline.phases(now)), default=now)
+        self.chart.set([Series(self._phase, recent, expected=predicted)], spans, since, now, None)
 
 
 class ChartCard(Card):
     def __init__(self, title: str, unit: Callable[[float], str]) -> None:
         self.title, self.chart, self.legend = Line(title, "heading"), Chart(title, unit), Legend()
+        self.chart.setMinimumHeight(112)
         super().__init__(self.title, (self.chart, 1), self.legend, spacing=6)
 
     def draw(self, series: Sequence[Series], timeline: Timeline, now: float, top: float | None = None) -> None:
         self.chart.set(series, timeline.phases(now), timeline.samples[0].time if timeline.samples else now, now, top)
 
 
-class ThroughputChart(ChartCard):
-    def __init__(self) -> None:
-        super().__init__("Tokens per second", lambda rate: f"{rate:,.7g}" if rate < 1e6 else f"{rate / 1e6:g} M")
-        self.legend.set([("prefill", "Reading", ""), ("decode", "Writing", ""), ("faint", "Predicted (dashed)", "")])
-
-    def set(self, timeline: Timeline, prefill: Comparison, decode: Comparison, now: float) -> None:
-        series = (
-            Series("prefill", list(timeline.prefill), expected=prefill.predicted),
-            Series("decode", list(timeline.decode), expected=decode.predicted),
-        )
-        self.draw(series, timeline, now)
-
-
 class MemoryChart(ChartCard):
     def __init__(self) -> None:
-        super().__init__("Memory by owner", size_text)
+        super().__init__("Memory over time", size_text)
+        self.legend.set([("weights", "Model", ""), ("desktop", "All else", "")])
 
-    def set(self, timeline: Timeline, plan: Plan, now: float) -> None:
-        if not timeline.samples:
-            total = plan.used_gpus[0].total if plan.used_gpus else plan.situation.machine.ram.total
-            self.draw((), timeline, now, total)
-            self.legend.set([])
+    def set(self, timeline: Timeline, now: float) -> None:
+        if not (sample := timeline.sample):
+            self.draw((), timeline, now, 1)
             return
-        pools = [(sample.time, sample.pool) for sample in timeline.samples]
+        # After making room, the model may have moved from a card to RAM.
+        pools = [(each.time, each.pool) for each in timeline.samples if each.pool.total == sample.pool.total]
         series = (
             Series("weights", [Point(time, each.desktop + each.engine) for time, each in pools], filled=True),
             Series("desktop", [Point(time, each.desktop) for time, each in pools], filled=True),
         )
-        self.draw(series, timeline, now, pools[-1][1].total)
-        self.title.setText(f"{pools[-1][1].name} by owner")
-        owners = merged(owner_breakdowns(timeline.samples[-1]))
-        self.legend.set([(each.kind, each.label, size_text(each.size)) for each in owners])
+        self.draw(series, timeline, now, sample.pool.total)
+        self.title.setText(f"{sample.pool.name} over time")
 
 
 class LoadChart(ChartCard):

@@ -30,18 +30,18 @@ class Breakdown:
 def gpu_breakdown(gpu: Gpu) -> Breakdown:
     programs = list(gpu.memory_by_program().items())
     if gpu.link:
-        return _with_free(gpu.name, gpu.total, [Segment("desktop", "Its own use", gpu.used)])
+        return with_free(gpu.name, gpu.total, [Segment("desktop", "Its own use", gpu.used)])
     shares = [
         *programs[:_PROGRAMS_NAMED],
         ("Other programs", sum(size for _, size in programs[_PROGRAMS_NAMED:])),
         ("Other use of RAM" if gpu.unified else "Unattributed" if programs else "Desktop", gpu.unattributed),
         ("Driver", gpu.driver_reserved),
     ]
-    return _with_free(gpu.name, gpu.total, (Segment("desktop", name, size) for name, size in shares))
+    return with_free(gpu.name, gpu.total, (Segment("desktop", name, size) for name, size in shares))
 
 
 def ram_breakdown(ram: Ram) -> Breakdown:
-    return _with_free("System memory", ram.total, [Segment("desktop", "In use", ram.total - ram.available)])
+    return with_free("System memory", ram.total, [Segment("desktop", "In use", ram.total - ram.available)])
 
 
 def plan_breakdowns(plan: Plan) -> list[Breakdown]:
@@ -54,8 +54,8 @@ def plan_breakdowns(plan: Plan) -> list[Breakdown]:
         Segment("gpu_weights", "GPU", shared),
     ]
     return [
-        *(_with_free(gpu.name, gpu.total, _planned(gpu.total - gpu.free, use)) for gpu, use in cards),
-        _with_free("System memory", machine.ram.total, ram),
+        *(with_free(gpu.name, gpu.total, _planned(gpu.total - gpu.free, use)) for gpu, use in cards),
+        with_free("System memory", machine.ram.total, ram),
     ]
 
 
@@ -76,18 +76,10 @@ def owner_breakdowns(sample: Sample) -> list[Breakdown]:
 
     def with_engine(pool: Pool, others: Iterable[Segment]) -> Breakdown:
         engine = Segment("weights", "Model" if pool.measured else "Model (estimated)", pool.engine)
-        return _with_free(pool.name, pool.total, (engine, *others))
+        return with_free(pool.name, pool.total, (engine, *others))
 
     cards = [with_engine(card.pool, gpu_breakdown(card.gpu).segments[:-1]) for card in sample.cards]
     return cards or [with_engine(sample.ram, [Segment("desktop", "Desktop", sample.ram.desktop)])]
-
-
-def merged(breakdowns: Iterable[Breakdown]) -> list[Segment]:
-    """Add up the shares of the same name over several cards."""
-    sizes: dict[tuple[str, str], float] = {}
-    for each in (segment for breakdown in breakdowns for segment in breakdown.segments):
-        sizes[each.kind, each.label] = sizes.get((each.kind, each.label), 0) + each.size
-    return sorted((Segment(*key, size) for key, size in sizes.items()), key=lambda each: each.kind == "free")
 
 
 def context_breakdown(plan: Plan, reading: Reading | None) -> Breakdown:
@@ -118,7 +110,7 @@ def _planned(desktop: int, use: Use, overhead: str = "Engine") -> list[Segment]:
     ]
 
 
-def _with_free(title: str, capacity: int, segments: Iterable[Segment]) -> Breakdown:
+def with_free(title: str, capacity: int, segments: Iterable[Segment]) -> Breakdown:
     shown = [segment for segment in segments if segment.size >= MIB]
     free = max(capacity - sum(segment.size for segment in shown), 0)
     return Breakdown(title, capacity, (*shown, Segment("free", "Free", free)))

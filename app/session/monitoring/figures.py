@@ -99,17 +99,29 @@ class Timeline:
         self.requests: dict[int, Reading] = {}  # oldest first
         self._plotted: dict[int, Reading] = {}
         self._seen: dict[int, float] = {}
-        self._engine_started = 0.0
+        self._engine_started, self._last_before = 0.0, -1
 
     @property
     def latest(self) -> Reading | None:
         """Return the newest request, if it went to the engine that is running."""
         newest = next(reversed(self.requests.values()), None)
-        return newest if newest and newest.started >= self._engine_started else None
+        return newest if newest and newest.number > self._last_before else None
 
-    def restart(self, now: float) -> None:
-        """Note that a new engine has started. The charts carry on, so that before and after stand side by side."""
-        self._engine_started = now
+    @property
+    def sample(self) -> Sample | None:
+        """Return the newest sample, if it is of the engine that is running."""
+        return self.samples[-1] if self.samples and self.samples[-1].time >= self._engine_started else None
+
+    def age(self, reading: Reading, now: float) -> float | None:
+        """Return the seconds since a request ended, or None while it is at work."""
+        return now - self._seen[reading.number] if reading.phase is Phase.IDLE else None
+
+    def restart(self, now: float, keeps_charts: bool = True) -> None:
+        """Note that a new engine has started. Charts that carry on show before and after side by side."""
+        self._engine_started, self._last_before = now, max((self._last_before, *self.requests))
+        if not keeps_charts:
+            for kept in (self.samples, self.prefill, self.decode, self.requests, self._plotted, self._seen):
+                kept.clear()
 
     def add_sample(self, sample: Sample) -> None:
         self.samples.append(sample)

@@ -28,7 +28,7 @@ class Sampler:
         self.pid, self._plan, self._before = pid, plan, before
         gpus, uses = plan.situation.machine.gpus, plan.memory.gpus
         self._planned = {gpus[index].device: uses[index] for index in plan.settings.placement.gpus}
-        self._taken_by_loading: dict[str | None, int] = {}
+        self._taken_by_loading: dict[str | None, int] | None = None
         self._named_on: set[str | None] = set()  # the cards whose driver has given the engine's share
         self._counters = (time.monotonic(), _busy_seconds(), 0.0, 0)
         self._scan: tuple[float, dict[int, float]] = (0.0, {})
@@ -40,17 +40,25 @@ class Sampler:
 
         That stands for the engine's share where the driver names no process.
         """
-        before = {gpu.device: gpu.free for gpu in self._before.gpus if gpu.uuid and not gpu.unified}
-        self._taken_by_loading = {
-            gpu.device: min(max(before[gpu.device] - gpu.free, 0), self._planned[gpu.device].taken)
-            for gpu in machine.gpus
-            if gpu.device in before and gpu.device in self._planned
-        }
+        self._taken_by_loading = {gpu.device: self._lost(gpu) for gpu in machine.gpus if gpu.device in self._planned}
+
+    def _lost(self, gpu: Gpu) -> int:
+        """Return what a card has lost since before the load, up to the plan's figure, which stands in if unknown."""
+        planned = self._planned[gpu.device].taken
+        watched = (each for each in self._before.gpus if each.uuid and not each.unified)
+        before = next((each.free for each in watched if each.device == gpu.device), None)
+        return planned if before is None else min(max(before - gpu.free, 0), planned)
+
+    def resident(self) -> int:
+        """Return the bytes of RAM that the engine holds, with the mapped weights that it has read."""
+        with suppress(psutil.Error):
+            return int(psutil.Process(self.pid).memory_info().rss)
+        return 0
 
     def without_engine(self, machine: Machine) -> Machine:
         """Return the machine as the next plan will find it, once this engine has stopped."""
         available = machine.ram.available + self._ram_held()
-        if shared := sum(self._engine_share(gpu)[0] for gpu in machine.gpus if gpu.unified):
+        if shared := sum(self.engine_share(gpu)[0] for gpu in machine.gpus if gpu.unified):
             # The system may count a unified GPU's mapped weights as available already: claim no more than was seen.
             available = max(min(available + shared, self._before.ram.available), available)
         ram = replace(machine.ram, available=min(available, machine.ram.total))
@@ -89,7 +97,7 @@ class Sampler:
     def _without_engine(self, gpu: Gpu) -> Gpu:
         if not gpu.uuid and not gpu.unified:
             return gpu  # it was last read before the engine started
-        free = min(gpu.free + self._engine_share(gpu)[0], gpu.total)
+        free = min(gpu.free + self.engine_share(gpu)[0], gpu.total)
         if gpu.unified:
             before = next((each.free for each in self._before.gpus if each.device == gpu.device), free)
             free = max(min(free, before), gpu.free)
@@ -130,7 +138,7 @@ class Sampler:
         return tuple(
             GpuSample(
                 idle,
-                Pool(gpu.name, gpu.total, gpu.total - idle.free, *self._engine_share(gpu)),
+                Pool(gpu.name, gpu.total, gpu.total - idle.free, *self.engine_share(gpu)),
                 self._planned[gpu.device].buffers.total,
                 next((program.spilled for program in gpu.programs if program.pid == self.pid), None),
             )
@@ -138,7 +146,7 @@ class Sampler:
             if gpu.device in self._planned
         )
 
-    def _engine_share(self, gpu: Gpu) -> tuple[int, bool]:
+    def engine_share(self, gpu: Gpu) -> tuple[int, bool]:
         """Return the bytes that our engine holds on a card, and whether the driver said so."""
         if held := gpu.held_by(self.pid):
             self._named_on.add(gpu.device)
@@ -148,7 +156,10 @@ class Sampler:
         still_names = gpu.memory_by_program() or gpu.used < self._planned[gpu.device].buffers.total / 2
         if gpu.device in self._named_on and still_names and gpu.uuid and not gpu.unified:
             return 0, True  # the driver has moved all of it to RAM
-        taken = self._taken_by_loading.get(gpu.device, self._planned[gpu.device].taken)
+        if self._taken_by_loading is None:  # It is still loading.
+            taken = self._lost(gpu)
+        else:
+            taken = self._taken_by_loading.get(gpu.device, self._planned[gpu.device].taken)
         return (min(taken, gpu.used) if gpu.uuid and not gpu.unified else taken), False
 
     def _busiest_program(self, now: float, neighbours: Collection[int]) -> str | None:
