@@ -12,6 +12,7 @@ import psutil
 from PySide6.QtWidgets import QApplication, QLabel
 
 from elbowroom.app.client import Client
+from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.status import State
@@ -52,7 +53,7 @@ def walk(model, pictures=None):
 
     show("no model", lambda: not app.wizard_state.engine_worker.busy)
     supervisor.share_by(RoomRules(automatic=True))
-    supervisor.load(LoadRequest(model))
+    supervisor.load(LoadRequest(model, Goal(pins=Pins(ctx_size=256))))
     wait_until(lambda: link.status.state is State.READY)
     test("running")
     supervisor.pause()

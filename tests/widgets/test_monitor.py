@@ -1,7 +1,6 @@
 """The monitor shows what holds now. These run the real engine."""
 
 import json
-import os
 import subprocess
 import sys
 import threading
@@ -9,7 +8,9 @@ from dataclasses import replace
 
 import pytest
 
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.reading import Phase
+from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.wording.verdict import Fix
@@ -31,7 +32,7 @@ def start(user, model, **pins):
 def test_the_card_is_shown_as_it_is_through_a_models_life(desktop, tmp_path):
     card, seen = desktop("2048:Xorg=300"), {}
     model = write_hollow(cut_down("llama-3.2-1b", 1), "Q4_K_M", tmp_path / "small-Q4_K_M.gguf")
-    command = [sys.executable, "-m", "tests.support.monitor_walk", model, *os.environ.get("PICS", "").split()]
+    command = [sys.executable, "-m", "tests.support.monitor_walk", model]
     with subprocess.Popen(command, env=card.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as walk:
         (watchdog := threading.Timer(200, walk.kill)).start()
         for line in walk.stdout:
@@ -60,7 +61,7 @@ def test_the_card_is_shown_as_it_is_through_a_models_life(desktop, tmp_path):
 
 
 def test_the_test_prompt_is_read_anew_each_time_is_in_no_chat_and_can_be_stopped(user, real_model):
-    page = start(user, real_model, ctx_size=2048)
+    page = start(user, real_model, ctx_size=4096)
     page.details.toggle.click()
     for _ in range(2):
         before = page.timeline.latest
@@ -120,3 +121,11 @@ def test_each_card_is_listed_an_unknown_one_has_nothing_free_and_without_any_the
     assert "does not say" in second.caveat
     (ram,) = occupancies(replace(machine, gpus=()), Neighbours())
     assert (ram.breakdown.title, ram.breakdown.segments[-1].size) == ("System memory", machine.ram.available)
+
+
+def test_several_models_are_each_named_with_their_own_memory(user, hollow, embedding_model):
+    page, link = start(user, hollow("tiny")), user.app.link
+    link.supervisor.load(LoadRequest(str(embedding_model)), open_model(str(embedding_model), link.client.home, Job()))
+    user.wait(lambda: [each.state for each in link.status.runners] == [State.READY] * 2)
+    names = {each.model_name for each in link.status.runners}
+    user.wait(lambda: names <= {each.label for device in page.card.devices for each in device.breakdown.segments})

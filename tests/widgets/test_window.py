@@ -40,12 +40,12 @@ def test_the_wizard_leads_to_a_real_answer(user):
     user.wait(lambda: not chats.answering or len(chats.chat.turns[-1].text) > 300)
     user.wait(lambda: "Paris" in view.transcript.views[1].prose[0].toPlainText())
     user.app.show_page(user.monitor)
-    user.wait(lambda: user.monitor.throughput.chart.series[1].points)
+    user.wait(lambda: user.monitor.decode.chart.series and user.monitor.decode.chart.series[0].points)
     for card in (user.monitor.prefill, user.monitor.decode):
         assert float(card.figure.value.text().replace(",", "")) > 0
-        assert card.figure.source.text().startswith("measured · predicted")
+        assert card.figure.source.text().startswith("measured ")
         assert "limited by" in card.limit.text() or "slower than it should be" in card.limit.text()
-    assert user.monitor.memory.chart.series[0].points
+    user.wait(lambda: any("Model " in each.bar.legend.accessibleName() for each in user.monitor.card.views))
     assert not user.window.grab().isNull()
     engine = engine_of(os.getpid())
     user.window.close()
@@ -176,6 +176,7 @@ def test_one_click_applies_a_fix_keeps_the_conversation_and_shows_before_and_aft
     user.enter(user.open_chat().composer.question, "Say hello. " * 66)
     user.app.show_page(monitor)
     user.wait(lambda: not chats.answering and any(key.startswith("context_f") for key in monitor.findings.cards))
+    user.click(monitor.details.toggle)
     user.wait(monitor.requests.table.rowCount)
     assert monitor.requests.table.item(0, 1).text() == "Elbowroom"
     user.click(next(card for key, card in monitor.findings.cards.items() if key.startswith("context_f")).apply)

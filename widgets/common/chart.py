@@ -32,7 +32,7 @@ class Chart(QWidget):
         super().__init__()
         self.setAccessibleName(name)
         self.setStyleSheet("font-size: 11px")
-        self.setMinimumHeight(84)
+        self.setMinimumHeight(112)
         self.series: Sequence[Series] = ()
         self._unit = unit
         self._phases: Sequence[Span] = ()

@@ -89,7 +89,6 @@ class SpeedCard(Card):
 class ChartCard(Card):
     def __init__(self, title: str, unit: Callable[[float], str]) -> None:
         self.title, self.chart, self.legend = Line(title, "heading"), Chart(title, unit), Legend()
-        self.chart.setMinimumHeight(112)
         super().__init__(self.title, (self.chart, 1), self.legend, spacing=6)
 
     def draw(self, series: Sequence[Series], timeline: Timeline, now: float, top: float | None = None) -> None:

@@ -212,6 +212,8 @@ class MonitorPage(QWidget):
         self._schedule()
 
     def _schedule(self, soon: bool = False) -> None:
+        if soon:
+            self._charts_drawn = 0.0
         if self.isVisible() and (soon or not self._redraw.isActive()):
             self._redraw.start(_SOON_MS if soon else _FIGURES_MS)
 
@@ -237,9 +239,9 @@ class MonitorPage(QWidget):
         for card, speed, limit in ((self.prefill, prefill, reads), (self.decode, decode, writes)):
             is_cached = card is self.prefill and bool(reading and reading.cached)
             headline = limit.headline if runs and limit.headline != said else ""
-            card.set(wording.speed_text(speed, age, runs, is_cached), headline)
-        reasons = (f"Reading: {reads.detail}", f"Writing: {writes.detail}", guessing_text(plan, reading))
-        self.reasons.setText("\n\n".join(filter(None, reasons)))
+            guessing = guessing_text(plan, reading) if runs and card is self.decode else ""
+            card.set(wording.speed_text(speed, age, runs, is_cached), f"{headline} {guessing}".strip())
+        self.reasons.setText(f"Reading: {reads.detail}\n\nWriting: {writes.detail}")
         self.activity.set(plan, reading, now)
         if now - self._charts_drawn >= _CHART_SECONDS:
             self._charts_drawn = now
@@ -256,6 +258,8 @@ class MonitorPage(QWidget):
             verdict = live_verdict(self._predicted[1], plan, found)
             verdict = replace(beside_a_program(verdict, self._link.status.room_line), why="")  # The fold has that.
         self.verdict.set(verdict)
+        is_next = verdict is not None and not (verdict.fix and verdict.fix.button) and not self.timeline.latest
+        restyle(self.test, "role", "primary" if is_next else "")
         # The verdict has said the gist of one finding, so the rest of that one is folded away.
         others, said = found.others if found else (), verdict.ceiling if verdict else ""
         self.cause.set([each for each in others if each.summary == said])

@@ -31,11 +31,11 @@ def run_test_prompt(supervisor: Supervisor, job: Job) -> Reading:
 
 
 def request_for(plan: Plan) -> dict[str, object]:
-    """Size the request to the model's speed and context. No token is shorter than a character, so it always fits."""
+    """Size the request to the model's speed and context. It fits even at one token for each character."""
     text, context = resource_path("test_prompt.txt").read_text(encoding="utf-8"), plan.context_per_request
     read = max(_SECONDS * plan.speed.prefill.value, _FEWEST_READ)
     written = min(max(_SECONDS * plan.speed.decode.value, _FEWEST_WRITTEN), _MOST_WRITTEN, context // 5)
-    prompt = " ".join(text.split())[: int(min(read * _CHARACTERS_PER_TOKEN, context * 0.7))]
+    prompt = " ".join(text.split())[: int(min(read * _CHARACTERS_PER_TOKEN, context / 2))]
     return {
         "prompt": prompt.rpartition(" ")[0],
         "n_predict": int(written),
