@@ -2,16 +2,16 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import accumulate
+from typing import NamedTuple
 
 from elbowroom.app.models.shape import Head, Shape, Weights
 from elbowroom.app.planning.settings import Placement
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(NamedTuple):
     """Says what one device works on."""
 
     start: int

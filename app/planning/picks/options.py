@@ -113,7 +113,7 @@ def options_for(listing: Listing, situation: Situation, gone: Collection[str]) -
 
 
 def is_hopeful(listing: Listing, situation: Situation) -> bool:
-    return bool(_hopeful_variants(listing, situation))
+    return any(could_be_usable(listing.model, each, situation) for each in reversed(listing.model.variants))
 
 
 def is_surely_outclassed(listing: Listing, by: Option, situation: Situation) -> bool:

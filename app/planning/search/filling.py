@@ -54,14 +54,15 @@ class Filler:
         self._place: Callable[[Cut], Placement | None] = self._by_split if split else self._by_budget
         self._split = split or [max(budget, 1) for budget in budgets]
         self._for_layers: dict[Hashable, list[int]] = {}
-        self._fits = self._fits_one_card if len(gpus) == 1 and not split else lambda cut: self._place(cut) is not None
+        self._is_one_card = len(gpus) == 1 and not split
+        self._fits = self._fits_one_card if self._is_one_card else lambda cut: self._place(cut) is not None
 
     def fullest(self, ways: Sequence[Sequence[Cut]]) -> Iterator[Placement]:
         """Yield the best step of each ladder. With everything on the cards, there is nothing better to look for."""
         for ladder in ways:
             steps = [cut for cut in ladder if self._layers - cut[0] >= len(self._gpus)] if self._gpus[1:] else ladder
             step = bisect_left(steps, True, key=self._fits)
-            if step < len(steps) and (placement := self._place(steps[step])):
+            if step < len(steps) and (placement := self._place_fitting(steps[step])):
                 yield placement
                 if steps[step] == (0, 0):
                     return
@@ -88,9 +89,8 @@ class Filler:
         return Placement(self._gpus, split_layers(self._layers - cut[0], self._split), cut[1])
 
     def _budgets_for(self, cut: Cut) -> list[int]:
-        return [
-            budget - self._memory.pool(index, any(cut)) for index, budget in zip(self._gpus, self._budgets, strict=True)
-        ]
+        pool, split = self._memory.pool, any(cut)
+        return [budget - pool(index, split) for index, budget in zip(self._gpus, self._budgets, strict=True)]
 
     def _left_for_layers(self, cut: Cut) -> list[int]:
         """Return what each card has left for weights and context, after its scratch space and the head."""
@@ -105,6 +105,10 @@ class Filler:
         """Scratch space is slow to work out, so it is left out where the layers alone are too much."""
         held = self._memory.held(cut[0], self._layers, cut[1])
         return held <= self._budgets[0] and held <= self._left_for_layers(cut)[0]
+
+    def _place_fitting(self, cut: Cut) -> Placement | None:
+        """Place a step that is known to fit. One card simply takes all of its layers."""
+        return Placement(self._gpus, (self._layers - cut[0],), cut[1]) if self._is_one_card else self._place(cut)
 
     def _by_split(self, cut: Cut) -> Placement | None:
         placement = self.regardless(cut)

@@ -2,8 +2,9 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
+from typing import NamedTuple
 
 from elbowroom.app.common.tables import json_table
 from elbowroom.app.hardware.machine import Backend
@@ -46,8 +47,7 @@ _HALF_CACHE = Context(1, 1)
 _MOST_WORK_KEPT = 1024  # a search needs a few hundred, and a running model asks about ever new depths
 
 
-@dataclass(frozen=True)
-class TokenTime:
+class TokenTime(NamedTuple):
     """Breaks down the seconds for one written token, or for one step."""
 
     gpu_weights: float
@@ -62,7 +62,7 @@ class TokenTime:
     ram_guessing: float = 0.0
 
     def times(self, factor: float) -> "TokenTime":
-        return self if factor == 1 else TokenTime(*(seconds * factor for seconds in vars(self).values()))
+        return self if factor == 1 else TokenTime(*(seconds * factor for seconds in self))
 
     @property
     def on_gpu(self) -> float:
@@ -84,8 +84,7 @@ class TokenTime:
         return dict(zip(PART_NAMES, times, strict=False)) | {name: time for name, time in rare.items() if time}
 
 
-@dataclass(frozen=True)
-class PromptTime:
+class PromptTime(NamedTuple):
     """Breaks down the seconds for a whole prompt."""
 
     gpu: float
@@ -194,8 +193,8 @@ class SpeedModel:
             return host, cards
         hits = 1 - (1 - share) * (1 - _cache_gain(share) * (1 - _FEWEST_MISSES))
         found = _part_of(self.layout.divided_weights(placement), hits)
-        cards = [replace(card, weights=card.weights + _part_of(found, 1 / len(cards))) for card in cards]
-        return replace(host, weights=host.weights - found), cards
+        cards = [card._replace(weights=card.weights + _part_of(found, 1 / len(cards))) for card in cards]
+        return host._replace(weights=host.weights - found), cards
 
     def cpu_times(self, weights: Weights, tokens: int = 1) -> tuple[float, float]:
         """Return the seconds to read these weights from RAM, and to multiply by them."""
@@ -222,13 +221,16 @@ class SpeedModel:
 
     def _read(self, weights: Weights, tokens: int) -> float:
         """Each further token wakes some more experts."""
+        if tokens == 1:
+            return weights.read
         return weights.read + self._experts_read(weights) * float(tokens**_NEIGHBOURS_SKEW - 1)
 
     def _experts_read(self, weights: Weights) -> float:
         shape = self.layout.shape
-        idle = shape.experts - shape.experts_used
+        if (idle := shape.experts - shape.experts_used) <= 0:
+            return 0.0
         unread = max(weights.size * shape.mean_passes - weights.read, 0)
-        return min(unread * shape.experts_used / idle, weights.read) if idle > 0 else 0.0
+        return min(unread * shape.experts_used / idle, weights.read)
 
     def prompt(
         self, context: Context, placement: Placement, tokens: int, depth: float, paged: float = 0.0
