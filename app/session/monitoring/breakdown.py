@@ -68,7 +68,7 @@ def plain_breakdown(plan: Plan) -> Breakdown:
     model = sum(each.size for each in shares if each.kind not in ("desktop", "reserve", "free"))
     segments = (Segment("desktop", "Desktop", desktop), Segment("weights", "Model", model))
     title = "Graphics memory" if cards else ram.title
-    return _with_free(title, round(sum(pool.capacity for pool in pools)), segments)
+    return with_free(title, round(sum(pool.capacity for pool in pools)), segments)
 
 
 def owner_breakdowns(sample: Sample) -> list[Breakdown]:
