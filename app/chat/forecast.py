@@ -37,6 +37,17 @@ class ReadingForecast:
     def fits(self) -> bool:
         return not self.plan or self.needed <= self.plan.context_per_request
 
+    def room_for(self, attachment: Attachment, among: Sequence[Attachment]) -> int:
+        """Return about how many bytes of one attachment fit beside the others, or else its equal share of the room."""
+        assert self.plan
+        own, *sizes = (len(each.text.encode(errors="replace")) for each in (attachment, *among))
+        per_token = sum(sizes) / max(self.tokens, 1)
+        context = self.plan.context_per_request
+        free = context - self.needed + self.tokens + _ANSWER_TOKENS - min(_ANSWER_TOKENS, context // 4)
+        # Some pages are denser than the rest, and an estimate may be too low.
+        room = free * per_token * (0.9 if self.counted else 0.8)
+        return int(max(room - (sum(sizes) - own), room / len(among)))
+
 
 def forecast_reading(
     turns: Sequence[Turn], plan: Plan | None, engine: Endpoint | None, situation: Callable[[Plan], Situation], job: Job
@@ -60,7 +71,7 @@ def forecast_reading(
         return ReadingForecast(tokens, bool(counts), needed, plan, time.total)
     needed = earlier + tokens + _ANSWER_TOKENS
     # An estimate may be too low, and a second restart would cost more than some spare context.
-    longer = _longer(plan, needed, needed if counts else needed * 5 // 4, situation)
+    longer = plan_holding(plan, needed, needed if counts else needed * 5 // 4, situation)
     seconds = longer.prompt_time_at(earlier + tokens, 0).total if longer else None
     return ReadingForecast(tokens, bool(counts), needed, plan, seconds, longer)
 
@@ -79,7 +90,8 @@ def _count(engine: Endpoint, texts: Sequence[str], job: Job) -> list[int] | None
     return counts
 
 
-def _longer(plan: Plan, needed: int, wanted: int, situation: Callable[[Plan], Situation]) -> Plan | None:
+def plan_holding(plan: Plan, needed: int, wanted: int, situation: Callable[[Plan], Situation]) -> Plan | None:
+    """Plan the same model with a context of at least `needed` tokens, and of `wanted` if it was trained for that."""
     trained = plan.variant.shape.trained_context
     if needed > trained:
         return None
@@ -94,7 +106,7 @@ def _longer(plan: Plan, needed: int, wanted: int, situation: Callable[[Plan], Si
 def attachment_label(attachment: Attachment) -> str:
     pages, blank = attachment.pages, attachment.blank_pages
     length = count_text(pages, attachment.unit) if pages else count_text(attachment.text.count("\n") + 1, "line")
-    label = f"{one_line(attachment.name, 60)} · {length}" + (f", {blank:,} without text" if blank else "")
+    label = f"{one_line(attachment.name, 160)} · {length}" + (f", {blank:,} without text" if blank else "")
     return f"{label} · read as {attachment.encoding}" if attachment.encoding else label
 
 
@@ -127,4 +139,4 @@ def forecast_text(forecast: ReadingForecast) -> str:
         if forecast.needed > trained
         else "A longer one does not fit in memory"
     )
-    return f"{size}\n{cause}. Attach less, or choose another model."
+    return f"{size}\n{cause}."

@@ -2,15 +2,19 @@
 
 import os
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from elbowroom.app.chat.asking import ON_THE_WAY, is_swapped_out
 from elbowroom.app.chat.store import ChatModel
-from elbowroom.app.common.errors import Missing
+from elbowroom.app.common.errors import Missing, Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
+from elbowroom.app.models.model import Variant
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal
+from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.request import LoadOrigin, LoadRequest
 from elbowroom.app.serving.directory import ModelDirectory
 from elbowroom.app.serving.own_request import ModelStopped
@@ -24,6 +28,9 @@ class ChatModelChoice:
     model: ChatModel
     files: frozenset[str]
     request: LoadRequest
+    variant: Variant | None = None  # This is None until its header has been read.
+    projector: Path | None = None
+    calls_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,22 @@ class ChatModelList:
 
 class ModelGone(Missing):
     pass
+
+
+@dataclass(frozen=True)
+class Offer:
+    """Describes a button that starts `plan`."""
+
+    button: str
+    about: str
+    plan: Plan
+    model: ChatModel | None = None  # This is None until the model has been downloaded.
+
+
+class TooSlow(Problem):
+    def __init__(self, what: str, offers: Sequence[Offer]) -> None:
+        super().__init__(what, offers[0].about if offers else "No model that Elbowroom knows would be quick here.")
+        self.offers = tuple(offers)
 
 
 def running_model(status: Status) -> ChatModel | None:
@@ -82,8 +105,9 @@ def list_models(directory: ModelDirectory, status: Status, wanted: ChatModel | N
     choices = []
     for each in served:
         model = ChatModel(each.request.name or each.id, os.path.realpath(each.request.model))
+        label, calls_tools = each.id if sharing[model.name] > 1 else model.name, bool(each.variant) and each.calls_tools
         choices.append(
-            ChatModelChoice(each.id if sharing[model.name] > 1 else model.name, model, each.files, each.request)
+            ChatModelChoice(label, model, each.files, each.request, each.variant, each.projector, calls_tools)
         )
 
     def with_file(file: str) -> ChatModelChoice | None:

@@ -3,11 +3,21 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
+from elbowroom.app.chat.advice import Adviser
 from elbowroom.app.chat.answering import ChatResult, reply
 from elbowroom.app.chat.asking import Piece
 from elbowroom.app.chat.forecast import ReadingForecast, forecast_reading
-from elbowroom.app.chat.models import ChatModelList, is_running, list_models, load_for_chat, status_of, wait_to_load
+from elbowroom.app.chat.models import (
+    ChatModelList,
+    is_running,
+    is_user_starting,
+    list_models,
+    load_for_chat,
+    status_of,
+    wait_to_load,
+)
 from elbowroom.app.chat.store import ChatModel, Options, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
@@ -35,6 +45,15 @@ class ChatService:
 
     def models(self, wanted: ChatModel | None) -> ChatModelList:
         return list_models(self.directory, self.supervisor.catch_up(), wanted, self.usual_goal())
+
+    def adviser(self, model: ChatModel | None, job: Job) -> Adviser:
+        situation = partial(self.next_situation, self.usual_goal(), job)
+        return Adviser(self.models(model), self.supervisor.catch_up(), self.home, situation, job)
+
+    def check_speed(self, model: ChatModel | None, job: Job) -> None:
+        """Raise TooSlow if the model would crawl. While the user starts a model, that one will answer instead."""
+        if not is_user_starting(self.supervisor.catch_up()) and (warning := self.adviser(model, job).too_slow()):
+            raise warning
 
     def reply(
         self,

@@ -101,6 +101,7 @@ class Chat:
     turns: list[Turn] = field(default_factory=list)
     draft_attachments: tuple[Attachment, ...] = ()
     model: ChatModel | None = None  # the one that writes the next answer
+    slow_accepted: tuple[str, ...] = ()  # The user has chosen Send anyway for the models with these files.
     # The key is the id of the turn before, or "" at the start of the chat.
     other_versions: dict[str, list[Turn]] = field(default_factory=dict)
 
@@ -168,6 +169,7 @@ class ChatStore:
 
     def save(self, chat: Chat, turns: Iterable[Turn] = ()) -> None:
         details = {name: getattr(chat, name) for name in ("left_out", "draft", "draft_images", "options", "model")}
+        details["slow_accepted"] = chat.slow_accepted
         details["shown"] = chat.turns[-1].id if chat.turns else ""
         values = (chat.id, _storable(chat.title), chat.updated, json.dumps(details, default=asdict))
         self._add("chat", chat.id, "INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?)", *values)

@@ -305,11 +305,9 @@ def test_a_full_context_is_lengthened_and_the_question_answered(user, real_model
     assert chats.chat.turns[1].prefill_tps > 0
 
 
-def test_images_are_sent_only_to_a_model_that_sees_them(chatter, user, monkeypatch, tmp_path):
+def test_images_are_sent_to_a_model_that_sees_them(chatter, user, monkeypatch, tmp_path):
     (image := QImage(3000, 30, QImage.Format.Format_RGB32)).fill(0)
     (data := QMimeData()).setImageData(image)
-    chatter.box.insertFromMimeData(data)
-    assert "does not see images" in chatter.view.problem.text()
     monkeypatch.setattr(ChatState, "sees_images", True)
     chatter.view.composer.add_images([str(tmp_path / "missing.png")])
     user.wait(lambda: "cannot be read" in chatter.view.problem.text())

@@ -257,13 +257,13 @@ def test_a_document_that_does_not_fit_is_sent_whole_with_a_longer_context(user, 
     chats.set_options(BRIEF)
     (path := tmp_path / "long.txt").write_text("Say hello. " * 100)
     documents.add([str(path)])
-    user.wait(documents.too_long.text)
-    assert "(counted)" in documents.too_long.text()
+    user.wait(documents.too_long.what.text)
+    assert "(counted)" in documents.too_long.what.text()
     user.click(page.view.composer.send)
     user.wait(lambda: chats.full)
     assert (chats.chat.turns, len(chats.chat.draft_attachments)) == ([], 1)
     chats.dismiss()
-    user.click(documents.lengthen)
+    user.click(documents.too_long.buttons[0])
     user.wait(lambda: not chats.answering)
     assert user.app.link.status.plan.context_per_request == 1024
     assert chats.chat.turns[1].tokens

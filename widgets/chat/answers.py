@@ -13,6 +13,7 @@ from elbowroom.app.chat.conversation import CUT_SHORT, UNFINISHED, Conversation
 from elbowroom.app.chat.models import ModelGone
 from elbowroom.app.chat.store import ChatModel, Options, Turn
 from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.serving.own_request import ModelStopped
 from elbowroom.widgets.common.worker import Worker
@@ -92,10 +93,15 @@ class AnswerQueue(QObject):
             self.worker.cancel()
             self._flusher.stop()
             return
-        asked, reply = self._requests[0], self._link.client.chat.reply
-        self.worker.run(
-            lambda job: reply(asked.model, asked.turns, asked.options, asked.pieces.append, job, asked.longer)
-        )
+        asked, service = self._requests[0], self._link.client.chat
+        is_accepted = asked.model and asked.model.file in asked.live.conversation.chat.slow_accepted
+
+        def work(job: Job) -> ChatResult:
+            if asked.is_new_question and not asked.longer and not is_accepted:
+                service.check_speed(asked.model, job)
+            return service.reply(asked.model, asked.turns, asked.options, asked.pieces.append, job, asked.longer)
+
+        self.worker.run(work)
         self._flusher.start()
 
     def _flush(self) -> None:

@@ -1,21 +1,25 @@
 """Lists the draft's documents, and what it will cost to send them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 
 from PySide6.QtCore import QMimeData, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QPushButton, QWidget
 
-from elbowroom.app.chat.documents import read_documents
+from elbowroom.app.chat.documents import read_document, read_documents
 from elbowroom.app.chat.forecast import ReadingForecast, attachment_label, encoding_advice, forecast_text
+from elbowroom.app.chat.readers.formats import WEB
 from elbowroom.app.chat.store import Attachment
 from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import one_line
 from elbowroom.app.session.status import State
 from elbowroom.widgets.chat.images import SUFFIXES
 from elbowroom.widgets.chat.state import ChatState
-from elbowroom.widgets.common.controls import Banner, ProgressView, button
+from elbowroom.widgets.chat.too_long import TooLongCard
+from elbowroom.widgets.common.controls import ProgressView, button
 from elbowroom.widgets.common.layouts import boxed, column, refill, row, scrolling
 from elbowroom.widgets.common.text import Label, Line, explain
 from elbowroom.widgets.common.worker import Worker
@@ -37,10 +41,11 @@ class AttachmentList(QWidget):
         self.reader = Worker(self, self._attach, self._fail, self.progress.set)
         self.forecaster = Worker(self, self._show_forecast, lambda problem: self.cost.setText(problem.what))
         self.forecast: ReadingForecast | None = None
-        self.cost, self.too_long = Label(role="small", wrap=True), Banner()
-        self.lengthen = button("Lengthen the context", self._lengthen)
-        explain(self.lengthen, "Restarts the model with a longer context, and sends the message.")
-        self._lengthen_row = boxed(row(self.lengthen, None))
+        self.cost, self.too_long = Label(role="small", wrap=True), TooLongCard(chats, self._put_range)
+        self.too_long.left.connect(self.left)
+        self.rereader = Worker(self, lambda pair: self._replace(*pair), chats.report)
+        self._wholes: dict[Attachment, Attachment] = {}  # This has the document that each range was taken from.
+        self._web_pages: dict[str, Path] = {}  # These can be read again as source code, by their attachments' names.
         self._cancel_button = button("Cancel", self._cancel, "link", name="Stop reading the files")
         self._reading = boxed(row((self.progress, 1), self._cancel_button))
         self.rows = column(spacing=0)
@@ -49,7 +54,7 @@ class AttachmentList(QWidget):
         self._shown: tuple[Attachment, ...] = ()
         self._forecast_for: object = None
         self._chat_id = chats.chat.id
-        self.setLayout(column(self._reading, self._list, self.cost, self.too_long, self._lengthen_row, spacing=4))
+        self.setLayout(column(self._reading, self._list, self.cost, self.too_long, spacing=4))
         chats.changed.connect(self._refresh)
         self._refresh()
 
@@ -58,6 +63,8 @@ class AttachmentList(QWidget):
 
     def add(self, paths: Sequence[str]) -> None:
         self._waiting += paths
+        pages = (path for path in map(Path, paths) if path.suffix.lower() in WEB.suffixes[:3])
+        self._web_pages |= {one_line(path.name, 120): path for path in pages}
         if self._waiting and not self.reader.busy:
             paths, self._waiting, held = self._waiting, [], len(self._chats.chat.draft_attachments)
             self.reader.run(lambda job: read_documents(paths, held, job))
@@ -83,21 +90,36 @@ class AttachmentList(QWidget):
         self.left.emit()
         self._chats.set_attachments([each for each in self._chats.chat.draft_attachments if each is not attachment])
 
-    def _lengthen(self) -> None:
-        if self.forecast and self.forecast.longer:
-            self.left.emit()
-            self._chats.send_with(self.forecast.longer)
+    def _replace(self, old: Attachment, new: Attachment) -> None:
+        self.left.emit()
+        self._chats.set_attachments([new if each == old else each for each in self._chats.chat.draft_attachments])
+
+    def _put_range(self, old: Attachment, taken: Attachment, whole: Attachment) -> None:
+        self._wholes[taken] = whole
+        self._replace(old, taken)
+
+    def _use_source(self, page: Attachment) -> None:
+        if path := self._web_pages.pop(page.name, None):
+            self.rereader.run(lambda job: (page, read_document(path, job, as_source=True)))
 
     def _row(self, attachment: Attachment) -> QWidget:
-        remove = button("Remove", partial(self._remove, attachment), "link", name=f"Remove {attachment.name}")
-        made = boxed(row(Line(attachment_label(attachment), "strong"), remove, None, spacing=6))
+        actions: dict[str, Callable[[], None]] = {}
+        if whole := self._wholes.get(attachment):
+            actions["Change the range"] = partial(self._replace, attachment, whole)
+        elif attachment.name in self._web_pages:
+            actions["Use the source"] = partial(self._use_source, attachment)
+        actions["Remove"] = partial(self._remove, attachment)
+        links = (button(text, action, "link", name=f"{text}: {attachment.name}") for text, action in actions.items())
+        made = boxed(row(Line(attachment_label(attachment), "strong"), *links, None, spacing=6))
         explain(made, encoding_advice(attachment))
         made.setFixedHeight(_ROW_HEIGHT)
         return made
 
     def _keep_tab_order(self) -> None:
         """Put the list's buttons into the tab order, since Qt puts new widgets at the end of the window's."""
-        for before, after in pairwise([self._cancel_button, *self._list.findChildren(QPushButton), self.lengthen]):
+        for before, after in pairwise(
+            [self._cancel_button, *self._list.findChildren(QPushButton), self.too_long.buttons[0]]
+        ):
             self.setTabOrder(before, after)
 
     def _refresh(self) -> None:
@@ -108,6 +130,7 @@ class AttachmentList(QWidget):
                 self._cancel()
         if chat.draft_attachments != self._shown:
             self._shown, self.forecast = chat.draft_attachments, None
+            self._wholes = {each: self._wholes[each] for each in self._shown if each in self._wholes}
             refill(self.rows, map(self._row, self._shown))
             self._keep_tab_order()
             self._list.setFixedHeight(_ROW_HEIGHT * min(len(self._shown), _MOST_ROWS))
@@ -125,15 +148,7 @@ class AttachmentList(QWidget):
         self._show_forecast(self.forecast)
 
     def _show_forecast(self, forecast: ReadingForecast | None) -> None:
-        self.forecast, chats = forecast, self._chats
-        shows = bool(self._shown) and not chats.full  # the engine's own refusal comes with its own choices
-        text = forecast_text(forecast) if forecast else "Counting tokens…"
-        fits = not forecast or forecast.fits
-        self.cost.setText(text)
-        self.cost.setVisible(shows and fits)
-        self.too_long.say(text if shows and not fits else "")
-        longer = forecast.longer if forecast and shows else None
-        self._lengthen_row.setVisible(longer is not None)
-        if longer:
-            self.lengthen.setText(f"Lengthen to {longer.context_per_request:,} tokens and send")
-            self.lengthen.setEnabled(chats.can_ask and not self.forecaster.busy)
+        self.forecast = forecast
+        self.cost.setText(forecast_text(forecast) if forecast else "Counting tokens…")
+        self.cost.setVisible(bool(self._shown) and not self._chats.full and (not forecast or forecast.fits))
+        self.too_long.set(forecast, self._wholes)

@@ -8,7 +8,6 @@ from PySide6.QtCore import QMimeData, QSignalBlocker, QSize, Qt, QUrl, Signal
 from PySide6.QtGui import QImage, QKeyEvent
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QPlainTextEdit, QPushButton, QWidget
 
-from elbowroom.app.common.errors import Problem
 from elbowroom.widgets.chat.attachments import AttachmentList, documents_in
 from elbowroom.widgets.chat.images import as_address, images_in, thumbnail
 from elbowroom.widgets.chat.model_picker import ModelPicker
@@ -79,7 +78,7 @@ class Composer(QWidget):
         self._shown_images: tuple[str, ...] = ()
         self._chat_id = chats.chat.id
         explain(self.thinking, "Lets a reasoning model think before it answers. Options has the budget.")
-        explain(self.attach, "Attach text, source code, a PDF or an image (Ctrl+O). You can also paste or drop files.")
+        explain(self.attach, "Attach documents, source code or images (Ctrl+O). You can also paste or drop files.")
         self.attach.setShortcut("Ctrl+O")
         explain(self.options, "System prompt, thinking budget and sampling")
         tools = row(self.picker, self.attach, self.options, self.thinking, None, self.send, spacing=4)
@@ -101,16 +100,8 @@ class Composer(QWidget):
         self.question.setFocus()
 
     def add_images(self, sources: Sequence[str | QImage]) -> None:
-        if self._chats.sees_images:
-            conversation = self._chats.conversation
-            self.worker.follow(lambda job: (conversation, [as_address(source) for source in sources]))
-        else:
-            self._chats.report(
-                Problem(
-                    "This model does not see images.",
-                    "Choose one that has a vision projector, and load that in the plan's advanced settings.",
-                )
-            )
+        conversation = self._chats.conversation
+        self.worker.follow(lambda job: (conversation, [as_address(source) for source in sources]))
 
     def _choose(self) -> None:
         chosen = QMimeData()

@@ -7,12 +7,13 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
 from PySide6.QtWidgets import QFrame, QWidget
 
 from elbowroom.app.chat.conversation import settings_text
-from elbowroom.app.chat.models import is_user_starting
+from elbowroom.app.chat.models import TooSlow, is_user_starting
 from elbowroom.app.chat.store import Options
 from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import count_text
 from elbowroom.app.planning.wording.changes import describe_gain
 from elbowroom.widgets.chat.composer import Composer, has_files
+from elbowroom.widgets.chat.offers import ImageOffer, SlowWarning
 from elbowroom.widgets.chat.start_card import StartCard
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.strip import SpeedStrip
@@ -71,10 +72,13 @@ class ChatView(QWidget):
         self.undo = button("", self._undo, "link")
         self.note = Label(role="small", wrap=True)
         self._note_row = boxed(row((self.note, 1), self.undo))
+        self.slow, self.image_offer = SlowWarning(chats), ImageOffer(chats, self.setup_wanted.emit)
+        for card in (self.slow, self.image_offer):
+            card.left.connect(self.composer.question.setFocus)
         self.strip = SpeedStrip(chats)
         box = column(self.composer, self.strip, spacing=4)
         notices = (self.start, self.obstacle, self.problem, self._choices, self.progress)
-        foot = boxed(column(*notices, self._note_row, box, spacing=8))
+        foot = boxed(column(*notices, self._note_row, self.slow, self.image_offer, box, spacing=8))
         foot.setMaximumWidth(COLUMN_WIDTH)
         scroll_bar_width = 10
         centred = row(None, (foot, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
@@ -138,7 +142,7 @@ class ChatView(QWidget):
         full = None if chats.link.status.holds else chats.full  # The choices for a full context wait for Resume.
         self._choices.setVisible(full is not None)
         if not full:
-            self.problem.report(chats.problem or chats.store_problem)
+            self.problem.report((None if isinstance(chats.problem, TooSlow) else chats.problem) or chats.store_problem)
             return
         count, plan = chats.to_leave_out, chats.plan
         advice = "Choose how to go on." if count or full.longer else "Shorten the message, or attach less."
@@ -160,10 +164,11 @@ class ChatView(QWidget):
         if chats.conversation.editing is not None:
             return "Editing. The earlier message and all that followed it are kept as a version.", "Cancel"
         notes = [f"The model does not see the oldest {count_text(chat.left_out, 'message')}."] if chat.left_out else []
-        if chat.model and not chats.plan and chats.can_ask and not chats.missing:
+        is_warned = isinstance(chats.problem, TooSlow)
+        if chat.model and not chats.plan and chats.can_ask and not chats.missing and not is_warned:
             status = chats.link.status
             other = f", in place of {status.model_name} unless both fit" if status.wants_card else ""
             notes += [] if is_user_starting(status) else [f"Send loads {chat.model.name}{other}."]
-        elif chats.plan and not chats.sees_images and (chat.draft_images or any(turn.images for turn in chat.turns)):
-            notes.append("This model does not see the images.")
+        elif chats.plan and not chats.sees_images and any(turn.images for turn in chat.turns[:-2]):
+            notes.append("This model does not see the earlier images.")
         return " ".join(notes), "Include them" if chat.left_out else ""
