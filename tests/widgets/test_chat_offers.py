@@ -1,5 +1,6 @@
 """A model that is too slow, blind or short of context is never a dead end."""
 
+import hashlib
 import re
 import shutil
 import time
@@ -151,7 +152,11 @@ def test_without_a_model_that_sees_the_first_pick_with_a_projector_is_offered(us
     pick = next(each for each in picks(client.next_situation(client.saved_goal(), Job())) if each.preferred)
     model = write_hollow(SMALL, "Q4_K_M", tmp_path / f"pick-{pick.entry.quant}.gguf")
     projector = write_projector(tmp_path / "mmproj-F16.gguf", load_shape(SMALL)["keys"]["embedding_length"], layers=1)
-    hub.publish(pick.entry.plan.model.reference, {model.name: model, projector.name: projector}, lambda path: "0" * 64)
+    hub.publish(
+        pick.entry.plan.model.reference,
+        {model.name: model, projector.name: projector},
+        lambda path: hashlib.sha256(path.name.encode()).hexdigest(),
+    )
     (offer,) = client.chat.adviser(None, Job()).for_images()
     assert offer.about.startswith(f"{pick.listing.name} sees images")
     assert offer.plan.projector.remote
@@ -169,6 +174,7 @@ def test_a_long_document_offers_the_pages_that_fit_or_a_model_that_holds_it(user
     assert too_long.offers[0].plan.variant.path.name == "long.gguf"
     assert too_long.offers[0].plan.context_per_request >= documents.forecast.needed
     whole = chats.chat.draft_attachments[0]
+    assert chats.store.latest().draft_attachments == (whole,)
     too_long.first.setValue(5)
     user.click(too_long.use_range)
     user.wait(lambda: documents.forecast and documents.forecast.fits)

@@ -35,6 +35,9 @@ class TooLongCard(OfferCard):
             row(self._unit, self.first, Label("to"), self.last, (self._count, 1), self.use_range, spacing=6)
         )
         self.body.addWidget(self._range)
+        self.first.setAccessibleName("First page")
+        self.last.setAccessibleName("Last page")
+        self._taken: tuple[Attachment, str] | None = None  # A range was last taken from this document, in this unit.
         self.first.valueChanged.connect(self._suggest)
 
     def set(self, forecast: ReadingForecast | None, wholes: Mapping[Attachment, Attachment]) -> None:
@@ -62,7 +65,8 @@ class TooLongCard(OfferCard):
         for box, name in ((self.first, "First"), (self.last, "Last")):
             box.setRange(1, division.count)
             box.setAccessibleName(f"{name} {division.unit}")
-        self.first.setValue(1)
+        if self._taken != (whole, division.unit):
+            self.first.setValue(1)
         self._suggest()
 
     def _suggest(self) -> None:
@@ -73,6 +77,7 @@ class TooLongCard(OfferCard):
     def _use_range(self) -> None:
         if (division := self._division) and self._longest:
             self.left.emit()
+            self._taken = division.whole, division.unit
             self._put(self._longest, division.take(self.first.value(), self.last.value()), division.whole)
 
     def _on_found(self, offer: Offer | None) -> None:
