@@ -62,6 +62,11 @@ def send_with_offer(chats: ChatState, offer: Offer) -> None:
     chats.send_with(offer.plan)
 
 
+def slow_warning(chats: ChatState) -> TooSlow | None:
+    """Return the warning that waits for an answer. The other cards make way for it, since a small window holds one."""
+    return chats.problem if isinstance(chats.problem, TooSlow) and chats.chat.has_draft and chats.can_ask else None
+
+
 class SlowWarning(OfferCard):
     """Shows when a message has come back into the box because its model is too slow."""
 
@@ -79,8 +84,7 @@ class SlowWarning(OfferCard):
         self._chats.send()
 
     def _refresh(self) -> None:
-        chats = self._chats
-        if isinstance(slow := chats.problem, TooSlow) and chats.chat.has_draft and chats.can_ask:
+        if slow := slow_warning(self._chats):
             self.say(slow.what, "" if slow.offers else slow.next_step, slow.offers)
         else:
             self.say("")
@@ -110,7 +114,7 @@ class ImageOffer(OfferCard):
         chats, chat = self._chats, self._chats.chat
         has_images = chat.draft_images or any(turn.images for turn in chat.turns[-2:])
         is_settled = chats.can_ask and not is_user_starting(chats.link.status) and not chats.missing
-        if not (has_images and (model := chat.model) and is_settled) or chats.sees_images:
+        if not (has_images and (model := chat.model) and is_settled) or chats.sees_images or slow_warning(chats):
             self._found_for = None
             self.worker.cancel()
             self.say("")

@@ -9,7 +9,7 @@ from elbowroom.app.chat.models import Offer
 from elbowroom.app.chat.ranges import Division
 from elbowroom.app.chat.store import Attachment
 from elbowroom.app.common.text import one_line
-from elbowroom.widgets.chat.offers import OfferCard, send_with_offer
+from elbowroom.widgets.chat.offers import OfferCard, send_with_offer, slow_warning
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import SpinBox, button
 from elbowroom.widgets.common.layouts import boxed, row
@@ -86,7 +86,7 @@ class TooLongCard(OfferCard):
 
     def _refresh(self) -> None:
         chats, forecast = self._chats, self._forecast
-        if not forecast or chats.answering:
+        if not forecast or chats.answering or slow_warning(chats):
             self.say("")
             return
         what, _, about = forecast_text(forecast).partition("\n")
