@@ -107,7 +107,9 @@ def main():
             reply.result()
             done["requests"] += 1
             if turn_is_due := done["requests"] % REQUESTS_A_TURN == 0:
+                app.show_page(app.chat)
                 chat(app.chat.chats, done["chat turns"])
+                app.show_page(app.monitor)
                 done["chat turns"] += 1
             run_events(due - time.monotonic())
             samples.append(((time.monotonic() - started) / 60, *resources_held(us)))

@@ -1,24 +1,28 @@
 """The monitor shows what holds now. These run the real engine."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
 from dataclasses import replace
 
 import pytest
+from PySide6.QtCore import Qt
 
 from elbowroom.app.common.jobs import Job
+from elbowroom.app.diagnosis.live.rules import FindingDebouncer
 from elbowroom.app.engine.reading import Phase
 from elbowroom.app.models.opening import open_model
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.planning.wording.verdict import Fix
 from elbowroom.app.session.loading.neighbours import Neighbours
+from elbowroom.app.session.monitoring.engine_monitor import EngineMonitor
 from elbowroom.app.session.monitoring.occupancy import occupancies
 from elbowroom.app.session.status import State
 from tests.support.hollow import cut_down, write_hollow
-from tests.support.machines import reference_desktop
+from tests.support.machines import plan, reference_desktop
 from tests.widgets.test_clipping import clipped
 
 
@@ -129,3 +133,25 @@ def test_several_models_are_each_named_with_their_own_memory(user, hollow, embed
     user.wait(lambda: [each.state for each in link.status.runners] == [State.READY] * 2)
     names = {each.model_name for each in link.status.runners}
     user.wait(lambda: names <= {each.label for device in page.card.devices for each in device.breakdown.segments})
+
+
+@pytest.mark.parametrize("taken", [0, 200 << 20])
+def test_a_loading_model_holds_only_what_the_card_has_lost_where_the_driver_names_nobody(taken):
+    machine = reference_desktop()
+    before = replace(machine, gpus=(gpu := replace(machine.gpus[0], uuid="GPU-1", device="Vulkan0", programs=()),))
+    monitor = EngineMonitor(os.getpid(), plan("llama-3.2-1b", before), before, FindingDebouncer(), None)
+    now = replace(before, gpus=(replace(gpu, free=gpu.free - taken),))
+    held = {each.label: each.size for each in occupancies(now, Neighbours({0: monitor}))[0].breakdown.segments}
+    assert (held.get("Model (estimated)", 0), held["Desktop"], held["Free"]) == (taken, gpu.used, gpu.free - taken)
+
+
+def test_tab_goes_along_the_buttons_and_then_down_the_page(user, hollow):
+    page, visited = start(user, hollow("tiny")), []
+    user.window.activateWindow()
+    page.test.setFocus()
+    user.wait(page.test.hasFocus)
+    while len(visited) < 30 and page.isAncestorOf(focused := user.window.focusWidget()):
+        visited.append(focused)
+        user.qtbot.keyClick(focused, Qt.Key.Key_Tab)
+    wanted = [page.test, page.tuning.begin, page.power, page.why.toggle, page.details.toggle]
+    assert [each for each in visited if each in wanted] == wanted

@@ -19,7 +19,7 @@ from elbowroom.app.serving.own_request import ModelStopped
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.supervisor_link import SupervisorLink
 
-_FLUSH_INTERVAL_MS, _LONGEST_INTERVAL_MS = 50, 400
+_FLUSH_INTERVAL_MS, _LONGEST_INTERVAL_MS = 100, 400  # Each flush parses, lays out and saves the answer.
 
 
 @dataclass(eq=False)

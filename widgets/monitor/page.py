@@ -144,7 +144,7 @@ class MonitorPage(QWidget):
         self.title.setText(status.model_name if has_model else "Monitor")
         self.subtitle.setText(wording.placement(status) if has_model else "")
         nothing = "No chat model is running." if has_others else "No model is running."
-        state, detail = wording.resting(status) if has_model else (nothing, "Its speeds show here once one does.")
+        state, detail = wording.resting(status) if has_model else (nothing, "Send a message, and its speeds show here.")
         self.state.setText(state)
         self._state_detail.setText(detail)
         self.power.setText("Resume" if status.holds else stop_text(status) if status.active else "Start again")

@@ -24,7 +24,7 @@ def occupancies(machine: Machine, engines: Neighbours) -> list[Occupancy]:
     has_card = any(not gpu.link for gpu in machine.gpus)
     if has_card and not any(map(_works_in_ram, engines.monitors.values())):
         return cards
-    ours = [Segment("ram_weights", _name(each, engines), each.sampler.resident()) for each in engines.monitors.values()]
+    ours = [Segment("weights", _name(each, engines), each.sampler.resident()) for each in engines.monitors.values()]
     others = Segment("desktop", "Other programs" if ours else "In use", bare.ram.total - bare.ram.available)
     ram = with_free("System memory", machine.ram.total, (*ours, others))
     return [*cards, Occupancy(ram, size_text(machine.ram.total) + ("" if has_card else " · no GPU in use"))]
