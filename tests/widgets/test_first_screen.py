@@ -138,6 +138,11 @@ def test_the_verdict_and_the_marked_pick_agree_and_follow_the_goal(newcomer):
     user.wait(lambda: "too slow for coding" in step.verdict.headline.text())
 
 
+def test_what_hides_the_card_is_said_without_a_click(newcomer):
+    trouble = newcomer(replace(machine(), notes=("The driver does not answer.",))).wizard.choose.memory.trouble
+    assert (trouble.isVisible(), trouble.text()) == (True, "The driver does not answer.")
+
+
 def test_a_message_that_is_sent_during_the_download_waits_for_its_answer(user, real_model, held_download, library):
     library("another")
     user.open(real_model)

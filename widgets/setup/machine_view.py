@@ -47,7 +47,8 @@ class MemoryStrip(QWidget):
         super().__init__()
         self._state, self._row = state, row(spacing=24)
         self.bars: list[tuple[Line, ShareBar]] = []
-        self.setLayout(self._row)
+        self.trouble = Banner()
+        self.setLayout(column(self._row, self.trouble))
         state.machine_read.connect(self._show)
 
     def _show(self) -> None:
@@ -63,6 +64,10 @@ class MemoryStrip(QWidget):
             title.setText(f"{gpu.name}. {summary.gpu_headline(gpu)}" if is_unknown else gpu.name)
             bar.set(gpu_breakdown(gpu))
             bar.setHidden(is_unknown)
+        # What kept a card from being found, such as a broken driver, must not wait behind a fold.
+        engine = self._state.client.engines.current
+        notes = (note for note in machine.notes if not (engine and note in engine.notes))
+        self.trouble.say("" if cards else "\n".join(notes))
         if not cards:
             title, bar = self.bars[0]
             title.setText("System memory (no GPU found)")
