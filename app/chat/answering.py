@@ -7,8 +7,9 @@ import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import groupby
 
-from elbowroom.app.chat.asking import RESTART, Answer, ContextFull, Message, Piece, ask, is_swapped_out
+from elbowroom.app.chat.asking import BUDGET_FIELDS, RESTART, Answer, ContextFull, Message, Piece, ask, is_swapped_out
 from elbowroom.app.chat.store import Options, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
@@ -67,13 +68,20 @@ def reply(
     on_piece: Callable[[Piece], None],
     job: Job,
 ) -> ChatResult:
+    """Answer the last turn, or continue it if it is an answer."""
     status = _status_of(model, supervisor)
     if model and is_swapped_out(model.files, status):
         blind = not model.request.goal.vision
     else:
         blind = status.plan is not None and not status.plan.projector
     messages = [Message("system", options.system_prompt)] if options.system_prompt.strip() else []
-    messages += [Message(turn.role, content_of(turn), () if blind else turn.images) for turn in turns]
+    # A deleted answer leaves two questions in a row, which many chat templates refuse. They are sent as one.
+    for role, run in groupby(turns, lambda turn: turn.role):
+        joined = list(run)
+        images = () if blind else tuple(image for turn in joined for image in turn.images)
+        messages.append(Message(role, "\n\n".join(filter(None, map(content_of, joined))), images))
+    if turns[-1].role == "assistant":
+        messages[-1] = replace(messages[-1], reasoning=turns[-1].reasoning)
     try:
         answer = _ask_within_budget(supervisor, model, messages, options, on_piece, job)
     except ContextFull as full:
@@ -123,10 +131,16 @@ def _ask_within_budget(
         fields = options.sampling | _thinking_fields(budget)
         return ask(supervisor, sent, take, job, options.answer_limit, fields, model)
 
-    with suppress(_OverBudget):
-        return attempt(messages, thinking_budget(options, _status_of(model, supervisor).plan), True)
-    notes = f"{messages[-1].content}\n\nYour notes so far:\n{''.join(thoughts)}\n\nNow answer, without thinking more."
-    hurried = [*messages[:-1], replace(messages[-1], content=notes)]
+    budget, last = thinking_budget(options, _status_of(model, supervisor).plan), messages[-1]
+    if last.role == "assistant" and last.content:  # The thinking is over, and a new start would repeat the answer.
+        fields = options.sampling | _thinking_fields(None if budget else budget)
+        return ask(supervisor, messages, on_piece, job, options.answer_limit, fields, model)
+    if budget != 0 or not last.reasoning:
+        with suppress(_OverBudget):
+            return attempt(messages, budget, True)
+    *earlier, question = messages[:-1] if last.role == "assistant" else messages
+    notes = f"Your notes so far:\n{last.reasoning}{''.join(thoughts)}\n\nNow answer, without thinking more."
+    hurried = [*earlier, replace(question, content=f"{question.content}\n\n{notes}")]
     # A model whose thinking cannot be switched off still continues an answer that has been begun for it.
     for sent in (hurried, [*hurried, Message("assistant", "Answer:")]):
         with suppress(_OverBudget):
@@ -137,10 +151,9 @@ def _ask_within_budget(
 
 
 def _thinking_fields(budget: int | None) -> dict[str, object]:
-    """Send the budget under both names that llama-server has used, since it ignores fields that it does not know."""
     if budget is None:
         return {}
-    fields: dict[str, object] = {"thinking_budget_tokens": budget, "reasoning_budget_tokens": budget}
+    fields: dict[str, object] = dict.fromkeys(BUDGET_FIELDS, budget)
     return (
         fields if budget else fields | {"chat_template_kwargs": {"enable_thinking": False, "reasoning_effort": "low"}}
     )

@@ -44,6 +44,8 @@ class Piece:
 
 
 RESTART = Piece("", False)  # the pieces that follow are a new answer
+# llama-server has used both names, and ignores fields that it does not know.
+BUDGET_FIELDS = ("thinking_budget_tokens", "reasoning_budget_tokens")
 ON_THE_WAY = (State.PREPARING, State.LOADING, State.STOPPING)
 
 
@@ -81,7 +83,8 @@ def ask(
 ) -> Answer:
     """Ask one question, and stream the answer to `on_piece`.
 
-    `fields` join the request as they are. A `patient` question waits even for a pause that began before it.
+    `fields` join the request as they are. A `patient` question waits even for a pause that began before it. If the
+    last message is the assistant's, the model continues it, and only what it adds is streamed and returned.
 
     An answer that has made way for another program carries on from where it was. Where a recovery or a fix replaces the
     engine, the question is sent again, and RESTART comes between.
@@ -129,9 +132,16 @@ class _Question(OwnRequest):
         return replace(ticket, model=model if is_named else None, named=is_named)
 
     def content(self) -> Mapping[str, object]:
-        sent = [*self._messages, self._joined()] if self._earlier else self._messages
+        sent, fields = list(self._messages), self._fields
+        if self._earlier:
+            said = self._joined()
+            begun = sent.pop() if sent[-1].role == "assistant" else Message("assistant", "")
+            sent.append(replace(said, content=begun.content + said.content, reasoning=begun.reasoning + said.reasoning))
+        if sent[-1].reasoning:
+            # The engine would count the earlier thinking against the budget, and write part of a tag into the answer.
+            fields = {name: value for name, value in fields.items() if name not in BUDGET_FIELDS}
         limit = max(self._limit - self._earlier, 1) if self._limit else -1
-        return {**self._fields, "messages": [each.as_sent() for each in sent], "stream": True, "max_tokens": limit}
+        return {**fields, "messages": [each.as_sent() for each in sent], "stream": True, "max_tokens": limit}
 
     async def attempt(self, engine: Endpoint, ticket: Ticket) -> Ending:
         if engine == self._failed_on and self._refusal:  # The engine is still running, so the request was at fault.

@@ -1,12 +1,13 @@
 """Edits a conversation, and hands every change to the store as it happens."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from elbowroom.app.chat.answering import ContextOverflow, content_of
 from elbowroom.app.chat.asking import RESTART, Answer, Piece
-from elbowroom.app.chat.store import Chat, ChatModel, ChatStore, Options, Turn
+from elbowroom.app.chat.revising import with_edited_answer, without_message
+from elbowroom.app.chat.store import Chat, ChatModel, ChatStore, Options, Turn, new_id
 from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import count_text, rate_text
 
@@ -14,6 +15,7 @@ _TITLE_LENGTH = 60
 _KEPT_SHARE = 0.6  # Trimming keeps this share of the context, so that more than one further answer fits.
 CUT_SHORT = "Cut short"  # The engine ended during the answer.
 UNFINISHED = "Interrupted"  # The app ended during the answer. This is stored from the start, so a kill leaves it too.
+_THEN = ", then "  # This joins the names of the models that have written one answer.
 _NO_DRAFT = Turn("user")
 
 
@@ -39,6 +41,13 @@ class Conversation:
         self._stored = bool(chat.title)
         self._restarted = False  # the answer is being written anew
         self._writer = ""  # the model's name
+        self._begun: Turn | None = None  # This is the answer as it stood, while it is being continued.
+        self.before_deletions: list[Chat] = []  # They can be undone, the last one first, until the messages change.
+
+    @property
+    def can_continue(self) -> bool:
+        """Tell whether the chat ends with an answer that the model did not finish, or that the user has edited."""
+        return any(turn.note or turn.edited for turn in self.chat.turns[-1:])
 
     @property
     def draft(self) -> Turn:
@@ -83,7 +92,7 @@ class Conversation:
             self.show_turn(found.id)
         return self.chat.turns.index(found)
 
-    def save(self, turns: Sequence[Turn] = ()) -> None:
+    def save(self, turns: Sequence[Turn] = (), deleted: Iterable[str] = ()) -> None:
         """Store the chat and these turns. Until its answer begins, a question is stored as the draft."""
         chat = self._without_question(self._undo) if self._undo else self.chat
         if self.editing is not None:  # neither the edit nor the draft behind it may be lost
@@ -92,14 +101,34 @@ class Conversation:
             chat.draft_attachments += self._put_aside.attachments
         if chat.turns or chat.has_draft or (chat.options.system_prompt and not self.takes_defaults):
             opening = _draft_of(chat) if chat.has_draft else Turn("system", chat.options.system_prompt)
-            self._store.save(replace(chat, title=chat.title or _title(opening)), turns)
+            self._store.save(replace(chat, title=chat.title or _title(opening)), turns, deleted)
             self._stored = True
         elif self._stored:
             self._store.delete(chat.id)
             self._stored = False
 
-    def save_everything(self) -> None:
-        self.save([turn for _, turn in (self._undo.chat if self._undo else self.chat).every_turn()])
+    def save_everything(self, deleted: Iterable[str] = ()) -> None:
+        self.save([turn for _, turn in (self._undo.chat if self._undo else self.chat).every_turn()], deleted)
+
+    def edit_answer(self, index: int, text: str) -> None:
+        if text.strip() and text != self.chat.turns[index].text:
+            self.before_deletions.clear()
+            self._take_messages(with_edited_answer(self.chat, index, text))
+
+    def delete_message(self, index: int) -> None:
+        """Erase a message from the store at once. Only memory holds it for an undo, so a kill leaves none of it."""
+        chat, gone = self.chat, self.chat.turns[index]
+        self.before_deletions.append(replace(chat))
+        after = without_message(chat, index)
+        if gone.role == "user" and chat.title == _title(gone):  # The title would keep the deleted words.
+            chat.title = _title(after.turns[0]) if after.turns else ""
+        self._take_messages(after)
+
+    def undo_deletion(self) -> None:
+        chat, before = self.chat, self.before_deletions.pop()
+        if not chat.title or any(turn.role == "user" and chat.title == _title(turn) for _, turn in chat.every_turn()):
+            chat.title = before.title
+        self._take_messages(before)
 
     def edit(self, index: int | None) -> None:
         """Begin to edit the question at `index`, or give up the edit if that is None."""
@@ -121,12 +150,21 @@ class Conversation:
         turns = self.chat.turns
         return self._begin(len(turns) - (turns[-1].role == "assistant"), None, model)
 
+    def go_on(self, model: str) -> list[Turn]:
+        """Reopen the last answer, and return the turns to send. They end with that answer."""
+        chat, self._restarted, self._writer = self.chat, False, model
+        self.before_deletions.clear()
+        self._begun = chat.turns[-1]
+        chat.left_out = max(min(chat.left_out, len(chat.turns) - 2), 0)
+        return chat.turns[chat.left_out :]
+
     def add(self, pieces: Sequence[Piece]) -> None:
         chat = self.chat
         for piece in pieces:
             if self._restarted and piece.text:
                 self._restart()
-            answer = chat.turns[-1]
+            if (answer := chat.turns[-1]) is self._begun:
+                answer, chat.updated = self._reopened(answer), time.time()
             if piece == RESTART:
                 self._restarted, answer = True, replace(answer, note=CUT_SHORT)
             elif piece.is_reasoning:
@@ -149,10 +187,15 @@ class Conversation:
             self.chat, self.editing, self._undo = self._without_question(undo), undo.editing, None
             self.save()
             return False
-        turn = replace(self.chat.turns[-1], note=note)
-        if answer:
-            read = answer.reading
-            turn = replace(turn, tokens=answer.tokens, prefill_tps=read.prefill_tps, decode_tps=read.decode_tps)
+        turn, begun, self._begun = self.chat.turns[-1], self._begun, None
+        if turn is begun:  # Nothing was added, but the model may have found that the answer was complete.
+            turn = replace(turn, note=note) if answer else turn
+        elif answer and not turn.edited:
+            # An answer that was stopped has no count, so its whole length is unknown.
+            read, tokens = answer.reading, begun.tokens and begun.tokens + answer.tokens if begun else answer.tokens
+            turn = replace(turn, note=note, tokens=tokens, prefill_tps=read.prefill_tps, decode_tps=read.decode_tps)
+        else:
+            turn = replace(turn, note=note)
         self.chat.turns[-1] = turn
         self.save([turn])
         return True
@@ -178,6 +221,7 @@ class Conversation:
     def _begin(self, index: int, question: Turn | None, model: str) -> list[Turn]:
         """Start an answer at `index`, and return the turns to send. What stood there is kept as another version."""
         chat, self._restarted, self._writer = self.chat, False, model
+        self.before_deletions.clear()
         self._undo, self.editing = _Undo(replace(chat), question, self.editing), None
         version = chat.branch(index)
         if question:
@@ -196,7 +240,20 @@ class Conversation:
         else:
             self.save([half])
             version = chat.branch(len(chat.turns) - 1)
-        chat.turns.append(Turn("assistant", model=self._writer or half.model, note=UNFINISHED, version=version))
+        fresh = self._reopened(self._begun) if self._begun else Turn("assistant", model=self._writer or half.model)
+        chat.turns.append(replace(fresh, id=new_id(), note=UNFINISHED, version=version))
+
+    def _reopened(self, begun: Turn) -> Turn:
+        """Return an answer that goes on, without the figures of its start and with the name of each of its writers."""
+        writers = _THEN.join(dict.fromkeys(filter(None, [*begun.model.split(_THEN), self._writer])))
+        return replace(begun, model=writers, note=UNFINISHED, tokens=0, prefill_tps=None, decode_tps=None)
+
+    def _take_messages(self, other: Chat) -> None:
+        """Take over another chat's messages. All are stored again, since many may now follow another turn."""
+        chat = self.chat
+        deleted = {turn.id for _, turn in chat.every_turn()} - {turn.id for _, turn in other.every_turn()}
+        chat.turns, chat.other_versions, chat.left_out = other.turns, other.other_versions, other.left_out
+        self.save_everything(deleted)
 
     def _without_question(self, undo: _Undo) -> Chat:
         before = undo.chat
@@ -210,7 +267,7 @@ class Conversation:
 
 def speeds_text(turn: Turn) -> str:
     """Describe an answer's note, its length and the speeds that the engine measured."""
-    parts = [turn.note]
+    parts = ["Edited by you" if turn.edited else "", turn.note]
     for verb, rate in (("Writing", turn.decode_tps), ("Reading", turn.prefill_tps)):
         parts.append(f"{verb} {rate_text(rate)} tokens/s" if rate else "")
     parts.append(count_text(turn.tokens, "token") if turn.tokens else "")

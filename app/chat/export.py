@@ -8,7 +8,7 @@ from pathlib import Path
 from elbowroom.app.chat.conversation import settings_text, speeds_text
 from elbowroom.app.chat.forecast import attachment_label
 from elbowroom.app.chat.markdown import parser
-from elbowroom.app.chat.store import FORMAT, Chat, Turn, oldest_first
+from elbowroom.app.chat.store import FORMAT, Chat, Turn
 from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import count_text
 from elbowroom.app.store.files import write_atomically
@@ -32,9 +32,7 @@ def as_markdown(chat: Chat) -> str:
         blocks.append(f"*{_inert(settings)}*")
     if chat.options.system_prompt:
         blocks += ["## System prompt", _inert(chat.options.system_prompt)]
-    following: dict[str, list[Turn]] = {}
-    for follows, turn in chat.every_turn():
-        following[follows] = oldest_first([*following.get(follows, []), turn])
+    following = chat.following()
     # Each has a heading, the number of its first message, the id of the turn before that, and its turns.
     branches = [("", 1, "", chat.turns)]
     for branch, (heading, first, follows, turns) in enumerate(branches):  # the list grows as branches are found

@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeVar
 
+from elbowroom.app.chat.listing import ChatSummary, excerpt, search_words
 from elbowroom.app.common.errors import Missing, Problem, using_file
 from elbowroom.app.store.files import locked, replace_file
 from elbowroom.app.store.home import Home
@@ -17,7 +18,8 @@ from elbowroom.app.store.schema import load
 
 # Format 2 added attachments. In format 3 a turn names the turn that it follows, so that a message can have versions.
 # A turn that names none follows the row before it, so an older file reads whole. The first write raises its format.
-FORMAT = 3
+# Format 4 added pins and edited answers, and a question may follow a question whose answer was deleted.
+FORMAT = 4
 _DRAFT = "draft"  # A draft's attachments have a row with this role, so that typing does not write them again.
 _WRITE_DELAY, _RETRY_DELAY = 0.25, 3.0  # seconds
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
@@ -34,8 +36,8 @@ COMMIT;
 """
 _SAVE_TURN = """INSERT INTO turns (id, chat, role, text, details) VALUES (?, ?, ?, ?, ?)
 ON CONFLICT (id) DO UPDATE SET text = excluded.text, details = excluded.details"""
-_HAS_WORD = """(instr(fold(title), ?) OR EXISTS
-(SELECT 1 FROM turns WHERE chat = chats.id AND instr(fold(text), ?)))"""
+_SUMMARIES = """SELECT id, title, updated, CASE WHEN json_valid(details) THEN json_extract(details, '$.pinned') END
+FROM chats ORDER BY updated DESC"""
 Result = TypeVar("Result")
 
 
@@ -76,6 +78,7 @@ class Turn:
     id: str = field(default_factory=new_id)
     attachments: tuple[Attachment, ...] = ()
     version: int = 1  # Versions are numbered among the turns that follow the same turn.
+    edited: bool = False  # The user has changed this answer's words.
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,7 @@ class Chat:
     slow_accepted: tuple[str, ...] = ()  # The user has chosen Send anyway for the models with these files.
     # The key is the id of the turn before, or "" at the start of the chat.
     other_versions: dict[str, list[Turn]] = field(default_factory=dict)
+    pinned: bool = False
 
     @property
     def has_draft(self) -> bool:
@@ -114,6 +118,13 @@ class Chat:
         yield from zip(["", *(turn.id for turn in self.turns)], self.turns, strict=False)
         for follows, turns in self.other_versions.items():
             yield from ((follows, turn) for turn in turns)
+
+    def following(self) -> dict[str, list[Turn]]:
+        """Return the turns that follow each turn, oldest first, by its id."""
+        tree: dict[str, list[Turn]] = {}
+        for follows, turn in self.every_turn():
+            tree.setdefault(follows, []).append(turn)
+        return {follows: oldest_first(turns) for follows, turns in tree.items()}
 
     def versions(self, index: int) -> list[Turn]:
         """Return every version of the message at `index`, oldest first."""
@@ -152,6 +163,10 @@ def oldest_first(versions: Iterable[Turn]) -> list[Turn]:
     return sorted(versions, key=lambda turn: (turn.version, turn.id))
 
 
+class DamagedChat(Problem):
+    pass
+
+
 class SetAside(Problem):
     """Reports that the file was damaged, and that a new one has been started."""
 
@@ -163,45 +178,40 @@ class ChatStore:
         self.path = home.root / "chats.sqlite"
         self._on_written = on_written
         self._queue: dict[tuple[str, str], tuple[str, tuple[object, ...]]] = {}
-        self._queueing, self._writing = threading.Lock(), threading.Lock()
+        self._queueing, self._writing = threading.RLock(), threading.Lock()
         self._timer: threading.Timer | None = None
         self._saved_drafts: dict[str, tuple[Attachment, ...]] = {}  # each draft's attachments, by its chat's id
 
-    def save(self, chat: Chat, turns: Iterable[Turn] = ()) -> None:
-        details = {name: getattr(chat, name) for name in ("left_out", "draft", "draft_images", "options", "model")}
-        details["slow_accepted"] = chat.slow_accepted
-        details["shown"] = chat.turns[-1].id if chat.turns else ""
+    def save(self, chat: Chat, turns: Iterable[Turn] = (), deleted: Iterable[str] = ()) -> None:
+        """Store the chat and these turns, and erase the turns with the `deleted` ids, all in one transaction."""
+        names = ("left_out", "draft", "draft_images", "options", "model", "slow_accepted", "pinned")
+        details = {name: getattr(chat, name) for name in names} | {"shown": chat.turns[-1].id if chat.turns else ""}
         values = (chat.id, _storable(chat.title), chat.updated, json.dumps(details, default=asdict))
-        self._add("chat", chat.id, "INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?)", *values)
-        if changed := list(turns):
-            before = {turn.id: follows for follows, turn in chat.every_turn()}
-            for turn in changed:
-                self._save_turn(chat.id, turn, before.get(turn.id))
-        if self._saved_drafts.get(chat.id) != chat.draft_attachments:
-            self._saved_drafts[chat.id] = chat.draft_attachments
-            draft = Turn(_DRAFT, id=f"{chat.id}-{_DRAFT}", attachments=chat.draft_attachments)
-            if draft.attachments:
-                self._save_turn(chat.id, draft)
-            else:
-                self._add("turn", draft.id, "DELETE FROM turns WHERE id = ?", draft.id)
+        with self._queueing:
+            self._add("chat", chat.id, "INSERT OR REPLACE INTO chats VALUES (?, ?, ?, ?)", *values)
+            if changed := list(turns):
+                before = {turn.id: follows for follows, turn in chat.every_turn()}
+                for turn in changed:
+                    self._save_turn(chat.id, turn, before.get(turn.id))
+            if self._saved_drafts.get(chat.id) != chat.draft_attachments:
+                self._saved_drafts[chat.id] = chat.draft_attachments
+                draft = Turn(_DRAFT, id=f"{chat.id}-{_DRAFT}", attachments=chat.draft_attachments)
+                if draft.attachments:
+                    self._save_turn(chat.id, draft)
+                else:
+                    deleted = (*deleted, draft.id)
+            for turn_id in deleted:
+                self._add("turn", turn_id, "DELETE FROM turns WHERE id = ?", turn_id)
 
     def delete(self, chat_id: str) -> None:
         self._saved_drafts.pop(chat_id, None)
-        with self._queueing:  # what is saved after this must also be written after it
-            for key in (("turns", chat_id), ("turn", f"{chat_id}-{_DRAFT}")):
-                self._queue.pop(key, None)
-        self._add("chat", chat_id, "DELETE FROM chats WHERE id = ?", chat_id)
-        self._add("turns", chat_id, "DELETE FROM turns WHERE chat = ?", chat_id)
+        with self._queueing:
+            self._add("chat", chat_id, "DELETE FROM chats WHERE id = ?", chat_id)
+            self._add("turns", chat_id, "DELETE FROM turns WHERE chat = ?", chat_id)
 
-    def titles(self, search: str = "") -> list[Chat]:
-        """Return the matching chats, newest first and without their turns.
-
-        Each word must be in the title or in some version of a message.
-        """
-        words = _storable(search).casefold().split()[:20]
-        query = f"SELECT id, title, updated FROM chats WHERE {' AND '.join([_HAS_WORD] * len(words)) or 1}"
-        values = [word for word in words for _ in range(2)]
-        return self._read(lambda file: [Chat(*row) for row in file.execute(f"{query} ORDER BY updated DESC", values)])
+    def titles(self, search: str = "") -> list[ChatSummary]:
+        """Return the matching chats, newest first. Each word must be in the title or in some version of a message."""
+        return self._read(lambda file: _summaries(file, search_words(_storable(search))))
 
     def latest(self) -> Chat | None:
         found = self._read(lambda file: file.execute("SELECT id FROM chats ORDER BY updated DESC LIMIT 1").fetchone())
@@ -211,7 +221,7 @@ class ChatStore:
         try:
             return self._read(lambda file: _load(file, chat_id))
         except (ValueError, TypeError, KeyError) as error:
-            raise Problem(f"That conversation is damaged in {self.path}.", "Open another, or delete it.") from error
+            raise DamagedChat(f"That conversation is damaged in {self.path}.", "Open another, or delete it.") from error
 
     def flush(self) -> None:
         """Write the queued changes now. What cannot be written stays queued."""
@@ -245,6 +255,7 @@ class ChatStore:
 
     def _add(self, kind: str, name: str, statement: str, *values: object) -> None:
         with self._queueing:
+            self._queue.pop((kind, name), None)  # Changes are written in the order in which they were last made.
             self._queue[kind, name] = (statement, values)
             self._write_after(_WRITE_DELAY)
 
@@ -285,7 +296,6 @@ class ChatStore:
             if not version:
                 file.executescript(_SCHEMA)
             file.execute("PRAGMA secure_delete = ON")
-            file.create_function("fold", 1, str.casefold, deterministic=True)
             with file:
                 return work(file)
 
@@ -303,6 +313,22 @@ def has_chats(home: Home) -> bool:
             return file.execute("SELECT 1 FROM chats LIMIT 1").fetchone() is not None
     except (OSError, sqlite3.Error):
         return True
+
+
+def _summaries(file: sqlite3.Connection, words: list[str]) -> list[ChatSummary]:
+    found: dict[str, set[str]] = {}
+    best: dict[str, tuple[int, str]] = {}  # each chat's first message with the most of the words, after their count
+    for chat, text in file.execute("SELECT chat, text FROM turns ORDER BY place") if words else ():
+        folded = text.casefold()
+        if hits := [word for word in words if word in folded]:
+            found.setdefault(chat, set()).update(hits)
+            if chat not in best or len(hits) > best[chat][0]:
+                best[chat] = len(hits), excerpt(text, hits)
+    return [
+        ChatSummary(chat, title, updated, bool(pinned), best[chat][1] if chat in best else "")
+        for chat, title, updated, pinned in file.execute(_SUMMARIES)
+        if all(word in found.get(chat, ()) or word in title.casefold() for word in words)
+    ]
 
 
 def _load(file: sqlite3.Connection, chat_id: str) -> Chat:

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
@@ -22,6 +23,12 @@ from elbowroom.widgets.supervisor_link import SupervisorLink
 _FLUSH_INTERVAL_MS, _LONGEST_INTERVAL_MS = 100, 400  # Each flush parses, lays out and saves the answer.
 
 
+class Asking(Enum):
+    QUESTION = auto()  # The draft is sent.
+    AGAIN = auto()  # The last question gets another answer.
+    MORE = auto()  # The last answer is continued.
+
+
 @dataclass(eq=False)
 class LiveChat:
     """Holds a conversation in memory, and how its latest answer ended."""
@@ -30,6 +37,7 @@ class LiveChat:
     problem: Problem | None = None
     full: ContextOverflow | None = None
     question_returned: bool = False  # it got no answer, and is the draft again
+    asked: Asking = Asking.QUESTION  # what was asked for last
     completed: bool = False  # the model came to the answer's end
 
 
@@ -39,7 +47,6 @@ class _Request:
     model: ChatModel | None
     turns: Sequence[Turn]
     options: Options
-    is_new_question: bool
     longer: Plan | None
     # Each request has its own, so that a stopped answer cannot spill into the next.
     pieces: deque[Piece] = field(default_factory=deque)
@@ -70,12 +77,12 @@ class AnswerQueue(QObject):
     def writing(self) -> LiveChat | None:
         return self._requests[0].live if self._requests else None
 
-    def ask(self, live: LiveChat, is_new_question: bool, longer: Plan | None = None) -> None:
+    def ask(self, live: LiveChat, asking: Asking, longer: Plan | None = None) -> None:
         """Queue a request. With `longer`, the model restarts with that plan when this request's turn has come."""
         conversation, chat = live.conversation, live.conversation.chat
-        begin = conversation.ask if is_new_question else conversation.ask_again
-        turns = begin(chat.model.name if chat.model else "")
-        self._requests.append(_Request(live, chat.model, turns, chat.options, is_new_question, longer))
+        ways = {Asking.QUESTION: conversation.ask, Asking.AGAIN: conversation.ask_again, Asking.MORE: conversation.go_on}
+        live.asked, turns = asking, ways[asking](chat.model.name if chat.model else "")
+        self._requests.append(_Request(live, chat.model, turns, chat.options, longer))
         if len(self._requests) == 1:
             self._start_next()
 
@@ -145,7 +152,7 @@ class AnswerQueue(QObject):
         if answer and not answered and not full:
             problem = Problem("The model wrote nothing.", "Try again, or word the question differently.")
         live.problem, live.full = problem, full
-        live.question_returned = request.is_new_question and not answered
+        live.question_returned = live.asked is Asking.QUESTION and not answered
         live.completed = answer is not None and answered and not full
         if was_first:
             self._start_next()

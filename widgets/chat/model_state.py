@@ -39,8 +39,8 @@ class ChatModelState(QObject):
     def set_default(self, model: ChatModel, options: Options) -> None:
         self._change(lambda: self._client.model_chat_options.set_default(model.file, options))
 
-    def remove_choice(self, options: Options) -> None:
-        self._change(lambda: self._client.model_chat_options.remove_choice(options))
+    def change_prompts(self, changes: dict[str, Options | None]) -> None:
+        self._change(lambda: self._client.model_chat_options.change_prompts(changes))
 
     def recall(self, model: ChatModel, then: Callable[[Options], None]) -> None:
         store = self._client.model_chat_options

@@ -8,14 +8,16 @@ from PySide6.QtCore import QObject, Signal
 
 from elbowroom.app.chat.answering import ContextOverflow
 from elbowroom.app.chat.conversation import Conversation
+from elbowroom.app.chat.listing import search_words
 from elbowroom.app.chat.models import ChatModelList, is_running, is_user_starting, status_of
 from elbowroom.app.chat.store import Attachment, Chat, ChatModel, Options, SetAside, Turn
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Progress
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session.status import State
-from elbowroom.widgets.chat.answers import AnswerQueue, LiveChat
+from elbowroom.widgets.chat.answers import AnswerQueue, Asking, LiveChat
 from elbowroom.widgets.chat.model_state import ChatModelState
+from elbowroom.widgets.chat.revisions import Revisions
 from elbowroom.widgets.common.worker import Worker, on_ui_thread
 from elbowroom.widgets.supervisor_link import SupervisorLink
 
@@ -43,6 +45,7 @@ class ChatState(QObject):
         self._answers.grew.connect(self._on_grown)
         self._answers.model_gone.connect(self.look_for_models)
         self.worker = self._answers.worker
+        self.revisions = Revisions(self)
         self.opening = Worker(self, lambda then: then(), self.report)
         self._reading_files = self._sends_once_read = False
         link.status_changed.connect(lambda: self.changed.emit())
@@ -151,7 +154,7 @@ class ChatState(QObject):
         if self._reading_files:
             self._sends_once_read = True
         elif self.can_ask and self.chat.has_draft:
-            self._run(True, longer)
+            self._run(Asking.QUESTION, longer)
 
     def set_reading_files(self, reading: bool, failed: bool = False) -> None:
         """Note whether files are being read. A Send waits for them, and is dropped if one of them fails."""
@@ -164,9 +167,11 @@ class ChatState(QObject):
 
     def regenerate(self) -> None:
         if self.can_ask and self.chat.turns:
-            if self.conversation.editing is not None:
-                self.edit(None)  # This brings back the draft that the edit had put aside.
-            self._run(is_new_question=False)
+            self._run(Asking.AGAIN)
+
+    def go_on(self) -> None:
+        if self.can_ask and self.conversation.can_continue:
+            self._run(Asking.MORE)
 
     def stop(self) -> None:
         self._answers.stop(self._open)
@@ -208,10 +213,6 @@ class ChatState(QObject):
             self.models.set_default(self.chat.model, options)
             self._recall_options()
 
-    def rename(self, title: str) -> None:
-        self.chat.title = title.strip() or self.chat.title
-        self._save()
-
     def send_everything(self) -> None:
         self.chat.left_out = 0
         self._save()
@@ -249,9 +250,9 @@ class ChatState(QObject):
         self.opening.run(lambda job: partial(show, self.store.latest()))
 
     def open(self, chat_id: str, search: str = "") -> None:
-        if live := self._open if chat_id == self.chat.id else self._left.get(chat_id):
+        if conversation := self.held(chat_id):
             self.opening.cancel()
-            self.show(live.conversation.chat, search)
+            self.show(conversation.chat, search)
         else:
             self.opening.run(lambda job: partial(self.show, self.store.load(chat_id), search))
 
@@ -263,16 +264,23 @@ class ChatState(QObject):
             self._open = left or LiveChat(Conversation(self.store, chat))
             self._sends_once_read = False
             self.look_for_models()
-        words = search.casefold().split()
+        words = search_words(search)
         place = self.conversation.find(words, self.can_change_version) if words else None
         self.changed.emit()
         self.jumped.emit(place)
 
-    def delete(self) -> None:
-        self.stop()
-        self.store.delete(self.chat.id)
-        self.link.supervisor.forget_conversations()
-        self.new_chat()
+    def held(self, chat_id: str) -> Conversation | None:
+        """Return a conversation that is in memory, and so may be newer than the stored one."""
+        live = self._open if chat_id == self.chat.id else self._left.get(chat_id)
+        return live.conversation if live else None
+
+    def let_go(self, chat_id: str) -> None:
+        """End a chat's answer and leave the chat, so that nothing writes to it again."""
+        if chat_id == self.chat.id:
+            self.stop()
+            self.new_chat()
+        elif left := self._left.pop(chat_id, None):
+            self._answers.stop(left)
 
     def report(self, problem: Problem | None) -> None:
         self._open.problem, self._open.full = problem, None
@@ -325,13 +333,18 @@ class ChatState(QObject):
         self.changed.emit()
 
     def _retry(self, longer: Plan | None = None) -> None:
-        if not self._open.question_returned or self.chat.has_draft:
-            self._run(self._open.question_returned, longer)
+        live = self._open
+        if not live.question_returned:
+            self._run(Asking.MORE if live.asked is Asking.MORE else Asking.AGAIN, longer)
+        elif self.chat.has_draft:
+            self._run(Asking.QUESTION, longer)
         else:
             self.report(None)
 
-    def _run(self, is_new_question: bool, longer: Plan | None = None) -> None:
-        self._answers.ask(self._open, is_new_question, longer)
+    def _run(self, asking: Asking, longer: Plan | None = None) -> None:
+        if asking is not Asking.QUESTION and self.conversation.editing is not None:
+            self.edit(None)  # This brings back the draft that the edit had put aside.
+        self._answers.ask(self._open, asking, longer)
         self.report(None)
         self.jumped.emit(None)
 

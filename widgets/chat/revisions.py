@@ -1,0 +1,169 @@
+"""Changes saved chats and their messages, whichever chat is open, and undoes deletions.
+
+What is deleted leaves the disk at once. Only memory holds it for the undo, so quitting or a kill makes it final.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from elbowroom.app.chat.conversation import Conversation
+from elbowroom.app.chat.export import export_chat
+from elbowroom.app.chat.store import Chat, DamagedChat
+from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.text import one_line
+from elbowroom.widgets.common.worker import Work, Worker
+
+if TYPE_CHECKING:
+    from elbowroom.widgets.chat.state import ChatState
+
+_UNDO_MS = 20_000
+
+
+@dataclass(frozen=True)
+class _Deletion:
+    text: str
+    conversation: Conversation
+    is_whole_chat: bool
+    was_open: bool = True
+
+
+class Revisions(QObject):
+    deleted = Signal()
+    changed = Signal()  # There is something else to undo, or nothing.
+
+    def __init__(self, chats: "ChatState") -> None:
+        super().__init__(chats)
+        self._chats = chats
+        self._deletions: list[_Deletion] = []
+        self.expiry = QTimer(self, singleShot=True, interval=_UNDO_MS)
+        self.expiry.timeout.connect(lambda: self._keep(lambda deletion: False))
+        chats.changed.connect(lambda: self._keep(self._can_be_undone))
+
+    @property
+    def undoable(self) -> str:
+        """Describe the deletion that Undo would take back, if there is one."""
+        return self._deletions[-1].text if self._deletions else ""
+
+    def rename(self, chat_id: str, title: str) -> None:
+        if title := one_line(title, 200):
+            self._change(chat_id, "title", title)
+
+    def pin(self, chat_id: str, pinned: bool) -> None:
+        self._change(chat_id, "pinned", pinned)
+
+    def export(self, chat_id: str, path: Path) -> None:
+        def write(conversation: Conversation) -> None:
+            chat = replace(conversation.chat, turns=list(conversation.chat.turns))
+            self._run(lambda job: export_chat(chat, path), lambda: None, self._chats.report)
+
+        self._with(chat_id, write)
+
+    def edit_answer(self, turn_id: str, text: str) -> None:
+        chats = self._chats
+        index = next((index for index, turn in enumerate(chats.chat.turns) if turn.id == turn_id), None)
+        if index is not None and chats.can_change_version:
+            chats.conversation.edit_answer(index, text)
+            chats.report(None)
+
+    def delete_message(self, index: int) -> None:
+        chats, turns = self._chats, self._chats.chat.turns
+        if not chats.can_change_version:
+            return
+        what = "Answer" if turns[index].role == "assistant" else "Message"
+        if any(turn.role == "assistant" for turn in turns[index + 1 : index + 2]):
+            what = "Message and answer"
+        chats.conversation.delete_message(index)
+        self._note(_Deletion(f"{what} deleted", chats.conversation, is_whole_chat=False))
+        chats.report(None)
+        self.deleted.emit()
+
+    def delete_chat(self, chat_id: str) -> None:
+        chats = self._chats
+
+        def delete(conversation: Conversation) -> None:
+            was_open = conversation is chats.conversation
+            chats.let_go(chat_id)
+            chats.store.delete(chat_id)
+            title = one_line(conversation.chat.title or conversation.chat.draft, 32)
+            self._note(_Deletion(f"Deleted “{title}”" if title else "Chat deleted", conversation, True, was_open))
+            chats.changed.emit()
+            self.deleted.emit()
+
+        def delete_unread(problem: Problem) -> None:
+            if not isinstance(problem, DamagedChat):
+                return chats.report(problem)
+            chats.store.delete(chat_id)
+            return chats.report(None)
+
+        self._with(chat_id, delete, delete_unread)
+
+    def undo(self) -> None:
+        if not self._deletions:
+            return
+        deletion, chats = self._deletions.pop(), self._chats
+        if not deletion.is_whole_chat:
+            deletion.conversation.undo_deletion()
+            chats.report(None)
+        else:
+            if deletion.conversation.editing is not None:
+                deletion.conversation.edit(None)
+            deletion.conversation.save_everything()
+            chats.show(deletion.conversation.chat) if deletion.was_open else chats.changed.emit()
+        self.expiry.start()
+        self.changed.emit()
+
+    def _note(self, deletion: _Deletion) -> None:
+        self._chats.link.supervisor.forget_conversations()
+        self._deletions.append(deletion)
+        self.expiry.start()
+        self.changed.emit()
+
+    def _can_be_undone(self, deletion: _Deletion) -> bool:
+        """A message can come back until its chat is left or its messages change again."""
+        chats, conversation = self._chats, deletion.conversation
+        is_as_left = conversation is chats.conversation and chats.can_change_version
+        return deletion.is_whole_chat or (is_as_left and bool(conversation.before_deletions))
+
+    def _keep(self, wanted: Callable[[_Deletion], bool]) -> None:
+        if final := [each for each in self._deletions if not wanted(each)]:
+            self._deletions = [each for each in self._deletions if each not in final]
+            for deletion in final:
+                deletion.conversation.before_deletions.clear()
+            self.changed.emit()
+
+    def _change(self, chat_id: str, name: str, value: object) -> None:
+        def change(conversation: Conversation) -> None:
+            setattr(conversation.chat, name, value)
+            conversation.save()
+            self._chats.changed.emit()
+
+        self._with(chat_id, change)
+
+    def _with(
+        self,
+        chat_id: str,
+        act: Callable[[Conversation], None],
+        on_failure: Callable[[Problem], None] | None = None,
+    ) -> None:
+        """Act on a conversation, which is first read from the disk unless it is in memory."""
+        chats = self._chats
+
+        def on_read(chat: Chat) -> None:  # It may have been opened or deleted meanwhile.
+            if not any(each.is_whole_chat and each.conversation.chat.id == chat_id for each in self._deletions):
+                act(chats.held(chat_id) or Conversation(chats.store, chat))
+
+        if conversation := chats.held(chat_id):
+            act(conversation)
+        else:
+            self._run(lambda job: chats.store.load(chat_id), on_read, on_failure or chats.report)
+
+    def _run(self, work: Work, on_result: Callable[..., None], on_failure: Callable[[Problem], None]) -> None:
+        """Give each piece of work its own worker, so that a second click does not cancel the first."""
+        worker = Worker(self, on_result, on_failure)
+        worker.finished.connect(worker.deleteLater)
+        worker.failed.connect(worker.deleteLater)
+        worker.run(work)
