@@ -21,8 +21,8 @@ def export_chat(chat: Chat, path: Path) -> None:
     write_atomically(path, text.encode())
 
 
-def file_name(chat: Chat, suffix: str) -> str:
-    return ("-".join(re.findall(r"\w+", chat.title))[:50] or "chat") + suffix
+def file_name(title: str, suffix: str) -> str:
+    return ("-".join(re.findall(r"\w+", title))[:50] or "chat") + suffix
 
 
 def as_markdown(chat: Chat) -> str:

@@ -155,8 +155,27 @@ def test_chats_of_format_3_open_whole(home):
     assert ChatStore(home).latest() == Chat("c", "Colours", 1700000000.5, turns=turns, other_versions=others)
 
 
+def test_chats_of_format_4_open_whole(home):
+    use_chats("chats-4.sql")
+    turns = [Turn("user", "A colour?", id="q1"), Turn("user", "A warm one", id="q2")]
+    turns.append(Turn("assistant", "Orange", id="a2", version=2, edited=True))
+    others = {"q2": [Turn("assistant", "Red", id="a1")]}
+    chat = Chat("c", "Colours", 1700000000.5, turns=turns, other_versions=others, pinned=True)
+    assert (ChatStore(home).latest(), ChatStore(home).titles()[0].pinned) == (chat, True)
+
+
 @pytest.mark.parametrize("sample", ["chats.sql", "chats-2.sql"])
-def test_older_chats_keep_their_order_and_take_versions_in_format_3(home, sample):
+def test_older_chats_keep_their_order_through_a_deletion(home, sample):
+    use_chats(sample)
+    with closing(sqlite3.connect("chats.sqlite")) as file, file:
+        rows = [("z", "user"), ("y", "assistant"), ("x", "user"), ("w", "assistant")]
+        file.executemany("INSERT INTO turns VALUES (NULL, ?, 'c', ?, 'Words', '{}')", rows)
+    Conversation(store := ChatStore(home), store.load("c")).delete_message(2)
+    assert [turn.id for turn in store.load("c").turns] == ["t", "z", "x", "w"]
+
+
+@pytest.mark.parametrize("sample", ["chats.sql", "chats-2.sql"])
+def test_older_chats_keep_their_order_and_take_versions_in_the_latest_format(home, sample):
     use_chats(sample)
     with closing(sqlite3.connect("chats.sqlite")) as file, file:
         rows = [("z", "c", "user", "Two"), ("x", "other", "user", "Elsewhere"), ("b", "c", "assistant", "Three")]
@@ -172,27 +191,36 @@ def test_older_chats_keep_their_order_and_take_versions_in_format_3(home, sample
     chat.show_turn("b")
     assert replace(chat, other_versions={}, updated=old.updated, model=old.model) == old
     with closing(sqlite3.connect("chats.sqlite")) as file:
-        assert file.execute("PRAGMA user_version").fetchone() == (3,)
+        assert file.execute("PRAGMA user_version").fetchone() == (4,)
 
 
-def test_the_chat_options_of_format_1_become_choices_and_no_default(home):
+def test_the_chat_options_of_format_1_become_named_prompts_and_no_default(home):
     path, stored = Path("chat_options.json"), ModelChatOptions(home)
     path.write_text(path.read_text().replace('"model.gguf"', json.dumps(os.path.realpath("model.gguf"))))
-    choices = [Options("Be brief", False, 64, 99, {"temperature": 0.5})]
-    assert (stored.default("model.gguf"), stored.choices()) == (None, choices)
+    name = "Be brief · Thinking off · Longest answer 99 tokens · …"
+    prompts = {name: Options("Be brief", False, 64, 99, {"temperature": 0.5})}
+    assert (stored.default("model.gguf"), stored.prompts()) == (None, prompts)
     stored.set_default("model.gguf", Options("Mine"))
-    assert (stored.default("model.gguf"), json.loads(path.read_text())["format"]) == (Options("Mine"), 2)
+    assert (stored.default("model.gguf"), json.loads(path.read_text())["format"]) == (Options("Mine"), 3)
     stored.clear_default(Path("model.gguf"))
-    assert (stored.default("model.gguf"), stored.choices()) == (None, choices)
-    stored.remove_choice(choices[0])
-    assert stored.choices() == []
+    assert (stored.default("model.gguf"), stored.prompts()) == (None, prompts)
+    stored.change_prompts({"New": Options("New")})
+    assert stored.prompts() == {**prompts, "New": Options("New")}
+    stored.change_prompts({name: None})
+    assert [*stored.prompts()] == ["New"]
 
 
 def test_the_chat_options_of_format_2_open_whole(home):
     sample, stored = Path("chat_options-2.json").read_text(), ModelChatOptions(home)
     Path("chat_options.json").write_text(sample.replace('"model.gguf"', json.dumps(os.path.realpath("model.gguf"))))
     assert stored.default("model.gguf") == Options("In German", False, 64, 99, {"temperature": 0.5})
-    assert stored.choices() == [Options("Be brief")]
+    assert stored.prompts() == {"Be brief": Options("Be brief")}
+
+
+def test_the_chat_options_of_format_3_open_whole(home):
+    Path("chat_options-3.json").replace("chat_options.json")
+    prompts = {"Translator": Options("Translate into German"), "Be brief · Thinking off": Options("Be brief", False)}
+    assert ModelChatOptions(home).prompts() == prompts
 
 
 def save_library(home):
@@ -205,7 +233,7 @@ def plan_on_disk():
     return replace(planned, variant=replace(planned.variant, path=Path("model.gguf")))
 
 
-LATEST = {"chat_options.json": 2}  # the formats above 1
+LATEST = {"chat_options.json": 3}  # the formats above 1
 SAVES = {
     "settings.json": lambda home: SettingsStore(home).save(theme="light"),
     "chat_options.json": lambda home: ModelChatOptions(home).set_default("a", Options("Be brief")),

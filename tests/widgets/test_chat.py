@@ -163,7 +163,7 @@ def test_an_answer_goes_on_behind_another_chat_whose_question_waits_for_it(chatt
 def test_ending_a_waiting_chat_leaves_the_other_answer_alone(chatter, user, action):
     _, may_go_on = begin_slow_answer(chatter)
     user.enter(chatter.box, "Next")
-    getattr(chatter.chats, action)()
+    chatter.chats.stop() if action == "stop" else chatter.chats.revisions.delete_chat(chatter.chats.chat.id)
     assert chatter.box.toPlainText() == ("Next" if action == "stop" else "")
     may_go_on.set()
     user.wait(lambda: not chatter.chats.worker.busy)
@@ -174,7 +174,7 @@ def test_deleting_a_chat_in_mid_answer_lets_the_next_one_begin(chatter, user):
     slow, may_go_on = begin_slow_answer(chatter)
     user.enter(chatter.box, "Next")
     chatter.chats.open(slow)
-    chatter.chats.delete()
+    chatter.chats.revisions.delete_chat(slow)
     may_go_on.set()
     user.wait(lambda: not chatter.chats.worker.busy)
     assert chatter.saved() == [["Next", "Hi"]]
@@ -222,7 +222,7 @@ def test_an_earlier_prompt_is_a_choice_and_a_default_is_set_and_cleared_on_purpo
     (home.root / "chat_options.json").write_text(json.dumps({"format": 1, "models": stored}))
     user.click(composer.options)
     assert (composer.dialog.system_prompt.toPlainText(), composer.dialog.default.isVisible()) == ("", False)
-    composer.dialog.choice.activated.emit(composer.dialog.choice.findText("Be brief"))
+    composer.dialog.prompts.choice.textActivated.emit("Be brief")
     composer.dialog.as_default.click()
     user.click(composer.dialog.save)
     chatter.chats.new_chat()
@@ -333,11 +333,10 @@ def test_a_long_chat_is_found_opened_scrolled_renamed_exported_and_deleted(chatt
     user.click(chatter.page.rename)
     user.enter(chatter.page.title, "Files")
     user.wait(lambda: history.list.item(0).text() == "Files")
-    chatter.page.export_to(path := tmp_path / "chat.md")
+    chatter.chats.revisions.export(chat.id, path := tmp_path / "chat.md")
     user.wait(path.exists)
     assert path.read_text(encoding="utf-8").count("## You") == 250
     user.click(chatter.page.delete)
-    user.click(chatter.page.dialog.buttons["Delete"])
     assert chatter.saved() == []
 
 

@@ -80,7 +80,11 @@ class AnswerQueue(QObject):
     def ask(self, live: LiveChat, asking: Asking, longer: Plan | None = None) -> None:
         """Queue a request. With `longer`, the model restarts with that plan when this request's turn has come."""
         conversation, chat = live.conversation, live.conversation.chat
-        ways = {Asking.QUESTION: conversation.ask, Asking.AGAIN: conversation.ask_again, Asking.MORE: conversation.go_on}
+        ways = {
+            Asking.QUESTION: conversation.ask,
+            Asking.AGAIN: conversation.ask_again,
+            Asking.MORE: conversation.go_on,
+        }
         live.asked, turns = asking, ways[asking](chat.model.name if chat.model else "")
         self._requests.append(_Request(live, chat.model, turns, chat.options, longer))
         if len(self._requests) == 1:

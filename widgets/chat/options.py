@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from PySide6.QtWidgets import QCheckBox, QComboBox, QDialog, QDoubleSpinBox, QGridLayout, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QDialog, QDoubleSpinBox, QGridLayout, QPlainTextEdit, QWidget
 
 from elbowroom.app.chat.answering import thinking_budget
-from elbowroom.app.chat.conversation import settings_text
+from elbowroom.app.chat.options import options_line
 from elbowroom.app.chat.store import Options
-from elbowroom.app.common.text import one_line
 from elbowroom.app.common.units import duration_text
+from elbowroom.widgets.chat.prompts import SavedPrompts
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.layouts import boxed, column, row
@@ -27,10 +27,6 @@ _SETTINGS: dict[str, tuple[str, str, float, float, float, float]] = {
 }
 
 
-def options_line(options: Options) -> str:
-    return " · ".join(filter(None, (one_line(options.system_prompt, 200), settings_text(options))))
-
-
 class OptionsDialog(QDialog):
     def __init__(self, parent: QWidget, chats: ChatState) -> None:
         super().__init__(parent)
@@ -42,6 +38,9 @@ class OptionsDialog(QDialog):
         self.system_prompt.setPlaceholderText("Standing instructions, such as: Answer briefly, in German.")
         self.system_prompt.setTabChangesFocus(True)
         self.system_prompt.setFixedHeight(84)
+        self.prompts = SavedPrompts(chats, lambda: self.system_prompt.toPlainText().strip())
+        self.prompts.chosen.connect(self._take_prompt)
+        self.system_prompt.textChanged.connect(self.prompts.refresh)
         self.fields: dict[str, tuple[QCheckBox, QDoubleSpinBox]] = {}
         self._budget_note, grid = Label(role="small"), QGridLayout()
         usual = {"thinking_budget": thinking_budget(Options(), chats.plan)}
@@ -64,7 +63,7 @@ class OptionsDialog(QDialog):
         self.as_default = QCheckBox("Start this model's new chats with these options")
         self.as_default.setEnabled(bool(chats.chat.model and chats.chat.model.file))
         layout = column(
-            self._choice_row(),
+            self.prompts,
             self.system_prompt,
             Label("Thinking and sampling", "heading"),
             Label("Tick a setting to choose it yourself. All of these hold for this chat only.", "muted"),
@@ -83,26 +82,11 @@ class OptionsDialog(QDialog):
         self.system_prompt.setFocus()
         self.open()
 
-    def _choice_row(self) -> QWidget:
-        self._choices = self._chats.link.client.model_chat_options.choices()
-        self.choice = QComboBox(placeholderText="Use an earlier prompt", minimumContentsLength=30)
-        self.choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.choice.setAccessibleName("Earlier prompts and settings")
-        self.choice.addItems([options_line(each) for each in self._choices])
-        self.choice.activated.connect(lambda index: self._fill(self._choices[index]))
-        self.remove_choice = button("Remove", self._remove_choice, "link", name="Remove this earlier prompt")
-        self.remove_choice.setEnabled(False)
-        self.choice.currentIndexChanged.connect(lambda index: self.remove_choice.setEnabled(index >= 0))
-        made = boxed(row(Label("System prompt", "heading"), None, self.choice, self.remove_choice, spacing=4))
-        for control in (self.choice, self.remove_choice):
-            control.setVisible(bool(self._choices))
-        return made
-
-    def _remove_choice(self) -> None:
-        index = self.choice.currentIndex()
-        self._chats.models.remove_choice(self._choices.pop(index))
-        self.choice.removeItem(index)
-        self.choice.setCurrentIndex(-1)
+    def _take_prompt(self, saved: Options) -> None:
+        if saved == Options(saved.system_prompt):
+            self.system_prompt.setPlainText(saved.system_prompt)
+        else:  # An earlier release kept the settings with it.
+            self._fill(saved)
 
     def _default_row(self) -> QWidget:
         model = self._chats.chat.model

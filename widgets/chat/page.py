@@ -1,22 +1,15 @@
 """Shows the Chat page, with the saved conversations beside the open one."""
 
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QKeySequence, QResizeEvent, QShortcut, QShowEvent
-from PySide6.QtWidgets import QFileDialog, QMenu, QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
-from elbowroom.app.chat.export import export_chat, file_name
-from elbowroom.app.common.text import one_line
-from elbowroom.widgets.chat.history import History
+from elbowroom.widgets.chat.actions import IconButton, UndoBar, add_exports
+from elbowroom.widgets.chat.history import History, pin_action
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.view import ChatView
 from elbowroom.widgets.common.controls import Card, button, line_edit
 from elbowroom.widgets.common.layouts import PAGE_MARGIN, row
-from elbowroom.widgets.common.worker import Worker
-from elbowroom.widgets.desktop.dialogs import Dialog
 
 _WIDE_ENOUGH_FOR_HISTORY = 880  # A page of at least this width shows the list of chats unasked.
 
@@ -26,25 +19,28 @@ class ChatPage(QWidget):
 
     def __init__(self, chats: ChatState) -> None:
         super().__init__()
-        self.chats, self.worker = chats, Worker(self, on_failure=chats.report)
+        self.chats = chats
         self.history = History(chats)
         self.view = ChatView(chats, "Ask anything, or drop a document here.\nEnter sends, and Shift+Enter adds a line.")
         self.setAcceptDrops(True)  # Otherwise the window would open a dropped file as a model.
-        self.dialog: Dialog | None = None
         self.title, self._named = line_edit("The chat's name", "New chat"), ("", "")
         self.title.setMaxLength(200)
         self.title.setProperty("role", "name")
-        self.rename = button("Rename", self._start_renaming, "link")
-        self.delete = button("Delete", self._ask_to_delete, "link")
-        self.export, menu = button("Export", role="link"), QMenu(self)
-        menu.addAction("As Markdown…", partial(self._choose_file, ".md"))
-        menu.addAction("As JSON…", partial(self._choose_file, ".json"))
+        revisions = chats.revisions
+        self.rename = IconButton("edit", "Rename the chat", self._start_renaming)
+        self.pin = IconButton(*pin_action(False), lambda: revisions.pin(chats.chat.id, not chats.chat.pinned))
+        self.delete = IconButton("delete", "Delete the chat", lambda: revisions.delete_chat(chats.chat.id))
+        self.export, menu = IconButton("export", "Export the chat"), QMenu(self)
+        add_exports(menu, revisions, lambda: (chats.chat.id, chats.chat.title))
         self.export.setMenu(menu)
         self.list_toggle = button("Chats", self._toggle_history, "link", name="Show or hide the saved chats")
         self.new_chat = button("New chat", self._start_anew, "link")
         self._is_wide, self._wants_history = True, False
-        links = (self.list_toggle, self.new_chat, self.rename, self.export, self.delete)
+        links = (self.list_toggle, self.new_chat, self.rename, self.pin, self.export, self.delete)
         card = Card(row((self.title, 1), *links, spacing=4), (self.view, 1))
+        self.undo_bar = UndoBar(card, revisions, self.view.composer.question)
+        revisions.changed.connect(self._place_undo)
+        revisions.deleted.connect(self._offer_undo)
         QShortcut(QKeySequence("Ctrl+N"), self, self._start_anew)
         QShortcut(QKeySequence("Ctrl+F"), self, self._search)
         self.view.setup_wanted.connect(self.setup_wanted)
@@ -63,6 +59,7 @@ class ChatPage(QWidget):
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._is_wide = self.width() >= _WIDE_ENOUGH_FOR_HISTORY
         self._place_history()
+        self._place_undo()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         self.view.dragEnterEvent(event)
@@ -74,10 +71,6 @@ class ChatPage(QWidget):
         self.chats.open_last()
         self.view.composer.question.setFocus()
 
-    def export_to(self, path: Path) -> None:
-        chat = replace(self.chats.chat, turns=list(self.chats.chat.turns))
-        self.worker.follow(lambda job: export_chat(chat, path))
-
     def _place_history(self) -> None:
         shown = self._is_wide or self._wants_history
         self.history.setVisible(shown)
@@ -85,7 +78,7 @@ class ChatPage(QWidget):
         self.list_toggle.setText("Hide chats" if shown else "Chats")
         self.new_chat.setVisible(not shown)
         # Beside the list, these would leave no space for the name.
-        for link in (self.rename, self.export, self.delete):
+        for link in (self.rename, self.pin, self.export, self.delete):
             link.setVisible(self._is_wide or not shown)
 
     def _toggle_history(self) -> None:
@@ -105,11 +98,6 @@ class ChatPage(QWidget):
         self.chats.new_chat()
         self._back_to_chat()
 
-    def _choose_file(self, suffix: str) -> None:
-        suggested = Path.home() / file_name(self.chats.chat, suffix)
-        if chosen := QFileDialog.getSaveFileName(self, "Export the chat", str(suggested), f"*{suffix}")[0]:
-            self.export_to(Path(chosen if chosen.endswith(suffix) else chosen + suffix))
-
     def _start_renaming(self) -> None:
         self.title.setFocus()
         self.title.selectAll()
@@ -117,11 +105,16 @@ class ChatPage(QWidget):
     def _rename(self) -> None:
         if self.title.isModified():
             self.title.setModified(False)
-            self.chats.rename(one_line(self.title.text()))
+            self.chats.revisions.rename(self.chats.chat.id, self.title.text())
 
-    def _ask_to_delete(self) -> None:
-        text = f"“{one_line(self.chats.chat.title)}” will be gone for good."
-        self.dialog = Dialog(self, "Delete this chat?", text, {"Cancel": lambda: None, "Delete": self.chats.delete})
+    def _offer_undo(self) -> None:
+        """Give Undo the focus after a deletion by keyboard, since what had the focus may have gone."""
+        if not self.view.composer.question.hasFocus():
+            self.undo_bar.take_focus()
+
+    def _place_undo(self) -> None:
+        bar, view = self.undo_bar, self.view.geometry()
+        bar.move(view.center().x() - bar.width() // 2, view.top())
 
     def _refresh(self) -> None:
         chat = self.chats.chat
@@ -129,6 +122,7 @@ class ChatPage(QWidget):
             self._named = chat.id, chat.title
             self.title.setText(chat.title)
             self.title.setCursorPosition(0)
-        for control in (self.title, self.rename, self.delete):
+        for control in (self.title, self.rename, self.pin, self.delete):
             control.setEnabled(bool(chat.title))
+        self.pin.set(*pin_action(chat.pinned))
         self.export.setEnabled(bool(chat.turns))

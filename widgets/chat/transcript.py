@@ -1,7 +1,7 @@
 """Shows the messages. Only those in sight have a view, so a long conversation costs no more than a short one."""
 
 from bisect import bisect_right
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
@@ -82,6 +82,13 @@ class Transcript(QAbstractScrollArea):
             self.go_to(0 if event.key() == Qt.Key.Key_Home else None)
         else:
             super().keyPressEvent(event)
+
+    def focusNextPrevChild(self, next: bool) -> bool:
+        """Put the buttons in reading order first, since the views are made and reused in any order."""
+        chain = [self, *(control for _, view in sorted(self.views.items()) for control in view.controls())]
+        for earlier, later in pairwise(chain):
+            self.setTabOrder(earlier, later)
+        return super().focusNextPrevChild(next)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

@@ -1,24 +1,29 @@
 """Shows one message. A view is used again for another message once its own has scrolled away."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QPushButton, QWidget
+from PySide6.QtCore import QEvent, Qt
+from PySide6.QtGui import QShortcut
+from PySide6.QtWidgets import QApplication, QDialog, QPlainTextEdit, QPushButton, QWidget
 
 from elbowroom.app.chat.conversation import speeds_text
 from elbowroom.app.chat.forecast import attachment_label
 from elbowroom.app.chat.markdown import GrowingMarkdown
 from elbowroom.app.chat.store import Turn
+from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import count_text
-from elbowroom.widgets.chat.blocks import BAR_HEIGHT, Code, Prose, Text, copy
+from elbowroom.widgets.chat.actions import ICON_WIDTH, IconButton
+from elbowroom.widgets.chat.blocks import BAR_HEIGHT, Code, Prose, Text
 from elbowroom.widgets.chat.images import THUMBNAIL, thumbnail
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button
+from elbowroom.widgets.common.layouts import column, row
 from elbowroom.widgets.common.text import Label, Line, explain
 from elbowroom.widgets.common.theme import icon
 
-_GAP, _BUTTON_WIDTH, _ARROW_WIDTH, _NARROW = 8, 56, 24, 560
+_GAP, _ARROW_WIDTH = 8, 24
 Part = TypeVar("Part", bound=QWidget)
 
 
@@ -29,7 +34,7 @@ class TurnView(QWidget):
         self._chats = chats
         self._state: object = None
         self._placed: set[QWidget] = set()
-        self.copy: QPushButton = self._adopt(button("Copy", lambda: copy(self.turn.text, self.copy), "quiet"))
+        self.copy = self._icon("copy", "Copy", self._copy)
         self.version = self._adopt(Label(role="small"))
         self.version.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.older, self.newer = self._arrow("Previous version", "left", -1), self._arrow("Next version", "right", 1)
@@ -64,6 +69,33 @@ class TurnView(QWidget):
     def _arrange(self, width: int, last: bool, unfolded: bool) -> int:
         raise NotImplementedError
 
+    def controls(self) -> list[QWidget]:
+        """Return the buttons in reading order."""
+        shown = [each for each in self.findChildren(QPushButton) if each.isVisible()]
+        places = {each: each.mapTo(self, each.rect().topLeft()) for each in shown}
+        return sorted(shown, key=lambda each: (places[each].y(), places[each].x()))
+
+    def enterEvent(self, event: QEvent) -> None:
+        self.update()
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self.update()
+
+    def _icon(self, picture: str, name: str, on_click: Callable[[], object]) -> IconButton:
+        return self._adopt(IconButton(picture, name, on_click, host=self))
+
+    def _place_icons(self, icons: Sequence[IconButton], x: int, y: int) -> int:
+        for number, each in enumerate(icons):
+            self._place(each, x + number * ICON_WIDTH, y, ICON_WIDTH)
+        return y + BAR_HEIGHT
+
+    def _copy(self) -> None:
+        QApplication.clipboard().setText(printable(self.turn.text))
+        self.copy.flash("copied", "Copied", then=("copy", "Copy"))
+
+    def _delete(self) -> None:
+        self._chats.revisions.delete_message(self.index)
+
     def _arrow(self, name: str, direction: str, step: int) -> QPushButton:
         arrow = button("", lambda: self._chats.step_version(self.index, step), "quiet", name=name)
         arrow.setIcon(icon(f"icons/{direction}"))
@@ -96,7 +128,8 @@ class QuestionView(TurnView):
     def __init__(self, parent: QWidget, chats: ChatState) -> None:
         super().__init__(parent, chats)
         self.text = self._adopt(Text(self, "question", "Your message", margin=10))
-        self.edit = self._adopt(button("Edit", lambda: chats.edit(self.index), "quiet"))
+        self.edit = self._icon("edit", "Edit your message", lambda: chats.edit(self.index))
+        self.delete = self._icon("delete", "Delete your message and its answer", self._delete)
         self.left_out = self._adopt(Label("Left out: the model no longer sees this or its answer", "small", wrap=True))
         self.left_out.setAlignment(Qt.AlignmentFlag.AlignRight)
         self._pictures: list[Label] = []
@@ -126,9 +159,9 @@ class QuestionView(TurnView):
             wide = min(math.ceil(self.text.document().idealWidth()), most)
             y = self._place(self.text, width - wide, y, wide, height)
         self.edit.setEnabled(not self._chats.answering)
-        self._place_stepper(width - _BUTTON_WIDTH - 44 - self._stepper_width(), y + 2)
-        self._place(self.copy, width - _BUTTON_WIDTH - 44, y + 2, _BUTTON_WIDTH)
-        return self._place(self.edit, width - 44, y + 2, 44) + 4
+        self.delete.setEnabled(self._chats.can_change_version)
+        self._place_stepper(x := width - self._stepper_width(), y + 2)
+        return self._place_icons((self.copy, self.edit, self.delete), x - 3 * ICON_WIDTH, y + 2) + 4
 
 
 class AnswerView(TurnView):
@@ -137,7 +170,11 @@ class AnswerView(TurnView):
     def __init__(self, parent: QWidget, chats: ChatState) -> None:
         super().__init__(parent, chats)
         self.fold = self._adopt(button("", role="quiet"))
-        self.regenerate = self._adopt(button("Regenerate", chats.regenerate, "quiet"))
+        self.regenerate = self._icon("regenerate", "Regenerate", chats.regenerate)
+        self.edit = self._icon("edit", "Edit the answer", self._edit)
+        self.delete = self._icon("delete", "Delete the answer", self._delete)
+        self.go_on = self._adopt(button("Continue", chats.go_on, "note", name="Continue the answer"))
+        self.dialog: AnswerEditor | None = None
         self.speeds = self._adopt(Label(role="small", wrap=True))
         self.writer = self._adopt(Line(role="small"))
         self.reasoning: Text | None = None
@@ -162,16 +199,29 @@ class AnswerView(TurnView):
         # A line may break between figures, and not inside one.
         self.speeds.setText(speeds_text(turn).replace(" ", "\u00a0").replace("·\u00a0", "· "))
         explain(self.speeds, turn.model and f"Measured by the engine, with {turn.model}")
-        x = 0
-        if self.speeds.text() and width < _NARROW:
-            y = self._place(self.speeds, 0, y, width, self.speeds.heightForWidth(width))
-        elif self.speeds.text():
-            x = min(self.speeds.fontMetrics().horizontalAdvance(self.speeds.text()) + 16, width - 150)
-            self._place(self.speeds, 0, y, x, max(self.speeds.heightForWidth(x), BAR_HEIGHT))
-        if last:
-            self.regenerate.setEnabled(self._chats.can_ask)
-            self._place(self.regenerate, x + _BUTTON_WIDTH, y, self.regenerate.sizeHint().width())
-        return self._place(self.copy, x, y, _BUTTON_WIDTH) + 2 * _GAP
+        return self._arrange_foot(y, width, last) + 2 * _GAP
+
+    def _arrange_foot(self, y: int, width: int, last: bool) -> int:
+        """Place the figures, then Continue and the icons. In a narrow column the figures get lines of their own."""
+        chats, x = self._chats, 0
+        icons = [self.copy, self.edit, *([self.regenerate] if last else []), self.delete]
+        go_on = self.go_on.sizeHint().width() + _GAP if last and chats.conversation.can_continue else 0
+        if self.speeds.text():
+            x = self.speeds.fontMetrics().horizontalAdvance(self.speeds.text()) + 12
+            if x + go_on + len(icons) * ICON_WIDTH > width:
+                x, y = 0, self._place(self.speeds, 0, y, width, self.speeds.heightForWidth(width))
+            else:
+                self._place(self.speeds, 0, y, x)
+        if go_on:
+            self._place(self.go_on, x, y, go_on - _GAP)
+        for control in (self.go_on, self.regenerate):
+            control.setEnabled(not last or chats.can_ask)
+        for control in (self.edit, self.delete):
+            control.setEnabled(chats.can_change_version)
+        return self._place_icons(icons, x + go_on, y)
+
+    def _edit(self) -> None:
+        self.dialog = AnswerEditor(self.window(), self._chats, self.turn)
 
     def _arrange_reasoning(self, y: int, width: int, writing: bool, unfolded: bool) -> int:
         words = count_text(len(self.turn.reasoning.split()), "word")
@@ -203,3 +253,23 @@ class AnswerView(TurnView):
                 code.set(part.content, part.language)
                 y = self._place(code, 0, y, width, code.height_at(width)) + _GAP + 2
         return max(y - _GAP + 2, 0)
+
+
+class AnswerEditor(QDialog):
+    def __init__(self, parent: QWidget, chats: ChatState, answer: Turn) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Edit the answer")
+        self.resize(min(760, parent.width() - 80), min(520, parent.height() - 80))
+        self.text = QPlainTextEdit(answer.text)
+        self.text.setAccessibleName("The answer")
+        self.text.setTabChangesFocus(True)
+        self.save = button("Save", self.accept, "primary")
+        self.save.setEnabled(False)
+        note = Label("The model will read your words as its own. The original is kept as a version.", "muted", True)
+        buttons = row((note, 1), button("Cancel", self.reject), self.save)
+        self.setLayout(column((self.text, 1), buttons, margins=(24, 20, 24, 20)))
+        QShortcut("Ctrl+Return", self, self.save.click)
+        self.text.textChanged.connect(lambda: self.save.setEnabled(bool(self.text.toPlainText().strip())))
+        self.accepted.connect(lambda: chats.revisions.edit_answer(answer.id, self.text.toPlainText()))
+        self.finished.connect(self.deleteLater)
+        self.open()

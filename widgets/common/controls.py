@@ -32,6 +32,11 @@ def button(text: str, on_click: Callable[[], object] | None = None, role: str = 
     """Make a button. `name` is what a screen reader says, where the text alone would not do."""
     made = QPushButton(text)
     made.setAccessibleName(name)
+    prepare_button(made, on_click, role)
+    return made
+
+
+def prepare_button(made: QPushButton, on_click: Callable[[], object] | None, role: str) -> None:
     made.setProperty("role", role)
     made.setCursor(Qt.CursorShape.PointingHandCursor)
     made.setFocusPolicy(Qt.FocusPolicy.TabFocus)
@@ -39,7 +44,6 @@ def button(text: str, on_click: Callable[[], object] | None = None, role: str = 
     made.clicked.connect(_commit_typing)
     if on_click:
         made.clicked.connect(lambda: on_click())
-    return made
 
 
 def _commit_typing() -> None:

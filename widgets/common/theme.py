@@ -31,6 +31,7 @@ _COLORS = {
     "warning_soft": ("#fdf2d9", "#3a3019"),
     "bad": ("#b3261e", "#ff9c94"),
     "bad_soft": ("#fdeae8", "#422326"),
+    "mark": ("#ffe79a", "#5e4c14"),
     # Memory
     "desktop": ("#7d879c", "#78829a"),
     "weights": ("#4260e6", "#6682f7"),

@@ -1,0 +1,107 @@
+"""Shows the actions on messages and chats: icons that appear when wanted, a chat's menu, and Undo."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QSize, Qt, QTimer
+from PySide6.QtGui import QFocusEvent, QPaintEvent
+from PySide6.QtWidgets import QApplication, QFileDialog, QFrame, QMenu, QPushButton, QWidget
+
+from elbowroom.app.chat.export import file_name
+from elbowroom.widgets.chat.revisions import Revisions
+from elbowroom.widgets.common.controls import button, prepare_button
+from elbowroom.widgets.common.layouts import row
+from elbowroom.widgets.common.text import Line, explain
+from elbowroom.widgets.common.theme import icon
+
+ICON_WIDTH = 28
+
+
+class IconButton(QPushButton):
+    """With a `host`, it is drawn only while the pointer or the focus is in that widget.
+
+    It is never hidden for that, since Tab and screen readers would then skip it.
+    """
+
+    def __init__(
+        self, picture: str, name: str, on_click: Callable[[], object] | None = None, host: QWidget | None = None
+    ) -> None:
+        super().__init__()
+        prepare_button(self, on_click, "icon")
+        self.setProperty("tone", "bad" if picture == "delete" else "")
+        self.setIconSize(QSize(16, 16))
+        self.setFixedSize(ICON_WIDTH, 24)
+        self._host = host
+        self.set(picture, name)
+
+    @property
+    def is_drawn(self) -> bool:
+        host, focus = self._host, QApplication.focusWidget()
+        return not host or host.underMouse() or (focus is not None and host.isAncestorOf(focus))
+
+    def set(self, picture: str, name: str) -> None:
+        if name != self.accessibleName():
+            self.setIcon(icon(f"icons/{picture}"))
+            self.setAccessibleName(name)
+            explain(self, name)
+            self.setAccessibleDescription("")
+
+    def flash(self, picture: str, name: str, then: tuple[str, str]) -> None:
+        self.set(picture, name)
+        QTimer.singleShot(1200, self, lambda: self.set(*then))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.is_drawn:
+            super().paintEvent(event)
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        super().focusInEvent(event)
+        (self._host or self).update()
+
+    def focusOutEvent(self, event: QFocusEvent) -> None:
+        super().focusOutEvent(event)
+        (self._host or self).update()
+
+
+def add_exports(menu: QMenu, revisions: Revisions, chat: Callable[[], tuple[str, str]]) -> None:
+    """Add an entry for each form of export. `chat` returns the chat's id and title."""
+
+    def export(suffix: str) -> None:
+        chat_id, title = chat()
+        suggested, parent = str(Path.home() / file_name(title, suffix)), menu.parentWidget()
+        if chosen := QFileDialog.getSaveFileName(parent, "Export the chat", suggested, f"*{suffix}")[0]:
+            revisions.export(chat_id, Path(chosen if chosen.endswith(suffix) else chosen + suffix))
+
+    for name, suffix in (("Markdown", ".md"), ("JSON", ".json")):
+        menu.addAction(icon("icons/export"), f"Export as {name}…", partial(export, suffix))
+
+
+class UndoBar(QFrame):
+    """Floats over the conversation after a deletion, so that nothing moves under the pointer."""
+
+    def __init__(self, parent: QWidget, revisions: Revisions, after: QWidget) -> None:
+        """`after` gets the focus when the bar goes."""
+        super().__init__(parent)
+        self.setProperty("role", "undo")
+        self._revisions, self._after = revisions, after
+        self.text, self.undo = Line(), button("Undo", revisions.undo, "link")
+        self.setLayout(row((self.text, 1), self.undo, margins=(14, 6, 8, 6)))
+        self.hide()
+        revisions.changed.connect(self._refresh)
+
+    def enterEvent(self, event: QEvent) -> None:
+        self._revisions.expiry.start()
+
+    def take_focus(self) -> None:
+        self.undo.setFocus(Qt.FocusReason.OtherFocusReason)
+
+    def _refresh(self) -> None:
+        text = self._revisions.undoable
+        if not text and self.undo.hasFocus():
+            self._after.setFocus()
+        self.text.setText(text)
+        self.undo.setAccessibleName(f"Undo: {text}")
+        self.adjustSize()
+        self.setVisible(bool(text))
+        self.raise_()
