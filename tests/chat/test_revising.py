@@ -1,3 +1,4 @@
+from dataclasses import replace
 from datetime import date, datetime
 from itertools import pairwise
 from random import Random
@@ -30,7 +31,8 @@ def every_text(chat):
 
 def test_an_edited_answer_keeps_the_later_messages_and_claims_no_figures(home):
     conversation = talk(store := ChatStore(home), "one", "two")
-    conversation.chat.turns[1] = original = Turn("assistant", "Red", "Hm", model="M", tokens=9, decode_tps=30.0)
+    original = replace(conversation.chat.turns[1], reasoning="Hm", tokens=9, decode_tps=30.0)
+    conversation.chat.turns[1] = original
     conversation.edit_answer(1, "Blue")
     chat = store.load(conversation.chat.id)
     assert (texts(chat), chat.versions(1)[0]) == (["one", "Blue", "two", "to two"], original)

@@ -94,7 +94,7 @@ def test_json_holds_everything(tmp_path):
     export_chat(chat := long_chat(2), path := tmp_path / "chat.json")
     saved = json.loads(path.read_text())
     assert (saved["format"], saved["turns"][1]["text"], saved["turns"][1]["decode_tps"]) == (
-        3,
+        4,
         chat.turns[1].text,
         38.2,
     )

@@ -283,7 +283,7 @@ def test_an_engine_that_a_newer_release_installed_is_not_installed_over(home):
 
 def test_newer_or_damaged_chats_are_kept(home):
     with closing(sqlite3.connect(path := home.root / "chats.sqlite")) as file:
-        file.execute("PRAGMA user_version = 4")
+        file.execute("PRAGMA user_version = 5")
     newer = path.read_bytes()
     with pytest.raises(Problem, match="newer Elbowroom"):
         ChatStore(home).titles()

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QApplication, QFileDialog
 
 from elbowroom.app.chat.store import Chat, ChatStore, Options, Turn
 from elbowroom.app.session.status import State
+from elbowroom.widgets.chat.actions import UndoBar
 from tests.widgets import test_chat
 
 chatter = test_chat.chatter
@@ -15,6 +16,12 @@ THINKING = (
     "\n</think>\n\n{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
 )
+
+
+def undo_bar(chatter):
+    shown = [bar for bar in chatter.page.findChildren(UndoBar) if bar.isVisible()]
+    assert len(shown) <= 1
+    return shown[0] if shown else None
 
 
 def stored(chatter, *turns, title="Stored", **more):
@@ -32,6 +39,7 @@ def opened(chatter, *turns):
 @pytest.mark.parametrize("thinks", [False, True])
 def test_the_real_engine_continues_to_the_words_that_it_writes_in_one_go(user, real_model, monkeypatch, thinks):
     if thinks:
+        monkeypatch.setattr("elbowroom.app.engine.child._OVERRIDING", ())
         monkeypatch.setenv("LLAMA_ARG_CHAT_TEMPLATE", THINKING)
     user.open(real_model)
     user.start()
@@ -87,9 +95,9 @@ def test_the_model_reads_an_edited_answer_and_alternating_roles_after_a_deletion
     user.click(dialog.save)
     assert (chatter.shown(3).version.text(), chatter.shown(3).speeds.text().split()) == ("2/2", ["Edited", "by", "you"])
     user.click(chatter.shown(1).delete)
-    assert chatter.page.undo_bar.text.text() == "Answer deleted"
+    assert (undo_bar(chatter).text.text(), undo_bar(chatter).parent()) == ("Answer deleted", chatter.shown(1))
     chatter.ask("Three")
-    assert (chatter.sent(), chatter.page.undo_bar.isVisible()) == (["One\n\nTwo", "Mine", "Three"], False)
+    assert (chatter.sent(), undo_bar(chatter)) == (["One\n\nTwo", "Mine", "Three"], None)
 
 
 def test_deletions_are_undone_in_turn_until_they_are_final(chatter, user):
@@ -100,15 +108,15 @@ def test_deletions_are_undone_in_turn_until_they_are_final(chatter, user):
         user.click(chatter.shown(0).delete)
     assert (chatter.saved(), b"One" in chatter.chats.store.path.read_bytes()) == ([], False)
     for _ in range(2):
-        user.click(page.undo_bar.undo)
-    assert (chatter.saved(), page.title.text(), page.undo_bar.isVisible()) == (whole, "One", False)
+        user.click(undo_bar(chatter).undo)
+    assert (chatter.saved(), page.title.text(), undo_bar(chatter)) == (whole, "One", None)
     user.click(page.delete)
     assert chatter.saved() == []
-    user.click(page.undo_bar.undo)
+    user.click(undo_bar(chatter).undo)
     assert (chatter.saved(), page.title.text()) == (whole, "One")
     user.click(page.delete)
     chatter.chats.revisions.expiry.start(0)
-    user.wait(page.undo_bar.isHidden)
+    user.wait(lambda: not undo_bar(chatter) and not page.history.list.count())
     chatter.chats.revisions.undo()
     assert chatter.saved() == []
 
@@ -150,8 +158,9 @@ def test_a_chats_menu_works_without_opening_it(chatter, user, monkeypatch, tmp_p
     user.wait((tmp_path / "kept.json").exists)
     assert json.loads((tmp_path / "kept.json").read_text())["pinned"]
     choose(0, "Delete")
-    user.wait(lambda: len(listed()) == 1)
-    user.click(chatter.page.undo_bar.undo)
+    user.wait(lambda: len(chatter.saved()) == 1)
+    assert undo_bar(chatter).geometry() == rows.body(0)
+    user.click(undo_bar(chatter).undo)
     assert (chatter.chats.store.load(old.id), chatter.chats.chat.title) == (
         replace(old, title="Kept", pinned=True),
         "New",

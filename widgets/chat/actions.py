@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QEvent, QSize, Qt, QTimer
+from PySide6.QtCore import QSize, QTimer
 from PySide6.QtGui import QFocusEvent, QPaintEvent
 from PySide6.QtWidgets import QApplication, QFileDialog, QFrame, QMenu, QPushButton, QWidget
 
@@ -78,30 +78,18 @@ def add_exports(menu: QMenu, revisions: Revisions, chat: Callable[[], tuple[str,
 
 
 class UndoBar(QFrame):
-    """Floats over the conversation after a deletion, so that nothing moves under the pointer."""
+    """Stands in the place of what was deleted."""
 
-    def __init__(self, parent: QWidget, revisions: Revisions, after: QWidget) -> None:
-        """`after` gets the focus when the bar goes."""
-        super().__init__(parent)
+    def __init__(self, revisions: Revisions) -> None:
+        super().__init__()
         self.setProperty("role", "undo")
-        self._revisions, self._after = revisions, after
-        self.text, self.undo = Line(), button("Undo", revisions.undo, "link")
-        self.setLayout(row((self.text, 1), self.undo, margins=(14, 6, 8, 6)))
+        self._revisions = revisions
+        self.text, self.undo = Line(role="muted"), button("Undo", revisions.undo, "link")
+        self.setLayout(row((self.text, 1), self.undo, spacing=2, margins=(8, 3, 4, 3)))
         self.hide()
         revisions.changed.connect(self._refresh)
-
-    def enterEvent(self, event: QEvent) -> None:
-        self._revisions.expiry.start()
-
-    def take_focus(self) -> None:
-        self.undo.setFocus(Qt.FocusReason.OtherFocusReason)
+        self._refresh()
 
     def _refresh(self) -> None:
-        text = self._revisions.undoable
-        if not text and self.undo.hasFocus():
-            self._after.setFocus()
-        self.text.setText(text)
+        self.text.setText(text := self._revisions.undoable)
         self.undo.setAccessibleName(f"Undo: {text}")
-        self.adjustSize()
-        self.setVisible(bool(text))
-        self.raise_()

@@ -28,6 +28,7 @@ from PySide6.QtGui import (
     QKeySequence,
     QMouseEvent,
     QPainter,
+    QResizeEvent,
     QShowEvent,
     QTextDocument,
     QTextOption,
@@ -45,7 +46,7 @@ from PySide6.QtWidgets import (
 
 from elbowroom.app.chat.listing import PINNED, TODAY, YESTERDAY, ChatSummary, grouped, marked, search_words
 from elbowroom.app.common.text import one_line
-from elbowroom.widgets.chat.actions import ICON_WIDTH, IconButton, add_exports
+from elbowroom.widgets.chat.actions import ICON_WIDTH, IconButton, UndoBar, add_exports
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, row
@@ -88,6 +89,9 @@ class ChatList(QListWidget):
         self._icons = boxed(row(self.pin, self.more, self.delete, spacing=0))
         self._icons.setParent(self.viewport())
         self._icons.hide()
+        self.undo_bar = UndoBar(chats.revisions)
+        self.undo_bar.setParent(self.viewport())
+        chats.revisions.changed.connect(self.place_icons)
         for each in (self, self.pin, self.more, self.delete):
             each.installEventFilter(self)
         self.currentRowChanged.connect(self.place_icons)
@@ -113,6 +117,12 @@ class ChatList(QListWidget):
     def has_heading(self, number: int) -> bool:
         return not number or self.rows[number][0] != self.rows[number - 1][0]
 
+    @property
+    def deleted_row(self) -> int:
+        """Return the row that is kept for Undo, or -1."""
+        gone = self._revisions.deleted_chat
+        return next((number for number, (_, chat) in enumerate(self.rows) if chat.id == gone.id), -1) if gone else -1
+
     def body(self, number: int) -> QRect:
         """Return a row's place, without its heading."""
         return self.visualItemRect(self.item(number)).adjusted(0, _HEADING_HEIGHT * self.has_heading(number), 0, 0)
@@ -122,13 +132,20 @@ class ChatList(QListWidget):
         number = self.indexAt(self._pointer).row() if self._pointer is not None else -1
         has_keyboard = self.hasFocus() or any(each.hasFocus() for each in (self.pin, self.more, self.delete))
         number = self.currentRow() if number < 0 and has_keyboard else number
-        self.with_icons = -1 if self.state() == QListWidget.State.EditingState else number
+        if (deleted := self.deleted_row) >= 0:
+            self.undo_bar.setGeometry(self.body(deleted))
+        self.undo_bar.setVisible(deleted >= 0)
+        self.with_icons = -1 if number == deleted or self.state() == QListWidget.State.EditingState else number
         if self.with_icons >= 0:
             self.pin.set(*pin_action(self.rows[number][1].pinned))
             body = self.body(number)
             self._icons.setGeometry(body.right() - 3 * ICON_WIDTH - 2, body.top(), 3 * ICON_WIDTH, _TITLE_HEIGHT)
         self._icons.setVisible(self.with_icons >= 0)
         self.viewport().update()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self.place_icons()
 
     def viewportEvent(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Leave:
@@ -152,7 +169,7 @@ class ChatList(QListWidget):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         number, key = self.currentRow(), event.key()
         self._pointer = None
-        if number < 0:
+        if number in (-1, self.deleted_row):
             super().keyPressEvent(event)
         elif key == Qt.Key.Key_F2:
             self._rename(self.rows[number][1])
@@ -172,7 +189,7 @@ class ChatList(QListWidget):
             self._open_menu(self.currentRow())
 
     def _open_menu(self, number: int, place: QPoint | None = None) -> None:
-        if number < 0 or (self.menu and self.menu.isVisible()):
+        if number in (-1, self.deleted_row) or (self.menu and self.menu.isVisible()):
             return
         chat, menu = self.rows[number][1], self.menu or QMenu(self)
         self.menu = menu
@@ -308,6 +325,7 @@ class History(QWidget):
         self.list.itemSelectionChanged.connect(self._open)
         self.list.renamed.connect(chats.revisions.rename)
         chats.changed.connect(self._look_soon)
+        chats.revisions.changed.connect(self._look)
         chats.jumped.connect(self._mark_open)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -319,13 +337,18 @@ class History(QWidget):
 
     def _look(self) -> None:
         words = self.search.text()
-        self.worker.follow(lambda job: grouped(self._chats.store.titles(words), date.today()))
+        self.worker.follow(lambda job: self._chats.store.titles(words))
 
     def _open(self) -> None:
         for item in self.list.selectedItems():
-            self._chats.open(self.list.rows[self.list.row(item)][1].id, self.search.text())
+            if (number := self.list.row(item)) != self.list.deleted_row:
+                self._chats.open(self.list.rows[number][1].id, self.search.text())
 
-    def _show(self, found: list[tuple[str, ChatSummary]], failure: str = "") -> None:
+    def _show(self, listed: list[ChatSummary], failure: str = "") -> None:
+        if gone := self._chats.revisions.deleted_chat:  # Its row stays, so that nothing moves under the pointer.
+            shown = next((chat for _, chat in self.list.rows if chat.id == gone.id), gone)
+            listed = [*(chat for chat in listed if chat.id != gone.id), shown]
+        found = grouped(listed, date.today())
         usual = "No chat has those words." if self.search.text() else "Chats are saved here as you go."
         self._empty.setText(failure or usual)
         self._empty.setVisible(not found)

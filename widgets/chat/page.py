@@ -37,8 +37,9 @@ class ChatPage(QWidget):
         self.new_chat = button("New chat", self._start_anew, "link")
         self._is_wide, self._wants_history = True, False
         links = (self.list_toggle, self.new_chat, self.rename, self.pin, self.export, self.delete)
-        card = Card(row((self.title, 1), *links, spacing=4), (self.view, 1))
-        self.undo_bar = UndoBar(card, revisions, self.view.composer.question)
+        self.undo_bar = UndoBar(revisions)
+        card = Card(row((self.title, 1), *links, spacing=4), self.undo_bar, (self.view, 1))
+        revisions.changed.connect(self.view.transcript.arrange)
         revisions.changed.connect(self._place_undo)
         revisions.deleted.connect(self._offer_undo)
         QShortcut(QKeySequence("Ctrl+N"), self, self._start_anew)
@@ -59,7 +60,6 @@ class ChatPage(QWidget):
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._is_wide = self.width() >= _WIDE_ENOUGH_FOR_HISTORY
         self._place_history()
-        self._place_undo()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         self.view.dragEnterEvent(event)
@@ -74,6 +74,7 @@ class ChatPage(QWidget):
     def _place_history(self) -> None:
         shown = self._is_wide or self._wants_history
         self.history.setVisible(shown)
+        self._place_undo()
         self.list_toggle.setVisible(not self._is_wide)
         self.list_toggle.setText("Hide chats" if shown else "Chats")
         self.new_chat.setVisible(not shown)
@@ -108,13 +109,20 @@ class ChatPage(QWidget):
             self.chats.revisions.rename(self.chats.chat.id, self.title.text())
 
     def _offer_undo(self) -> None:
-        """Give Undo the focus after a deletion by keyboard, since what had the focus may have gone."""
-        if not self.view.composer.question.hasFocus():
-            self.undo_bar.take_focus()
+        """Bring Undo into sight, and give it the focus unless the user is typing."""
+        index, turns = self.chats.revisions.deleted_at, self.chats.chat.turns
+        bars = [bar for bar in self.findChildren(UndoBar) if not bar.visibleRegion().isEmpty()]
+        if index is not None and not bars:
+            self.view.transcript.go_to(index if index < len(turns) else None)
+        for bar in self.findChildren(UndoBar):
+            if bar.isVisible() and not self.view.composer.question.hasFocus():
+                bar.undo.setFocus()
 
     def _place_undo(self) -> None:
-        bar, view = self.undo_bar, self.view.geometry()
-        bar.move(view.center().x() - bar.width() // 2, view.top())
+        """Show Undo under the title when the place of what was deleted is not on the page."""
+        revisions = self.chats.revisions
+        has_place = not self.history.isHidden() if revisions.deleted_chat else bool(self.chats.chat.turns)
+        self.undo_bar.setVisible(bool(revisions.undoable) and not has_place)
 
     def _refresh(self) -> None:
         chat = self.chats.chat

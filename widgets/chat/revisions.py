@@ -12,6 +12,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from elbowroom.app.chat.conversation import Conversation
 from elbowroom.app.chat.export import export_chat
+from elbowroom.app.chat.listing import ChatSummary
 from elbowroom.app.chat.store import Chat, DamagedChat
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line
@@ -27,8 +28,12 @@ _UNDO_MS = 20_000
 class _Deletion:
     text: str
     conversation: Conversation
-    is_whole_chat: bool
+    index: int | None = None  # The message stood here. This is None for a whole chat.
     was_open: bool = True
+
+    @property
+    def is_whole_chat(self) -> bool:
+        return self.index is None
 
 
 class Revisions(QObject):
@@ -47,6 +52,19 @@ class Revisions(QObject):
     def undoable(self) -> str:
         """Describe the deletion that Undo would take back, if there is one."""
         return self._deletions[-1].text if self._deletions else ""
+
+    @property
+    def deleted_at(self) -> int | None:
+        """Return where the message stood that Undo would bring back."""
+        return self._deletions[-1].index if self._deletions else None
+
+    @property
+    def deleted_chat(self) -> ChatSummary | None:
+        """Return the chat that Undo would bring back."""
+        if not self._deletions or not self._deletions[-1].is_whole_chat:
+            return None
+        chat = self._deletions[-1].conversation.chat
+        return ChatSummary(chat.id, "", chat.updated, chat.pinned)
 
     def rename(self, chat_id: str, title: str) -> None:
         if title := one_line(title, 200):
@@ -77,7 +95,7 @@ class Revisions(QObject):
         if any(turn.role == "assistant" for turn in turns[index + 1 : index + 2]):
             what = "Message and answer"
         chats.conversation.delete_message(index)
-        self._note(_Deletion(f"{what} deleted", chats.conversation, is_whole_chat=False))
+        self._note(_Deletion(f"{what} deleted", chats.conversation, index))
         chats.report(None)
         self.deleted.emit()
 
@@ -89,7 +107,7 @@ class Revisions(QObject):
             chats.let_go(chat_id)
             chats.store.delete(chat_id)
             title = one_line(conversation.chat.title or conversation.chat.draft, 32)
-            self._note(_Deletion(f"Deleted “{title}”" if title else "Chat deleted", conversation, True, was_open))
+            self._note(_Deletion(f"Deleted “{title}”" if title else "Chat deleted", conversation, None, was_open))
             chats.changed.emit()
             self.deleted.emit()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from PySide6.QtCore import QEvent, Qt
-from PySide6.QtGui import QShortcut
+from PySide6.QtGui import QShortcut, QTextCursor
 from PySide6.QtWidgets import QApplication, QDialog, QPlainTextEdit, QPushButton, QWidget
 
 from elbowroom.app.chat.conversation import speeds_text
@@ -14,7 +14,7 @@ from elbowroom.app.chat.markdown import GrowingMarkdown
 from elbowroom.app.chat.store import Turn
 from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import count_text
-from elbowroom.widgets.chat.actions import ICON_WIDTH, IconButton
+from elbowroom.widgets.chat.actions import ICON_WIDTH, IconButton, UndoBar
 from elbowroom.widgets.chat.blocks import BAR_HEIGHT, Code, Prose, Text
 from elbowroom.widgets.chat.images import THUMBNAIL, thumbnail
 from elbowroom.widgets.chat.state import ChatState
@@ -23,7 +23,7 @@ from elbowroom.widgets.common.layouts import column, row
 from elbowroom.widgets.common.text import Label, Line, explain
 from elbowroom.widgets.common.theme import icon
 
-_GAP, _ARROW_WIDTH = 8, 24
+_GAP, _ARROW_WIDTH, _UNDO_HEIGHT = 8, 24, 32
 Part = TypeVar("Part", bound=QWidget)
 
 
@@ -34,6 +34,8 @@ class TurnView(QWidget):
         self._chats = chats
         self._state: object = None
         self._placed: set[QWidget] = set()
+        self._top = 0  # The parts are placed below this.
+        self._undo_bar: UndoBar | None = None
         self.copy = self._icon("copy", "Copy", self._copy)
         self.version = self._adopt(Label(role="small"))
         self.version.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -45,7 +47,10 @@ class TurnView(QWidget):
         last = index == len(chats.chat.turns) - 1
         versions = chats.chat.versions(index)
         place = versions.index(turn) + 1, len(versions)
+        deleted_at = chats.revisions.deleted_at
+        undo_above, undo_below = deleted_at == index, last and deleted_at is not None and deleted_at > index
         state = (
+            (undo_above, undo_below),
             turn,
             index,
             width,
@@ -61,7 +66,10 @@ class TurnView(QWidget):
             self.older.setEnabled(chats.can_change_version and place[0] > 1)
             self.newer.setEnabled(chats.can_change_version and place[0] < place[1])
             before, self._placed = self._placed, set()
-            self.resize(width, self._arrange(width, last, unfolded))
+            self._top = 0
+            self._top = self._place_undo(0, width) if undo_above else 0
+            y = self._arrange(width, last, unfolded)
+            self.resize(width, self._top + (self._place_undo(y, width) if undo_below else y))
             for widget in before - self._placed:
                 widget.hide()
         return self.height()
@@ -89,6 +97,10 @@ class TurnView(QWidget):
             self._place(each, x + number * ICON_WIDTH, y, ICON_WIDTH)
         return y + BAR_HEIGHT
 
+    def _place_undo(self, y: int, width: int) -> int:
+        self._undo_bar = self._undo_bar or self._adopt(UndoBar(self._chats.revisions))
+        return self._place(self._undo_bar, 0, y, width, _UNDO_HEIGHT) + 2 * _GAP
+
     def _copy(self) -> None:
         QApplication.clipboard().setText(printable(self.turn.text))
         self.copy.flash("copied", "Copied", then=("copy", "Copy"))
@@ -113,7 +125,7 @@ class TurnView(QWidget):
 
     def _place(self, widget: QWidget, x: int, y: int, width: int, height: int = BAR_HEIGHT) -> int:
         self._placed.add(widget)
-        widget.setGeometry(x, y, width, height)
+        widget.setGeometry(x, self._top + y, width, height)
         widget.show()
         return y + height
 
@@ -263,6 +275,7 @@ class AnswerEditor(QDialog):
         self.text = QPlainTextEdit(answer.text)
         self.text.setAccessibleName("The answer")
         self.text.setTabChangesFocus(True)
+        self.text.moveCursor(QTextCursor.MoveOperation.End)
         self.save = button("Save", self.accept, "primary")
         self.save.setEnabled(False)
         note = Label("The model will read your words as its own. The original is kept as a version.", "muted", True)
