@@ -24,6 +24,11 @@ def undo_bar(chatter):
     return shown[0] if shown else None
 
 
+def undo(chatter):
+    chatter.user.wait(lambda: undo_bar(chatter))
+    chatter.user.click(undo_bar(chatter).undo)
+
+
 def stored(chatter, *turns, title="Stored", **more):
     chatter.chats.store.save(chat := Chat(title=title, turns=list(turns), **more), turns)
     chatter.chats.changed.emit()
@@ -44,6 +49,7 @@ def test_the_real_engine_continues_to_the_words_that_it_writes_in_one_go(user, r
     user.open(real_model)
     user.start()
     assert user.app.link.status.state is State.READY
+    user.open_chat()
     chats = user.app.chat.chats
 
     def write(limit, how):
@@ -108,11 +114,11 @@ def test_deletions_are_undone_in_turn_until_they_are_final(chatter, user):
         user.click(chatter.shown(0).delete)
     assert (chatter.saved(), b"One" in chatter.chats.store.path.read_bytes()) == ([], False)
     for _ in range(2):
-        user.click(undo_bar(chatter).undo)
+        undo(chatter)
     assert (chatter.saved(), page.title.text(), undo_bar(chatter)) == (whole, "One", None)
     user.click(page.delete)
     assert chatter.saved() == []
-    user.click(undo_bar(chatter).undo)
+    undo(chatter)
     assert (chatter.saved(), page.title.text()) == (whole, "One")
     user.click(page.delete)
     chatter.chats.revisions.expiry.start(0)
@@ -139,7 +145,8 @@ def test_a_chats_menu_works_without_opening_it(chatter, user, monkeypatch, tmp_p
     rows = chatter.page.history.list
 
     def choose(number, entry):
-        user.qtbot.mouseMove(rows.viewport(), rows.body(number).center() + QPoint(-40, 0))
+        for shift in (-50, -40):
+            user.qtbot.mouseMove(rows.viewport(), rows.body(number).center() + QPoint(shift, 0))
         user.wait(lambda: rows.with_icons == number)
         user.click(rows.more)
         rows.menu.close()
@@ -160,7 +167,7 @@ def test_a_chats_menu_works_without_opening_it(chatter, user, monkeypatch, tmp_p
     choose(0, "Delete")
     user.wait(lambda: len(chatter.saved()) == 1)
     assert undo_bar(chatter).geometry() == rows.body(0)
-    user.click(undo_bar(chatter).undo)
+    undo(chatter)
     assert (chatter.chats.store.load(old.id), chatter.chats.chat.title) == (
         replace(old, title="Kept", pinned=True),
         "New",
