@@ -79,7 +79,7 @@ class TurnView(QWidget):
 
     def controls(self) -> list[QWidget]:
         """Return the buttons in reading order."""
-        shown = [each for each in self.findChildren(QPushButton) if each.isVisible()]
+        shown: list[QWidget] = [each for each in self.findChildren(QPushButton) if each.isVisible()]
         places = {each: each.mapTo(self, each.rect().topLeft()) for each in shown}
         return sorted(shown, key=lambda each: (places[each].y(), places[each].x()))
 
