@@ -163,7 +163,7 @@ def test_an_answer_goes_on_behind_another_chat_whose_question_waits_for_it(chatt
 def test_ending_a_waiting_chat_leaves_the_other_answer_alone(chatter, user, action):
     _, may_go_on = begin_slow_answer(chatter)
     user.enter(chatter.box, "Next")
-    chatter.chats.stop() if action == "stop" else chatter.chats.revisions.delete_chat(chatter.chats.chat.id)
+    chatter.chats.stop() if action == "stop" else chatter.page.revisions.delete_chat(chatter.chats.chat.id)
     assert chatter.box.toPlainText() == ("Next" if action == "stop" else "")
     may_go_on.set()
     user.wait(lambda: not chatter.chats.worker.busy)
@@ -174,7 +174,7 @@ def test_deleting_a_chat_in_mid_answer_lets_the_next_one_begin(chatter, user):
     slow, may_go_on = begin_slow_answer(chatter)
     user.enter(chatter.box, "Next")
     chatter.chats.open(slow)
-    chatter.chats.revisions.delete_chat(slow)
+    chatter.page.revisions.delete_chat(slow)
     may_go_on.set()
     user.wait(lambda: not chatter.chats.worker.busy)
     assert chatter.saved() == [["Next", "Hi"]]
@@ -333,7 +333,7 @@ def test_a_long_chat_is_found_opened_scrolled_renamed_exported_and_deleted(chatt
     user.click(chatter.page.rename)
     user.enter(chatter.page.title, "Files")
     user.wait(lambda: history.list.item(0).text() == "Files")
-    chatter.chats.revisions.export(chat.id, path := tmp_path / "chat.md")
+    chatter.page.revisions.export(chat.id, path := tmp_path / "chat.md")
     user.wait(path.exists)
     assert path.read_text(encoding="utf-8").count("## You") == 250
     user.click(chatter.page.delete)

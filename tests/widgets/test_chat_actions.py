@@ -121,9 +121,9 @@ def test_deletions_are_undone_in_turn_until_they_are_final(chatter, user):
     undo(chatter)
     assert (chatter.saved(), page.title.text()) == (whole, "One")
     user.click(page.delete)
-    chatter.chats.revisions.expiry.start(0)
+    chatter.page.revisions.expiry.start(0)
     user.wait(lambda: not undo_bar(chatter) and not page.history.list.count())
-    chatter.chats.revisions.undo()
+    chatter.page.revisions.undo()
     assert chatter.saved() == []
 
 

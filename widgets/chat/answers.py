@@ -108,7 +108,7 @@ class AnswerQueue(QObject):
         is_accepted = asked.model and asked.model.file in asked.live.conversation.chat.slow_accepted
 
         def work(job: Job) -> ChatResult:
-            if asked.is_new_question and not asked.longer and not is_accepted:
+            if asked.live.asked is Asking.QUESTION and not asked.longer and not is_accepted:
                 service.check_speed(asked.model, job)
             return service.reply(asked.model, asked.turns, asked.options, asked.pieces.append, job, asked.longer)
 

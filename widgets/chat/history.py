@@ -47,6 +47,7 @@ from PySide6.QtWidgets import (
 from elbowroom.app.chat.listing import PINNED, TODAY, YESTERDAY, ChatSummary, grouped, marked, search_words
 from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.actions import ICON_WIDTH, IconButton, UndoBar, add_exports
+from elbowroom.widgets.chat.revisions import Revisions
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button, line_edit
 from elbowroom.widgets.common.layouts import boxed, column, row
@@ -67,7 +68,7 @@ class ChatList(QListWidget):
 
     renamed = Signal(str, str)  # the chat's id, and its new title
 
-    def __init__(self, chats: ChatState) -> None:
+    def __init__(self, revisions: Revisions) -> None:
         super().__init__()
         self.setProperty("role", "chats")
         self.setAccessibleName("Saved chats")
@@ -77,7 +78,7 @@ class ChatList(QListWidget):
         self.setEditTriggers(QListWidget.EditTrigger.NoEditTriggers)
         self.setMouseTracking(True)
         self.verticalScrollBar().setSingleStep(_TITLE_HEIGHT)
-        self._revisions = chats.revisions
+        self._revisions = revisions
         self.rows: list[tuple[str, ChatSummary]] = []
         self.words: list[str] = []
         self.menu: QMenu | None = None
@@ -89,9 +90,9 @@ class ChatList(QListWidget):
         self._icons = boxed(row(self.pin, self.more, self.delete, spacing=0))
         self._icons.setParent(self.viewport())
         self._icons.hide()
-        self.undo_bar = UndoBar(chats.revisions)
+        self.undo_bar = UndoBar(revisions)
         self.undo_bar.setParent(self.viewport())
-        chats.revisions.changed.connect(self.place_icons)
+        revisions.changed.connect(self.place_icons)
         for each in (self, self.pin, self.more, self.delete):
             each.installEventFilter(self)
         self.currentRowChanged.connect(self.place_icons)
@@ -317,15 +318,16 @@ class History(QWidget):
         self._chats, self.worker = chats, Worker(self, self._show, lambda problem: self._show([], problem.what))
         self.new_chat, self.search = button("New chat", chats.new_chat), line_edit("Search chats", "Search chats")
         self.search.setClearButtonEnabled(True)
-        self.list, self._empty = ChatList(chats), Label(role="small", wrap=True)
+        revisions = self._revisions = Revisions.of(chats)
+        self.list, self._empty = ChatList(revisions), Label(role="small", wrap=True)
         self.setLayout(column(self.new_chat, self.search, self._empty, (self.list, 1), spacing=8))
         self._soon = QTimer(self, singleShot=True, interval=200)
         self._soon.timeout.connect(self._look)
         self.search.textChanged.connect(self._look_soon)
         self.list.itemSelectionChanged.connect(self._open)
-        self.list.renamed.connect(chats.revisions.rename)
+        self.list.renamed.connect(revisions.rename)
         chats.changed.connect(self._look_soon)
-        chats.revisions.changed.connect(self._look)
+        revisions.changed.connect(self._look)
         chats.jumped.connect(self._mark_open)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -345,7 +347,7 @@ class History(QWidget):
                 self._chats.open(self.list.rows[number][1].id, self.search.text())
 
     def _show(self, listed: list[ChatSummary], failure: str = "") -> None:
-        if gone := self._chats.revisions.deleted_chat:  # Its row stays, so that nothing moves under the pointer.
+        if gone := self._revisions.deleted_chat:  # Its row stays, so that nothing moves under the pointer.
             shown = next((chat for _, chat in self.list.rows if chat.id == gone.id), gone)
             listed = [*(chat for chat in listed if chat.id != gone.id), shown]
         found = grouped(listed, date.today())

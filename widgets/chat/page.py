@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from elbowroom.widgets.chat.actions import IconButton, UndoBar, add_exports
 from elbowroom.widgets.chat.history import History, pin_action
+from elbowroom.widgets.chat.revisions import Revisions
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.view import ChatView
 from elbowroom.widgets.common.controls import Card, button, line_edit
@@ -26,7 +27,7 @@ class ChatPage(QWidget):
         self.title, self._named = line_edit("The chat's name", "New chat"), ("", "")
         self.title.setMaxLength(200)
         self.title.setProperty("role", "name")
-        revisions = chats.revisions
+        revisions = self.revisions = Revisions.of(chats)
         self.rename = IconButton("edit", "Rename the chat", self._start_renaming)
         self.pin = IconButton(*pin_action(False), lambda: revisions.pin(chats.chat.id, not chats.chat.pinned))
         self.delete = IconButton("delete", "Delete the chat", lambda: revisions.delete_chat(chats.chat.id))
@@ -106,11 +107,11 @@ class ChatPage(QWidget):
     def _rename(self) -> None:
         if self.title.isModified():
             self.title.setModified(False)
-            self.chats.revisions.rename(self.chats.chat.id, self.title.text())
+            self.revisions.rename(self.chats.chat.id, self.title.text())
 
     def _offer_undo(self) -> None:
         """Bring Undo into sight, and give it the focus unless the user is typing."""
-        index, turns = self.chats.revisions.deleted_at, self.chats.chat.turns
+        index, turns = self.revisions.deleted_at, self.chats.chat.turns
         bars = [bar for bar in self.findChildren(UndoBar) if not bar.visibleRegion().isEmpty()]
         if index is not None and not bars:
             self.view.transcript.go_to(index if index < len(turns) else None)
@@ -120,7 +121,7 @@ class ChatPage(QWidget):
 
     def _place_undo(self) -> None:
         """Show Undo under the title when the place of what was deleted is not on the page."""
-        revisions = self.chats.revisions
+        revisions = self.revisions
         has_place = not self.history.isHidden() if revisions.deleted_chat else bool(self.chats.chat.turns)
         self.undo_bar.setVisible(bool(revisions.undoable) and not has_place)
 

@@ -6,7 +6,7 @@ What is deleted leaves the disk at once. Only memory holds it for the undo, so q
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Self
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
@@ -16,10 +16,8 @@ from elbowroom.app.chat.listing import ChatSummary
 from elbowroom.app.chat.store import Chat, DamagedChat
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.text import one_line
+from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.worker import Work, Worker
-
-if TYPE_CHECKING:
-    from elbowroom.widgets.chat.state import ChatState
 
 _UNDO_MS = 20_000
 
@@ -40,13 +38,17 @@ class Revisions(QObject):
     deleted = Signal()
     changed = Signal()  # There is something else to undo, or nothing.
 
-    def __init__(self, chats: "ChatState") -> None:
+    def __init__(self, chats: ChatState) -> None:
         super().__init__(chats)
         self._chats = chats
         self._deletions: list[_Deletion] = []
         self.expiry = QTimer(self, singleShot=True, interval=_UNDO_MS)
         self.expiry.timeout.connect(lambda: self._keep(lambda deletion: False))
         chats.changed.connect(lambda: self._keep(self._can_be_undone))
+
+    @classmethod
+    def of(cls, chats: ChatState) -> Self:
+        return chats.findChild(cls) or cls(chats)
 
     @property
     def undoable(self) -> str:

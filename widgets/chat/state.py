@@ -17,7 +17,6 @@ from elbowroom.app.planning.plan import Plan
 from elbowroom.app.session.status import State
 from elbowroom.widgets.chat.answers import AnswerQueue, Asking, LiveChat
 from elbowroom.widgets.chat.model_state import ChatModelState
-from elbowroom.widgets.chat.revisions import Revisions
 from elbowroom.widgets.common.worker import Worker, on_ui_thread
 from elbowroom.widgets.supervisor_link import SupervisorLink
 
@@ -45,7 +44,6 @@ class ChatState(QObject):
         self._answers.grew.connect(self._on_grown)
         self._answers.model_gone.connect(self.look_for_models)
         self.worker = self._answers.worker
-        self.revisions = Revisions(self)
         self.opening = Worker(self, lambda then: then(), self.report)
         self._reading_files = self._sends_once_read = False
         link.status_changed.connect(lambda: self.changed.emit())

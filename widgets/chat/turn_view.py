@@ -17,6 +17,7 @@ from elbowroom.app.common.units import count_text
 from elbowroom.widgets.chat.actions import ICON_WIDTH, IconButton, UndoBar
 from elbowroom.widgets.chat.blocks import BAR_HEIGHT, Code, Prose, Text
 from elbowroom.widgets.chat.images import THUMBNAIL, thumbnail
+from elbowroom.widgets.chat.revisions import Revisions
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.layouts import column, row
@@ -31,7 +32,7 @@ class TurnView(QWidget):
     def __init__(self, parent: QWidget, chats: ChatState) -> None:
         super().__init__(parent)
         self.turn, self.index = Turn(""), 0
-        self._chats = chats
+        self._chats, self._revisions = chats, Revisions.of(chats)
         self._state: object = None
         self._placed: set[QWidget] = set()
         self._top = 0  # The parts are placed below this.
@@ -47,7 +48,7 @@ class TurnView(QWidget):
         last = index == len(chats.chat.turns) - 1
         versions = chats.chat.versions(index)
         place = versions.index(turn) + 1, len(versions)
-        deleted_at = chats.revisions.deleted_at
+        deleted_at = self._revisions.deleted_at
         undo_above, undo_below = deleted_at == index, last and deleted_at is not None and deleted_at > index
         state = (
             (undo_above, undo_below),
@@ -98,7 +99,7 @@ class TurnView(QWidget):
         return y + BAR_HEIGHT
 
     def _place_undo(self, y: int, width: int) -> int:
-        self._undo_bar = self._undo_bar or self._adopt(UndoBar(self._chats.revisions))
+        self._undo_bar = self._undo_bar or self._adopt(UndoBar(self._revisions))
         return self._place(self._undo_bar, 0, y, width, _UNDO_HEIGHT) + 2 * _GAP
 
     def _copy(self) -> None:
@@ -106,7 +107,7 @@ class TurnView(QWidget):
         self.copy.flash("copied", "Copied", then=("copy", "Copy"))
 
     def _delete(self) -> None:
-        self._chats.revisions.delete_message(self.index)
+        self._revisions.delete_message(self.index)
 
     def _arrow(self, name: str, direction: str, step: int) -> QPushButton:
         arrow = button("", lambda: self._chats.step_version(self.index, step), "quiet", name=name)
@@ -283,6 +284,6 @@ class AnswerEditor(QDialog):
         self.setLayout(column((self.text, 1), buttons, margins=(24, 20, 24, 20)))
         QShortcut("Ctrl+Return", self, self.save.click)
         self.text.textChanged.connect(lambda: self.save.setEnabled(bool(self.text.toPlainText().strip())))
-        self.accepted.connect(lambda: chats.revisions.edit_answer(answer.id, self.text.toPlainText()))
+        self.accepted.connect(lambda: Revisions.of(chats).edit_answer(answer.id, self.text.toPlainText()))
         self.finished.connect(self.deleteLater)
         self.open()
