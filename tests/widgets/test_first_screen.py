@@ -159,6 +159,17 @@ def test_a_message_that_is_sent_during_the_download_waits_for_its_answer(user, r
     assert (answer.model, bool(answer.text), view.start.isHidden()) == (user.draft.model.name, True, True)
 
 
+def test_a_cancelled_download_leaves_the_chat_with_a_model_that_exists(newcomer, held_download):
+    user = newcomer(reference_desktop(), SLOW)
+    user.click(user.wizard.choose.verdict.go)
+    user.click(user.wizard.next)
+    view, chats = user.app.chat.view, user.app.chat.chats
+    user.wait(lambda: chats.listed and view.composer.picker.currentText() == user.draft.model.name)
+    user.click(view.start.cancel)
+    user.wait(lambda: view.composer.picker.currentText() == SLOW[0])
+    assert (view.start.title.text(), chats.missing) == (f"{user.draft.model.name} was not started", None)
+
+
 def test_a_failed_download_is_said_once_and_keeps_the_message(user, hollow, held_download):
     user.open(hollow("tiny"))
     user.click(user.wizard.next)

@@ -63,8 +63,8 @@ def test_a_first_model_starts_in_the_middle_of_it(first_start, user, hollow):
     note = note_of(user)
     user.wait(lambda: note.bar.isVisible())
     user.start()
-    status = user.app.link.status
-    assert (status.state, status.measuring.task, note.isVisible()) == (State.READY, None, False)
+    assert (user.app.link.status.state, note.isVisible()) == (State.READY, False)
+    user.wait(lambda: not user.app.link.status.measuring.task)  # It frees the card before it reports its end.
 
 
 def test_a_new_engine_brings_an_offer(user, home):

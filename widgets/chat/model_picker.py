@@ -7,6 +7,7 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt
 from PySide6.QtGui import QFont, QFontMetrics, QPainter, QWheelEvent
 from PySide6.QtWidgets import QComboBox, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
+from elbowroom.app.chat.models import is_user_starting
 from elbowroom.app.chat.store import ChatModel
 from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.state import ChatState
@@ -99,7 +100,9 @@ class ModelPicker(QComboBox):
         choices = sorted(chats.listed.choices if chats.listed else (), key=lambda each: each.label.casefold())
         rows = [(each.label, each.model) for each in choices]
         current = next((index for index, each in enumerate(choices) if model and model.file in each.files), -1)
-        if model and current < 0:
+        if is_starting := is_user_starting(status := chats.link.status):  # That model will write the next answer.
+            rows, current = [(status.model_name, ChatModel(status.model_name, ""))], 0
+        elif model and current < 0:
             current = len(rows)
             rows.append((f"{model.name} (gone)" if chats.missing else model.name, model))
         if rows != self._rows:
@@ -108,4 +111,4 @@ class ModelPicker(QComboBox):
             self.addItems([one_line(label, 80) for label, _ in rows])
             self._describe()
         self.setCurrentIndex(current)
-        self.setEnabled(bool(rows) and not chats.answering)
+        self.setEnabled(bool(rows) and not chats.answering and not is_starting)

@@ -84,3 +84,5 @@ class StartCard(QFrame):
                 each.setVisible(has_ended)
         if before != (self.isHidden(), self.hint):
             self._chats.changed.emit()
+            if not is_starting:
+                self._chats.look_for_models()

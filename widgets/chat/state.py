@@ -322,7 +322,8 @@ class ChatState(QObject):
 
     def _on_listed(self, listed: ChatModelList) -> None:
         chat, self.listed = self.chat, listed
-        if listed.wanted == chat.model and (chosen := listed.chosen):
+        # A model that is being started may have no file yet. It becomes the chat's once it has.
+        if listed.wanted == chat.model and (chosen := listed.chosen) and not is_user_starting(self.link.status):
             is_new = not chat.model
             if not chat.model or chat.model.file not in chosen.files:
                 chat.model = chosen.model
