@@ -25,6 +25,7 @@ _SUPPLEMENTS = {
     "pyside6-essentials": ("qt", "LGPL-3.0", "GPL-3.0", "icu"),
     "ziamath": ("stix", "OFL-1.1"),
     "latex2mathml": ("latex2mathml", "MIT"),
+    "lxml": ("LGPL-2.1",),  # Its wheels have libiconv compiled in.
     "shiboken6": ("shiboken",),
     "sentencepiece": ("sentencepiece", "Apache-2.0", "BSD-3-Clause"),
     "cryptography": ("cryptography", "MIT"),

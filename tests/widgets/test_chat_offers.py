@@ -93,17 +93,22 @@ def test_a_measured_crawl_is_warned_of_once_for_each_chat_and_model(user, folder
     assert chats.chat.model.file in user.app.link.status.files
 
 
-def test_a_model_that_is_not_in_the_library_takes_over_the_message(user, folder, real_model, tmp_path):
+def test_switching_downloads_the_pick_and_keeps_the_message_if_that_fails(user, folder, hub, real_model):
     shutil.copy(real_model, folder / "first.gguf")
     view, chats = chat_with(user, folder / "first.gguf")
+    measure(user, chats.chat.model, 0.6)
     user.enter(view.composer.question, "Hello")
-    user.wait(lambda: len(chats.chat.turns) == 2 and not chats.answering)
-    shutil.copy(real_model, file := tmp_path / "pick.gguf")
-    adviser = user.app.link.client.chat.adviser(ChatModel("pick", str(file.resolve())), Job())
-    chats.set_draft("Again", ())
-    chats.send_with(adviser.outlooks()[-1].plan)
+    user.wait(view.slow.isVisible)
+    pick = view.slow.offers[0].plan
+    user.click(view.slow.buttons[0])
     user.wait(lambda: not chats.answering)
-    assert (chats.chat.model.name, chats.chat.turns[-1].model, chats.problem) == ("pick", "pick", None)
+    assert (chats.chat.draft, chats.chat.turns) == ("Hello", [])
+    hub.publish(pick.model.reference, {"pick-Q8_0.gguf": real_model})
+    user.click(view.composer.send)
+    user.click(view.slow.buttons[0])
+    user.wait(lambda: not chats.answering)
+    assert chats.chat.model.file.startswith(str(folder.with_name("hub").resolve()))
+    assert [turn.model for turn in chats.chat.turns] == ["", chats.chat.model.name]
 
 
 def test_an_image_stays_and_the_projector_or_a_seeing_model_is_offered(user_of, folder, monkeypatch):
