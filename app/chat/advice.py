@@ -38,12 +38,11 @@ _PICKS_ASKED = 5  # Only the Hub knows which models have a projector, and each q
 
 
 @dataclass(frozen=True)
-class Outlook:
-    """Says how a model on this computer would run in a chat."""
+class Speed:
+    """Says how quick a plan is in a chat. What was measured outranks what is predicted."""
 
-    choice: ChatModelChoice
     plan: Plan
-    records: tuple[RequestRecord, ...] = ()  # These requests ran as `plan` would, and the oldest comes first.
+    records: tuple[RequestRecord, ...]  # These requests ran as `plan` would, and the oldest comes first.
 
     @cached_property
     def measured(self) -> float | None:
@@ -68,6 +67,13 @@ class Outlook:
     @property
     def grade(self) -> Grade:
         return self.pace.grade if self.plan.fits else Grade.DOES_NOT_FIT
+
+
+@dataclass(frozen=True)
+class Outlook(Speed):
+    """Says how a model on this computer would run in a chat."""
+
+    choice: ChatModelChoice
 
     @property
     def fit(self) -> tuple[str, str]:
@@ -182,20 +188,8 @@ class Adviser:
                 projector = read_projector(request.projector) if request.projector else None
                 model = Model(choice.model.name, request.model, (variant,), projector=projector)
                 plan = plan_variant(model, variant, self._for(request.goal))
-            return Outlook(choice, plan, self._records(plan))
+            return Outlook(plan, _records(plan, self.home), choice)
         return None
-
-    def _records(self, plan: Plan) -> tuple[RequestRecord, ...]:
-        setup = setup_of(plan, "")
-
-        def ran_alike(each: RequestRecord) -> bool:
-            is_placed_alike = math.isclose(each.setup.vram or 0, setup.vram or 0, rel_tol=_SAME_PLACEMENT)
-            was_undisturbed = each.alone and not each.busy_program and each.outcome != "failed"
-            return is_placed_alike and was_undisturbed and each.setup.engine_id == setup.engine_id
-
-        with suppress(Problem):
-            return tuple(filter(ran_alike, HistoryStore(self.home).recent(setup.model_key)))
-        return ()
 
     def _with_other_settings(self, ours: Outlook) -> Iterator[Offer]:
         if ours.plan.situation.goal.pins != Pins():
@@ -230,6 +224,23 @@ class Adviser:
                         return plan
                 blind.add(pick.entry.plan.model.reference)
         return None
+
+
+def is_too_slow(plan: Plan, home: Home) -> bool:
+    return Speed(plan, _records(plan, home)).grade is Grade.TOO_SLOW
+
+
+def _records(plan: Plan, home: Home) -> tuple[RequestRecord, ...]:
+    setup = setup_of(plan, "")
+
+    def ran_alike(each: RequestRecord) -> bool:
+        is_placed_alike = math.isclose(each.setup.vram or 0, setup.vram or 0, rel_tol=_SAME_PLACEMENT)
+        was_undisturbed = each.alone and not each.busy_program and each.outcome != "failed"
+        return is_placed_alike and was_undisturbed and each.setup.engine_id == setup.engine_id
+
+    with suppress(Problem):
+        return tuple(filter(ran_alike, HistoryStore(home).recent(setup.model_key)))
+    return ()
 
 
 def _is_same_model(one: Plan, other: Plan) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from elbowroom.app.chat.advice import Adviser
+from elbowroom.app.chat.advice import Adviser, is_too_slow
 from elbowroom.app.chat.answering import ChatResult, reply
 from elbowroom.app.chat.asking import Piece
 from elbowroom.app.chat.forecast import ReadingForecast, forecast_reading
@@ -52,7 +52,11 @@ class ChatService:
 
     def check_speed(self, model: ChatModel | None, job: Job) -> None:
         """Raise TooSlow if the model would crawl. While the user starts a model, that one will answer instead."""
-        if not is_user_starting(self.supervisor.catch_up()) and (warning := self.adviser(model, job).too_slow()):
+        status = self.supervisor.catch_up()
+        running = status_of(model, status).plan if is_running(model, status) else None
+        if is_user_starting(status) or (running and not is_too_slow(running, self.home)):
+            return  # This spares most messages a look through the library.
+        if warning := self.adviser(model, job).too_slow():
             raise warning
 
     def reply(
