@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from elbowroom.app.chat.forecast import plan_holding
-from elbowroom.app.chat.models import ChatModelChoice, ChatModelList, Offer, TooSlow, is_running, status_of
+from elbowroom.app.chat.models import ChatModelChoice, ChatModelList, ModelOffer, TooSlow, is_running, status_of
 from elbowroom.app.common.errors import Missing, Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
@@ -38,7 +38,7 @@ _PICKS_ASKED = 5  # Only the Hub knows which models have a projector, and each q
 
 
 @dataclass(frozen=True)
-class Speed:
+class ChatSpeed:
     """Says how quick a plan is in a chat. What was measured outranks what is predicted."""
 
     plan: Plan
@@ -70,7 +70,7 @@ class Speed:
 
 
 @dataclass(frozen=True)
-class Outlook(Speed):
+class Outlook(ChatSpeed):
     """Says how a model on this computer would run in a chat."""
 
     choice: ChatModelChoice
@@ -126,14 +126,14 @@ class Adviser:
         offers += [_switch(each.plan, each) for each in quick[-1:]]
         return TooSlow(f"{one_line(ours.choice.label, 60)} is too slow to chat here: {how}.", offers)
 
-    def for_images(self) -> Iterator[Offer]:
+    def for_images(self) -> Iterator[ModelOffer]:
         """Offer the model's own projector, and a model here that sees. Only without either, offer one to download."""
         ours = self.listed.chosen and self._outlook(self.listed.chosen)
         own = ours and self._seeing(ours, asks_hub=True)
         if ours and own and own.projector:
             download = "" if own.projector.path else f", {size_text(own.projector.size)} download"
             about = f"With its vision projector it sees them, and {_writes(own)}."
-            yield Offer(f"Load the projector{download}", about, own, ours.choice.model)
+            yield ModelOffer(f"Load the projector{download}", about, own, ours.choice.model)
         others = sorted(self._others(), key=lambda each: not each.grade.is_good)
         for each in others:
             if each.grade is not Grade.TOO_SLOW and (plan := self._seeing(each)):
@@ -142,7 +142,7 @@ class Adviser:
         if not own and (plan := self._seeing_pick()):
             yield _switch(plan, None, "sees images and ")
 
-    def for_length(self, tokens: int, seconds: float = math.inf) -> Offer | None:
+    def for_length(self, tokens: int, seconds: float = math.inf) -> ModelOffer | None:
         """Offer a model that holds so many tokens and reads them within `seconds`: the quickest here, or a pick."""
 
         def holding(plan: Plan) -> Plan | None:
@@ -151,7 +151,7 @@ class Adviser:
             is_usable = longer and grade_of(longer) is not Grade.TOO_SLOW
             return longer if longer and is_usable and longer.prompt_time_at(tokens, 0).total <= seconds else None
 
-        def offer(plan: Plan, local: Outlook | None) -> Offer:
+        def offer(plan: Plan, local: Outlook | None) -> ModelOffer:
             wait = duration_text(max(plan.prompt_time_at(tokens, 0).total, 1))
             about = f"{one_line(plan.model.name, 60)} holds it, and reads it in about {wait} (predicted)."
             return replace(
@@ -191,11 +191,11 @@ class Adviser:
             return Outlook(plan, _records(plan, self.home), choice)
         return None
 
-    def _with_other_settings(self, ours: Outlook) -> Iterator[Offer]:
+    def _with_other_settings(self, ours: Outlook) -> Iterator[ModelOffer]:
         if ours.plan.situation.goal.pins != Pins():
             for each in alternatives_for(ours.plan, ()):
                 if each.kind == "unpin" and grade_of(each.plan).is_good:
-                    yield Offer("Leave it to Elbowroom", each.summary, each.plan, ours.choice.model)
+                    yield ModelOffer("Leave it to Elbowroom", each.summary, each.plan, ours.choice.model)
 
     def _seeing(self, local: Outlook, asks_hub: bool = False) -> Plan | None:
         plan, path = local.plan, local.choice.projector
@@ -227,7 +227,7 @@ class Adviser:
 
 
 def is_too_slow(plan: Plan, home: Home) -> bool:
-    return Speed(plan, _records(plan, home)).grade is Grade.TOO_SLOW
+    return ChatSpeed(plan, _records(plan, home)).grade is Grade.TOO_SLOW
 
 
 def _records(plan: Plan, home: Home) -> tuple[RequestRecord, ...]:
@@ -259,9 +259,9 @@ def _writes(plan: Plan) -> str:
     return f"writes {writing_feel(rate)} ({rate_text(rate)} tokens/s, predicted)"
 
 
-def _switch(plan: Plan, local: Outlook | None = None, ability: str = "") -> Offer:
+def _switch(plan: Plan, local: Outlook | None = None, ability: str = "") -> ModelOffer:
     name = local.choice.label if local else plan.model.name
     missing = sum(each.size for each in (plan.variant, plan.projector) if each and not each.path)
     button = f"Switch, {size_text(missing)} download" if missing else "Switch"
     writes = f"writes {writing_feel(local.writing)} ({local.speed})" if local and not ability else _writes(plan)
-    return Offer(button, f"{one_line(name, 60)} {ability}{writes}.", plan, local.choice.model if local else None)
+    return ModelOffer(button, f"{one_line(name, 60)} {ability}{writes}.", plan, local.choice.model if local else None)

@@ -60,7 +60,7 @@ class ModelGone(Missing):
 
 
 @dataclass(frozen=True)
-class Offer:
+class ModelOffer:
     """Describes a button that starts `plan`."""
 
     button: str
@@ -70,7 +70,7 @@ class Offer:
 
 
 class TooSlow(Problem):
-    def __init__(self, what: str, offers: Sequence[Offer]) -> None:
+    def __init__(self, what: str, offers: Sequence[ModelOffer]) -> None:
         super().__init__(what, offers[0].about if offers else "No model that Elbowroom knows would be quick here.")
         self.offers = tuple(offers)
 

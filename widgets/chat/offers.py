@@ -6,7 +6,7 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QFrame, QPushButton
 
-from elbowroom.app.chat.models import Offer, TooSlow, is_user_starting
+from elbowroom.app.chat.models import ModelOffer, TooSlow, is_user_starting
 from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.controls import button
@@ -22,12 +22,12 @@ class OfferCard(QFrame):
 
     left = Signal()  # A button that may have had the focus is about to go.
 
-    def __init__(self, take: Callable[[Offer], None], *others: QPushButton) -> None:
+    def __init__(self, take: Callable[[ModelOffer], None], *others: QPushButton) -> None:
         super().__init__()
         self.setProperty("role", "banner")
         restyle(self, "tone", "warning")
         self._take = take
-        self.offers: Sequence[Offer] = ()
+        self.offers: Sequence[ModelOffer] = ()
         self.what, self.about = Label(role="strong", wrap=True), Label(wrap=True)
         self.buttons = [button("Switch", partial(self._press, at)) for at in range(_MOST_OFFERS)]
         self.buttons[0].setProperty("role", "primary")
@@ -37,7 +37,7 @@ class OfferCard(QFrame):
         self.setLayout(self.body)
         self.hide()
 
-    def say(self, what: str, about: str = "", offers: Sequence[Offer] = ()) -> None:
+    def say(self, what: str, about: str = "", offers: Sequence[ModelOffer] = ()) -> None:
         """Show `what`, or hide the card if it is empty."""
         self.offers = offers
         self.what.setText(what)
@@ -56,7 +56,7 @@ class OfferCard(QFrame):
         self._take(self.offers[at])
 
 
-def send_with_offer(chats: ChatState, offer: Offer) -> None:
+def send_with_offer(chats: ChatState, offer: ModelOffer) -> None:
     if offer.model:
         chats.choose_model(offer.model)
     chats.send_with(offer.plan)
@@ -98,15 +98,15 @@ class ImageOffer(OfferCard):
         super().__init__(self._load, browse)
         self._chats, self.browse = chats, browse
         self.worker = Worker(self, self._on_found, lambda problem: self._on_found([]))
-        self._found: Sequence[Offer] | None = None
+        self._found: Sequence[ModelOffer] | None = None
         self._found_for: object = None
         chats.changed.connect(self._refresh)
 
-    def _load(self, offer: Offer) -> None:
+    def _load(self, offer: ModelOffer) -> None:
         """Start the model as the user's own start, which the chat follows and takes for its model."""
         self._chats.link.supervisor.apply(offer.plan)
 
-    def _on_found(self, offers: Sequence[Offer]) -> None:
+    def _on_found(self, offers: Sequence[ModelOffer]) -> None:
         self._found = offers
         self._refresh()
 

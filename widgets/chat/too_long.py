@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from elbowroom.app.chat.forecast import ReadingForecast, forecast_text
-from elbowroom.app.chat.models import Offer
+from elbowroom.app.chat.models import ModelOffer
 from elbowroom.app.chat.ranges import Division
 from elbowroom.app.chat.store import Attachment
 from elbowroom.app.common.text import one_line
@@ -28,7 +28,7 @@ class TooLongCard(OfferCard):
         self._forecast: ReadingForecast | None = None
         self._longest: Attachment | None = None
         self._division: Division | None = None
-        self._other: Offer | None = None
+        self._other: ModelOffer | None = None
         self._unit, self._count, self.first, self.last = Label(), Line(), SpinBox(), SpinBox()
         self.use_range = button("Use this range", self._use_range)
         self._range = boxed(
@@ -80,7 +80,7 @@ class TooLongCard(OfferCard):
             self._taken = division.whole, division.unit
             self._put(self._longest, division.take(self.first.value(), self.last.value()), division.whole)
 
-    def _on_found(self, offer: Offer | None) -> None:
+    def _on_found(self, offer: ModelOffer | None) -> None:
         self._other = offer
         self._refresh()
 
@@ -93,7 +93,7 @@ class TooLongCard(OfferCard):
         offers = [self._other] if self._other else []
         if forecast.longer and not chats.full:  # The engine's own refusal has this button already.
             label = f"Lengthen to {forecast.longer.context_per_request:,} tokens and send"
-            offers.append(Offer(label, about, forecast.longer))
+            offers.append(ModelOffer(label, about, forecast.longer))
         self._range.setVisible(self._division is not None)
         self.say(what, "" if forecast.longer else about, offers)
         for each in self.buttons:
