@@ -70,6 +70,22 @@ def test_the_real_engine_continues_to_the_words_that_it_writes_in_one_go(user, r
     assert (joined.text + joined.reasoning).count((start.text + start.reasoning).strip()) == 1
 
 
+def test_an_answer_that_filled_the_context_goes_on_in_a_longer_one(user, real_model):
+    user.open(real_model)
+    user.draft.pin(ctx_size=256)
+    user.start()
+    view, chats = user.open_chat(), user.app.chat.chats
+    chats.set_options(Options(answer_limit=40, sampling={"temperature": 0}))
+    view.composer.question.setPlainText("Hello. " * 96 + "Write a very long story about a lighthouse.")
+    user.click(view.composer.send)
+    user.wait(lambda: chats.full)
+    start = chats.chat.turns[1]
+    user.click(view.lengthen)
+    user.wait(lambda: not chats.answering)
+    whole = chats.chat.turns[1]
+    assert (whole.id, whole.text.startswith(start.text), whole.tokens > start.tokens) == (start.id, True, True)
+
+
 def test_an_answer_that_a_kill_interrupted_goes_on_in_place(chatter, user):
     opened(chatter, Turn("user", "Sing"), Turn("assistant", "La la", "A song.", note="Interrupted"))
     chatter.engine.script = lambda request: [{"content": " lu"}]

@@ -1,11 +1,11 @@
 """Shows the actions on messages and chats: icons that appear when wanted, a chat's menu, and Undo."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from PySide6.QtCore import QSize, QTimer
-from PySide6.QtGui import QFocusEvent, QPaintEvent
+from PySide6.QtGui import QColor, QFocusEvent, QIcon, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QFileDialog, QFrame, QMenu, QPushButton, QWidget
 
 from elbowroom.app.chat.export import file_name
@@ -19,7 +19,7 @@ ICON_WIDTH = 28
 
 
 class IconButton(QPushButton):
-    """With a `host`, it is drawn only while the pointer or the focus is in that widget.
+    """With a `host`, it is drawn only while the pointer is in that widget or one of its icons has the focus.
 
     It is never hidden for that, since Tab and screen readers would then skip it.
     """
@@ -38,11 +38,11 @@ class IconButton(QPushButton):
     @property
     def is_drawn(self) -> bool:
         host, focus = self._host, QApplication.focusWidget()
-        return not host or host.underMouse() or (focus is not None and host.isAncestorOf(focus))
+        return not host or host.underMouse() or (isinstance(focus, IconButton) and host.isAncestorOf(focus))
 
     def set(self, picture: str, name: str) -> None:
         if name != self.accessibleName():
-            self.setIcon(icon(f"icons/{picture}"))
+            self.setIcon(_fading_icon(picture))
             self.setAccessibleName(name)
             explain(self, name)
             self.setAccessibleDescription("")
@@ -62,6 +62,18 @@ class IconButton(QPushButton):
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
         (self._host or self).update()
+
+
+@cache
+def _fading_icon(picture: str) -> QIcon:
+    """Return an icon that is faint when disabled. Qt's own grey is brighter than the icon in the dark theme."""
+    made = icon(f"icons/{picture}")
+    faint = made.pixmap(64, 64)
+    with QPainter(faint) as painter:
+        painter.setCompositionMode(QPainter.CompositionMode.CompositionMode_DestinationIn)
+        painter.fillRect(faint.rect(), QColor(0, 0, 0, 80))
+    made.addPixmap(faint, QIcon.Mode.Disabled)
+    return made
 
 
 def add_exports(menu: QMenu, revisions: Revisions, chat: Callable[[], tuple[str, str]]) -> None:

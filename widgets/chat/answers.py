@@ -37,7 +37,7 @@ class LiveChat:
     problem: Problem | None = None
     full: ContextOverflow | None = None
     question_returned: bool = False  # it got no answer, and is the draft again
-    asked: Asking = Asking.QUESTION  # what was asked for last
+    asked: Asking = Asking.QUESTION  # A retry asks for this.
     completed: bool = False  # the model came to the answer's end
 
 
@@ -157,6 +157,8 @@ class AnswerQueue(QObject):
             problem = Problem("The model wrote nothing.", "Try again, or word the question differently.")
         live.problem, live.full = problem, full
         live.question_returned = live.asked is Asking.QUESTION and not answered
+        if answer and answered and full:  # Once the context has space, the answer goes on from where it stopped.
+            live.asked = Asking.MORE
         live.completed = answer is not None and answered and not full
         if was_first:
             self._start_next()

@@ -81,7 +81,8 @@ class ChatList(QListWidget):
         self._revisions = revisions
         self.rows: list[tuple[str, ChatSummary]] = []
         self.words: list[str] = []
-        self.menu: QMenu | None = None
+        self.menu, self._menu_chat = QMenu(self), ""  # The menu was opened for the chat with this id.
+        self.menu.aboutToHide.connect(lambda: QTimer.singleShot(0, self, self.place_icons))
         self.with_icons = -1  # This row shows the icons.
         self._pointer: QPoint | None = None
         self.pin = IconButton("pin", "Pin the chat", lambda: self._pin(self.rows[self.with_icons][1]))
@@ -122,17 +123,22 @@ class ChatList(QListWidget):
     def deleted_row(self) -> int:
         """Return the row that is kept for Undo, or -1."""
         gone = self._revisions.deleted_chat
-        return next((number for number, (_, chat) in enumerate(self.rows) if chat.id == gone.id), -1) if gone else -1
+        return self.row_of(gone.id) if gone else -1
+
+    def row_of(self, chat_id: str) -> int:
+        return next((number for number, (_, chat) in enumerate(self.rows) if chat.id == chat_id), -1)
 
     def body(self, number: int) -> QRect:
         """Return a row's place, without its heading."""
         return self.visualItemRect(self.item(number)).adjusted(0, _HEADING_HEIGHT * self.has_heading(number), 0, 0)
 
     def place_icons(self) -> None:
-        """Put the icons on the row under the pointer, or else on the one that has the keyboard."""
+        """Put the icons on the row whose menu is open, or else the one under the pointer or with the keyboard."""
         number = self.indexAt(self._pointer).row() if self._pointer is not None else -1
         has_keyboard = self.hasFocus() or any(each.hasFocus() for each in (self.pin, self.more, self.delete))
         number = self.currentRow() if number < 0 and has_keyboard else number
+        if self.menu.isVisible():
+            number = self.row_of(self._menu_chat)
         if (deleted := self.deleted_row) >= 0:
             self.undo_bar.setGeometry(self.body(deleted))
         self.undo_bar.setVisible(deleted >= 0)
@@ -190,10 +196,10 @@ class ChatList(QListWidget):
             self._open_menu(self.currentRow())
 
     def _open_menu(self, number: int, place: QPoint | None = None) -> None:
-        if number in (-1, self.deleted_row) or (self.menu and self.menu.isVisible()):
+        if number in (-1, self.deleted_row) or self.menu.isVisible():
             return
-        chat, menu = self.rows[number][1], self.menu or QMenu(self)
-        self.menu = menu
+        chat, menu = self.rows[number][1], self.menu
+        self._menu_chat = chat.id
         menu.clear()
         menu.addAction(icon("icons/edit"), "Rename\tF2", lambda: self._rename(chat))
         picture, name = pin_action(chat.pinned)
@@ -202,13 +208,13 @@ class ChatList(QListWidget):
         menu.addSeparator()
         menu.addAction(icon("icons/delete"), "Delete\tDel", lambda: self._delete(chat))
         menu.popup(place or self.viewport().mapToGlobal(self.body(number).bottomLeft() + QPoint(_PADDING, 0)))
+        self.place_icons()
 
     def _rename(self, chat: ChatSummary) -> None:
-        for number, (_, listed) in enumerate(self.rows):
-            if listed.id == chat.id:
-                (item := self.item(number)).setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
-                self.editItem(item)
-                self.place_icons()
+        if item := self.item(self.row_of(chat.id)):
+            item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+            self.editItem(item)
+            self.place_icons()
 
     def _pin(self, chat: ChatSummary) -> None:
         self._revisions.pin(chat.id, not chat.pinned)
@@ -361,7 +367,6 @@ class History(QWidget):
 
     def _mark_open(self) -> None:
         if not self._chats.opening.busy:
-            rows = (number for number, (_, chat) in enumerate(self.list.rows) if chat.id == self._chats.chat.id)
             with QSignalBlocker(self.list):
-                self.list.setCurrentRow(next(rows, -1))
+                self.list.setCurrentRow(self.list.row_of(self._chats.chat.id))
         self.list.place_icons()

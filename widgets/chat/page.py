@@ -115,6 +115,8 @@ class ChatPage(QWidget):
         bars = [bar for bar in self.findChildren(UndoBar) if not bar.visibleRegion().isEmpty()]
         if index is not None and not bars:
             self.view.transcript.go_to(index if index < len(turns) else None)
+        if self.delete.underMouse():  # A new chat is open, and a typed space must not press Undo.
+            self.view.composer.question.setFocus()
         for bar in self.findChildren(UndoBar):
             if bar.isVisible() and not self.view.composer.question.hasFocus():
                 bar.undo.setFocus()

@@ -153,7 +153,7 @@ class ChatView(QWidget):
         self.lengthen.setVisible(full.longer is not None)
         if full.longer:
             self.lengthen.setText(f"Lengthen to {full.longer.context_per_request:,} tokens")
-            explain(self.lengthen, "Restarts the model and asks again.")
+            explain(self.lengthen, "Restarts the model, and goes on.")
         self.leave_out.setVisible(bool(count))
         self.leave_out.setEnabled(chats.can_ask)
         self.leave_out.setText(f"Leave out the oldest {count_text(count or 0, 'message')}")
