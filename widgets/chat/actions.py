@@ -1,11 +1,11 @@
 """Shows the actions on messages and chats: icons that appear when wanted, a chat's menu, and Undo."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QSize, QTimer
-from PySide6.QtGui import QColor, QFocusEvent, QIcon, QPainter, QPaintEvent
+from PySide6.QtGui import QFocusEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QApplication, QFileDialog, QFrame, QMenu, QPushButton, QWidget
 
 from elbowroom.app.chat.export import file_name
@@ -42,7 +42,7 @@ class IconButton(QPushButton):
 
     def set(self, picture: str, name: str) -> None:
         if name != self.accessibleName():
-            self.setIcon(_fading_icon(picture))
+            self.setIcon(icon(f"icons/{picture}"))
             self.setAccessibleName(name)
             explain(self, name)
             self.setAccessibleDescription("")
@@ -52,8 +52,12 @@ class IconButton(QPushButton):
         QTimer.singleShot(1200, self, lambda: self.set(*then))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        if self.is_drawn:
+        if self.is_drawn and self.isEnabled():
             super().paintEvent(event)
+        elif self.is_drawn:  # Qt's own grey would be brighter than the icon in the dark theme.
+            with QPainter(self) as painter:
+                painter.setOpacity(0.35)
+                self.icon().paint(painter, self.rect().adjusted(6, 4, -6, -4))
 
     def focusInEvent(self, event: QFocusEvent) -> None:
         super().focusInEvent(event)
@@ -62,18 +66,6 @@ class IconButton(QPushButton):
     def focusOutEvent(self, event: QFocusEvent) -> None:
         super().focusOutEvent(event)
         (self._host or self).update()
-
-
-@cache
-def _fading_icon(picture: str) -> QIcon:
-    """Return an icon that is faint when disabled. Qt's own grey is brighter than the icon in the dark theme."""
-    made = icon(f"icons/{picture}")
-    faint = made.pixmap(64, 64)
-    with QPainter(faint) as painter:
-        painter.setCompositionMode(QPainter.CompositionMode.CompositionMode_DestinationIn)
-        painter.fillRect(faint.rect(), QColor(0, 0, 0, 80))
-    made.addPixmap(faint, QIcon.Mode.Disabled)
-    return made
 
 
 def add_exports(menu: QMenu, revisions: Revisions, chat: Callable[[], tuple[str, str]]) -> None:
