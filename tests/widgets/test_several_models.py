@@ -9,6 +9,7 @@ import pytest
 from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QApplication
 
+from elbowroom.app.profiles.local_model import HEADINGS
 from elbowroom.app.serving.ollama.port import ollama_port, ollama_url
 from elbowroom.app.session.status import State
 from tests.support.served_app import chat
@@ -72,7 +73,8 @@ def test_an_embedding_model_alone_counts_as_running(models, user):
     user.wait(lambda: sidebar.state.text() == "Running" and user.monitor.loaded.rows)
     assert (sidebar.pause.isVisible(), tray.free.isVisible(), user.monitor.decode.isVisible()) == (True, True, False)
     user.app.show_page(page := user.app.models)
-    user.wait(lambda: sum("Loaded · " in str(page.table.model().index(row, 4).data()) for row in range(3)) == 1)
+    fit = HEADINGS.index("Fit")
+    user.wait(lambda: sum("Loaded · " in str(page.table.model().index(row, fit).data()) for row in range(3)) == 1)
     QApplication.sendEvent(user.window.windowHandle(), QCloseEvent())  # This counts as the user's own closing.
     user.wait(lambda: user.app.question)
     user.click(user.app.question.buttons["Cancel"])
