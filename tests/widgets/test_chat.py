@@ -363,4 +363,6 @@ def test_half_an_answer_stays_when_its_engine_goes(user, real_model, event):
     else:
         user.wait(lambda: not chats.answering)
         assert chats.store.load(chats.chat.id).turns[-1].text.startswith(half)
-        assert (chats.problem is None) == (event == "stop")
+        card = user.app.chat.view.start
+        assert bool(chats.problem or card.problem.isVisible()) == (event == "crash")
+        assert not (card.isVisible() and "Could not start" in card.title.text())

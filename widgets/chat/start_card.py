@@ -22,6 +22,7 @@ class StartCard(QFrame):
         self.setProperty("role", "snippet")
         self._chats, self._follows = chats, False
         self._engine_progress: Progress | None = None
+        self._has_run = False  # A crash passes through the states of a start, but is no failure to start.
         link = chats.link
         self.title, self.progress, self.recoveries = Line(role="strong"), ProgressView(), Label(role="small", wrap=True)
         self.cancel = button("Cancel", link.supervisor.unload, "link", name="Cancel the start")
@@ -64,12 +65,14 @@ class StartCard(QFrame):
         is_users = status.request is not None and status.request.origin is LoadOrigin.USER
         has_ended = status.state in (State.STOPPED, State.FAILED)
         is_over = not is_users or status.state in (State.READY, State.ASLEEP, State.TUNING)
+        self._has_run = status.state is State.READY or (self._has_run and status.state is not State.LOADING)
         before = self.isHidden(), self.hint
         self._follows = is_starting or (self._follows and not is_over)
         self.setHidden(not self._follows)
         if self._follows:
             name = status.model_name
             ending = f"Could not start {name}" if status.problem else f"{name} was not started"
+            ending = f"{name} is not running" if self._has_run else ending
             waiting = f"{name} starts after the pause" if status.holds else f"Starting {name}"
             self.title.setText(ending if has_ended else waiting)
             progress = self._engine_progress or status.progress or Progress("Getting ready")
