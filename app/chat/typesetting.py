@@ -13,13 +13,15 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree import ElementTree
 
-import ziamath
 from ziafont.fonttypes import BBox
+from ziamath.config import config
 from ziamath.drawable import HLine, VLine
-from ziamath.nodes import Mnode, Mrow, Mtable
+from ziamath.nodes.mnode import Mnode
+from ziamath.nodes.mrow import Mrow
+from ziamath.nodes.mtable import Mtable
 from ziamath.operators import get_params
 from ziamath.tex import tex2mml
-from ziamath.zmath import loadedfonts
+from ziamath.zmath import Math, loadedfonts
 
 from elbowroom.app.chat.formulas import is_display, without_delimiters
 
@@ -65,9 +67,9 @@ _KNOWN_ENVIRONMENT = re.compile(r"align\*|array|cases|(?:[pbBvV]|small)?matrix\*
 _UNSAFE_ATTRIBUTES = ("style", "href", "class", "mathcolor", "mathbackground")
 _SIGNS, _BEFORE_SIGN = set("+\u2212±"), set("=<>≤≥≈≠→,([×·")  # noqa: RUF001
 
-ziamath.config.svg2 = False  # Qt does not draw <symbol>.
-ziamath.config.precision = 2
-ziamath.config.math.color = INK
+config.svg2 = False  # Qt does not draw <symbol>.
+config.precision = 2
+config.math.color = INK
 _lock = threading.Lock()  # The font holds state while it is used.
 
 
@@ -94,11 +96,12 @@ def typeset(source: str) -> Drawing | None:
             tree = ElementTree.fromstring(tex2mml(_rewritten(without_delimiters(source)), not is_display(source)))
             _prepare(tree)
             _Row.deadline = time.thread_time() + _MOST_SECONDS
-            svg = ziamath.Math(tree, size=_EM).svgxml()
+            svg = Math(tree, size=_EM).svgxml()
         except Exception:  # The libraries fail in many ways on bad TeX, and each means the same.
             return None
         finally:
-            loadedfonts["default"].language("math", "")  # A failure inside \text leaves the font set for text.
+            # A failure inside \text leaves the font set for text.
+            loadedfonts["default"].language("math", "")  # type: ignore[no-untyped-call]
     _, top, width, height = (float(each) / _EM for each in svg.attrib["viewBox"].split())
     if not (0 < width < _LARGEST_SIDE and 0 < height < _LARGEST_SIDE and width * height < _LARGEST_AREA and len(svg)):
         return None

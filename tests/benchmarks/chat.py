@@ -26,11 +26,9 @@ from tests.support.chatting import ANSWER, ScriptedEngine, long_chat, maths_answ
 TOKENS_A_SECOND, SECONDS, PIXELS_A_FRAME = 200, 6, 40
 
 
-def wait_for(signal):
-    loop = QEventLoop()
-    signal.connect(loop.quit)
-    loop.exec()
-    signal.disconnect(loop.quit)
+def wait_while(condition):
+    while condition():
+        QApplication.processEvents(QEventLoop.ProcessEventsFlag.WaitForMoreEvents)
 
 
 def frames(page, step):
@@ -46,7 +44,7 @@ def frames(page, step):
     page.chats.set_draft("Go on.", ())
     page.chats.send()
     timer.start()
-    wait_for(page.chats.worker.finished)
+    wait_while(lambda: page.chats.answering)
     timer.stop()
     return [[1000 * (b[kind] - a[kind]) for a, b in pairwise(ticks)] for kind in range(3)]
 
@@ -60,7 +58,7 @@ def main():
         apply_theme(page, "light")
         page.resize(1096, 720)
         page.show()
-        wait_for(page.chats.opening.finished)
+        wait_while(lambda: not (link.status.address and page.chats.listed))
         engine.serve(link)
         engine.pause = 1 / TOKENS_A_SECOND
         numbers = count(1000)
@@ -73,7 +71,7 @@ def main():
             page.chats.store.flush()
             started = time.perf_counter()
             page.chats.open(chat.id)
-            wait_for(page.chats.opening.finished)
+            wait_while(lambda: page.chats.opening.busy)
             page.repaint()
             opened = f"{1000 * (time.perf_counter() - started):.0f}"
             for view, step in (("following", 0), ("scrolling up", -PIXELS_A_FRAME)):

@@ -9,7 +9,7 @@ from html import unescape
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from PySide6.QtCore import QObject, QPointF, QRectF, QSizeF, Qt, Signal
+from PySide6.QtCore import QObject, QPointF, QRect, QRectF, QSizeF, Qt, Signal
 from PySide6.QtGui import (
     QColor,
     QFont,
@@ -217,7 +217,7 @@ class _Painter(QPyTextObject):
         return QSizeF(width * shrink, math.ceil(ascent * shrink + max(descent * shrink, style.intProperty(_RESERVED))))
 
     def drawObject(
-        self, painter: QPainter, place: QRectF, document: QTextDocument, position: int, style: QTextFormat
+        self, painter: QPainter, place: QRectF | QRect, document: QTextDocument, position: int, style: QTextFormat
     ) -> None:
         if not style.hasProperty(_SVG):
             return
