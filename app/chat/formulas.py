@@ -24,7 +24,7 @@ _OPENER = re.compile(rf"\$\$?|\\[(\[]|\\begin\{{{_ENVIRONMENT}\}}")
 _CODE_ESCAPE_OR_OPENER = re.compile(rf"(?<!`)(`++).*?(?<!`)\1(?!`)|(?P<opener>{_OPENER.pattern})|\\.")
 # A body ends at code or at the next opener of its kind, so a text full of openers is still read in linear time.
 _BODIES = {
-    "$": (r"(?:\\text\{[^{}`$]*(?:\$[^{}`$]*\$[^{}`$]*)+\}|[^\\$`]|\\.)*+", "$"),
+    "$": (r"(?:\\text\{[^{}`\n]*+(?:\}|\Z)|[^\\$`]|\\.)*+", "$"),
     "$$": (r"(?:[^\\$`]|\\.|\$(?!\$))*+", "$$"),
     "\\(": (r"(?:[^\\`]|\\[^()])*+", "\\)"),
     "\\[": (r"(?:[^\\`]|\\[^\[\]])*+", "\\]"),
@@ -132,8 +132,8 @@ def _is_between_dollars(body: str, before: str, after: str) -> bool:
         return (
             bool(re.search(r"\w", body)) and (is_even or body.startswith(" \\")) and not (follows_amount or is_command)
         )
-    if has_tex:
-        return True
+    if has_tex:  # A Windows path has backslashes too, as in $HOME\bin;$PATH.
+        return not (re.match(r"[A-Z]{3,}\\|env:", body) and re.match("[A-Za-z]", after))
     if re.match(r"[A-Za-z_{(]", after):  # The closer may begin a variable, as in $HOME/$USER, or an ending: $n$th.
         return after.islower() and body[-1].isalnum() and not re.search("[A-Za-z]{2}", body)
     return not re.match(r"[)\],;/'.]", body) and not re.search(r".[-/(,]$", body)
@@ -235,7 +235,7 @@ def _formula(state: "StateInline", silent: bool) -> bool:
         kind, content = "text", "…"
     elif span.is_closed and span.end <= end and _is_maths(text, span):
         kind, content, end = "formula", text[span.start : span.end], span.end
-    elif not span.is_closed and span.opener != "$" and span.end <= end and _TEX.search(span.body):
+    elif not span.is_closed and span.end <= end and (_TEX.match if span.opener == "$" else _TEX.search)(span.body):
         kind, content, end = "unclosed_formula", text[span.start : span.end], span.end
     elif span.opener == "$$":
         kind, content, end = "text", "$$", span.start + 2

@@ -9,7 +9,9 @@ import threading
 import time
 import unicodedata
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 from xml.etree import ElementTree
 
@@ -29,6 +31,7 @@ LONGEST_SOURCE = 4000  # characters
 INK = "currentColor"  # The SVG has this wherever the text's colour belongs.
 _EM = 20  # The SVG's units are this many to the em.
 _MOST_SECONDS = 2  # of the processor. ziamath's work doubles with every level of brackets.
+_MOST_SHAPES = 1000  # They are drawn on the UI thread, at about 25 to the millisecond.
 _LARGEST_LENGTH, _LARGEST_SIDE, _LARGEST_AREA = 100, 200, 2500  # in any unit of TeX, in ems, and in square ems
 
 _GROUP = r"\{((?:[^{}\\]|\\.|\{(?:[^{}\\]|\\.|\{(?:[^{}\\]|\\.|\{[^{}]*\})*+\})*+\})*+)\}"
@@ -37,7 +40,8 @@ _MACRO = re.compile(
     r"\\(?:[egx]?def|let|(?:re)?new(?:command|environment)|providecommand|DeclareMathOperator)(?![a-z])"
 )
 _TEXT = re.compile(rf"\\(text(?:bf|it|rm|sf|tt|normal)?|mbox)\s*{_GROUP}", re.DOTALL)
-_REWRITES = [
+_ZEROS = {"bf": 0x1D7CE, "bb": 0x1D7D8}  # These are the code points of a bold and a double-struck 0.
+_REWRITES: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (re.compile(pattern, re.DOTALL), replacement)
     for pattern, replacement in (
         (r"(?<!\\)%", r"\\%"),  # A model means a percentage, and not a comment.
@@ -52,12 +56,16 @@ _REWRITES = [
         (r"\\end\{[pbBvV]matrix\*?\}", r"\g<0>}"),
         (r"\{dcases\}", "{cases}"),
         (r"\\\\\s*\[\s*-?[\d.]+\s*[a-z]{2}\s*\]", r"\\\\"),
-        (r"\\\\\s*(?=\\end|\Z)", " "),
+        (r"\\\\\s*(?=\\end|\\\\|\Z)", " "),
         (rf"\\tag\*?\s*{_GROUP}", r"\\qquad\\text{(\1)}"),
         (rf"\\[dt]?binom\s*{_GROUP}\s*{_GROUP}", r"{\\left( {\1} \\atop {\2} \\right)}"),
         (r"\\binom\{", r"\\binom {"),  # This hides what is left from ziamath's own rewriting, which miscounts braces.
         (r"\\operatorname\*?\s*\{\s*arg\s*(?:\\,)?\s*(max|min)\s*\}", r"\\arg\\\1"),
         (r"\\operatorname\*", r"\\operatorname"),
+        (rf"\\boxed\s*{_GROUP}", r"\\boxed{\\,{\1}\\,}"),
+        (r"\\(?:det|gcd|Pr|max|min|sup|inf|dim|ker|deg)(?= +\w)", r"\g<0>\\,"),
+        (r"\\math(bf|bb)\{([0-9])\}", lambda found: f"{{{chr(_ZEROS[found[1]] + int(found[2]))}}}"),
+        (":=", "≔"),
         (r"\\not\s*=", r"\\neq "),
         (r"\\bmod(?![a-zA-Z])", r"\\;\\text{mod}\\;"),
         (r"\\(implies|impliedby|iff)(?![a-zA-Z])", r"\\;\\\1\\;"),
@@ -65,6 +73,7 @@ _REWRITES = [
 ]
 _KNOWN_ENVIRONMENT = re.compile(r"align\*|array|cases|(?:[pbBvV]|small)?matrix\*?")
 _UNSAFE_ATTRIBUTES = ("style", "href", "class", "mathcolor", "mathbackground")
+_SPACED = set("×÷·∧∨∼~≔")  # noqa: RUF001
 _SIGNS, _BEFORE_SIGN = set("+\u2212±"), set("=<>≤≥≈≠→,([×·")  # noqa: RUF001
 
 config.svg2 = False  # Qt does not draw <symbol>.
@@ -103,7 +112,8 @@ def typeset(source: str) -> Drawing | None:
             # A failure inside \text leaves the font set for text.
             loadedfonts["default"].language("math", "")  # type: ignore[no-untyped-call]
     _, top, width, height = (float(each) / _EM for each in svg.attrib["viewBox"].split())
-    if not (0 < width < _LARGEST_SIDE and 0 < height < _LARGEST_SIDE and width * height < _LARGEST_AREA and len(svg)):
+    is_in_bounds = 0 < width < _LARGEST_SIDE and 0 < height < _LARGEST_SIDE and width * height < _LARGEST_AREA
+    if not (is_in_bounds and 0 < len(svg) <= _MOST_SHAPES):
         return None
     svg.set("fill", INK)
     shapes = ElementTree.tostring(svg).replace(b'"black"', f'"{INK}"'.encode())  # Overlines ignore the colour.
@@ -115,7 +125,8 @@ def _rewritten(tex: str) -> str:
         tex = pattern.sub(replacement, tex)
     bare = re.sub(r"\\.", "", tex, flags=re.DOTALL)
     environments = re.findall(r"\\begin\s*\{([^{}]*)\}", tex)
-    if bare.count("{") != bare.count("}") or not all(map(_KNOWN_ENVIRONMENT.fullmatch, environments)):
+    depths = list(accumulate((1 if brace == "{" else -1 for brace in re.findall("[{}]", bare)), initial=0))
+    if min(depths) or depths[-1] or not all(map(_KNOWN_ENVIRONMENT.fullmatch, environments)):
         raise ValueError("The TeX is unbalanced, or has an unknown environment.")
     if "&" in bare and not environments and "\\\\" in tex:
         tex = rf"\begin{{align*}}{tex}\end{{align*}}"
@@ -158,9 +169,20 @@ def _prepare(tree: ElementTree.Element) -> None:
         if element.tag == "mtable":
             element.attrib.setdefault("columnspacing", "0.9em")
             element.attrib["rowspacing"] = "0.5em"
-        for index, child in enumerate(element):
-            if index and child.text in _SIGNS and element[index - 1].text in _BEFORE_SIGN and element.tag == "mrow":
-                child.set("form", "prefix")  # In x = -1, the minus is no subtraction.
+        if element.tag == "mrow":
+            _space(list(element))
+
+
+def _space(row: list[ElementTree.Element]) -> None:
+    """Space the operators of a row as TeX does, where ziamath differs."""
+    for before, element, after in zip(row, row[1:], row[2:], strict=False):
+        if element.text in _SIGNS and before.text in _BEFORE_SIGN:
+            element.set("form", "prefix")  # In x = -1, the minus is no subtraction.
+        elif element.text == "," and before.tag == "mn" and re.fullmatch(r"\d{3}(\.\d+)?", after.text or ""):
+            element.set("rspace", "0em")
+        elif element.text in _SPACED and element.tag in ("mi", "mo"):
+            element.tag = "mo"
+            element.attrib |= {"lspace": "0.22em", "rspace": "0.22em", "stretchy": "false"}
 
 
 # Naming a tag makes ziamath use the class for it.

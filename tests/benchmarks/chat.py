@@ -13,6 +13,7 @@ from pathlib import Path
 from PySide6.QtCore import QEventLoop, Qt, QTimer
 from PySide6.QtWidgets import QApplication
 
+from elbowroom.app.chat.models import running_model
 from elbowroom.app.client import Client
 from elbowroom.app.store.home import Home
 from elbowroom.widgets.chat.page import ChatPage
@@ -46,6 +47,7 @@ def frames(page, step):
     timer.start()
     wait_while(lambda: page.chats.answering)
     timer.stop()
+    assert not page.chats.chat.has_draft, "The message was not answered."
     return [[1000 * (b[kind] - a[kind]) for a, b in pairwise(ticks)] for kind in range(3)]
 
 
@@ -67,6 +69,7 @@ def main():
             ("5000", long_chat(5000), lambda: ANSWER),
             ("500 with formulas", maths_chat(500), lambda: maths_answer(next(numbers))),
         ):
+            chat.model = running_model(engine.status)
             page.chats.store.save(chat, chat.turns)
             page.chats.store.flush()
             started = time.perf_counter()

@@ -42,6 +42,7 @@ NO_MATHS = [
     "$5 million, or $2k",
     "Set $HOME and $PATH, $HOME/$USER, $HOME/bin:$PATH, $A$B, ${a}${b}, $(pwd)/$(date) and $1$2.",
     "Use $my_var and $other_var, $a+$b, $x=$y or $_GET and $_POST.",
+    "Add $HOME\\bin;$PATH or $env:TEMP\\logs;$env:PATH.",
     "$ ls\n$ cd",
     "Cheap is $, dear is $$ and dearest is $$$.",
     "Cheap: $$\nDear: $$",
@@ -107,6 +108,7 @@ def test_code_escapes_and_cells_are_not_formulas():
 
 def test_a_formula_that_was_cut_off_keeps_its_backslashes():
     assert words_of(text := r"So \[ \{a\} \\ \frac{x_1 * y}{z_2 * w") == text
+    assert words_of(text := r"So $\left\{ a * b * c \\") == text
 
 
 @pytest.mark.parametrize("source", ["$\\frac{a}{b}$", "$x_1$", "\\(a + b\\)", "$$\na^2\n- b\n\n$$", ALIGN])
@@ -116,6 +118,15 @@ def test_a_growing_formula_never_shows_its_source(before, source):
     for end in range(len(before) + 1, len(text) + 1):
         html = re.sub("<var>[^<]*</var>", "", html_of(text[:end], is_growing=True))
         assert not re.search(r"[$\\^_]", html), text[:end]
+
+
+@pytest.mark.parametrize("marked", MATHS)
+def test_a_formula_that_has_been_shown_stays(marked):
+    text, growing, shown = unmarked(marked), GrowingMarkdown(), []
+    for end in range(len(text) + 1):
+        now = [each for part in growing.parts(text[:end], is_growing=True) for each in formulas_in(part.content)]
+        assert now[: len(shown)] == shown, text[:end]
+        shown = now
 
 
 @seed(24)
@@ -168,6 +179,7 @@ def test_a_formula_is_only_shapes_in_the_colour_of_the_text(tex):
     [
         r"\frac{1}{",
         r"x^",
+        r"a } b { c",
         r"\unknown{x}",
         r"\input{notes.txt}",
         r"\begin{tikzpicture} a \end{tikzpicture}",

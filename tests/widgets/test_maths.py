@@ -78,10 +78,11 @@ def test_a_formula_sits_on_the_baseline_in_the_colour_of_each_theme(reader):
         assert color("text").name() in {name for _, name in inked(prose, 4, 5)}
 
 
-def test_a_formula_wider_than_the_column_scrolls(reader):
-    prose = prose_of(reader, "$$" + "+".join(f"x_{{{n}}}" for n in range(60)) + "$$")
+@pytest.mark.parametrize("text, terms", [("$${0}$$", 60), ("|a|b|c|\n|-|-|-|\n|${0}$|${0}$|${0}$|", 16)])
+def test_formulas_wider_than_the_column_scroll(reader, text, terms):
+    prose = prose_of(reader, text.format("+".join(f"x_{{{n}}}" for n in range(terms))))
     bar = prose.horizontalScrollBar()
-    reader.user.wait(lambda: bar.isVisible() and bar.maximum() > prose.width())
+    reader.user.wait(lambda: bar.isVisible() and bar.maximum() > 200)
     assert prose.viewport().height() >= prose.document().size().height()
     reader.user.qtbot.keyClick(prose, Qt.Key.Key_Right)
     assert bar.value()
@@ -101,6 +102,18 @@ def test_the_cache_is_bounded_and_what_is_in_sight_is_still_drawn(reader, monkey
     prose = prose_of(reader, " ".join(f"$y^{{{n}}}$" for n in range(20)))
     assert formulas.typesetter().cached_bytes <= 3000
     assert all(inked(prose, 2 * n, 2 * n + 1) for n in (0, 19))
+
+
+def test_messages_do_not_jump_when_formulas_above_them_are_set(reader, monkeypatch):
+    monkeypatch.setattr(formulas.Typesetter, "prepare", lambda *_: None)
+    opened(reader, maths_chat(20))
+    transcript = reader.view.transcript
+    for _ in range(12):
+        bar, last = transcript.verticalScrollBar(), transcript.views[min(transcript.views)]
+        bottom = last.geometry().bottom()
+        bar.setValue(bar.value() - 100)
+        settle(reader)
+        assert last.isHidden() or last.geometry().bottom() == bottom + 100
 
 
 def test_the_library_is_not_imported_before_the_first_formula():

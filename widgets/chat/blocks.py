@@ -19,6 +19,7 @@ from PySide6.QtGui import (
     QSyntaxHighlighter,
     QTextCursor,
     QTextDocument,
+    QTextOption,
     QWheelEvent,
 )
 from PySide6.QtWidgets import QApplication, QFrame, QPushButton, QTextEdit, QWidget
@@ -183,6 +184,9 @@ class Prose(Text):
     def _show(self) -> None:
         if self._is_listening:
             self._drawings = typesetter().ask(self, self._formulas, self._drawings)
+        # Where a line may break anywhere, Qt makes a table's column narrower than the formula in it.
+        modes, has_cells = QTextOption.WrapMode, bool(self._formulas) and "<table" in self._shown
+        self.setWordWrapMode(modes.WordWrap if has_cells else modes.WrapAtWordBoundaryOrAnywhere)
         set_html(self, self._shown, self._drawings)
 
     def _on_typeset(self, drawings: Drawings) -> None:
