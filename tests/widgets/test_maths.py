@@ -82,7 +82,8 @@ def test_a_formula_sits_on_the_baseline_in_the_colour_of_each_theme(reader):
 def test_formulas_wider_than_the_column_scroll(reader, text, terms):
     prose = prose_of(reader, text.format("+".join(f"x_{{{n}}}" for n in range(terms))))
     bar = prose.horizontalScrollBar()
-    reader.user.wait(lambda: bar.isVisible() and bar.maximum() > 200)
+    QApplication.processEvents()
+    assert bar.isVisible() and bar.maximum() > 200
     assert prose.viewport().height() >= prose.document().size().height()
     reader.user.qtbot.keyClick(prose, Qt.Key.Key_Right)
     assert bar.value()

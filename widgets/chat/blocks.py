@@ -19,14 +19,13 @@ from PySide6.QtGui import (
     QSyntaxHighlighter,
     QTextCursor,
     QTextDocument,
-    QTextOption,
     QWheelEvent,
 )
 from PySide6.QtWidgets import QApplication, QFrame, QPushButton, QTextEdit, QWidget
 
 from elbowroom.app.chat.markdown import formulas_in, is_web_address
 from elbowroom.app.common.text import printable
-from elbowroom.widgets.chat.formulas import Drawings, as_source, set_html, typesetter
+from elbowroom.widgets.chat.formulas import Drawings, as_source, fit_tables, set_html, typesetter
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.text import Label, SelectableText, explain
 from elbowroom.widgets.common.theme import color
@@ -163,6 +162,8 @@ class Prose(Text):
 
     def height_at(self, width: int) -> int:
         """Return the height, with a scroll bar if a formula is too wide even when shrunk."""
+        if self._formulas and "<table" in self._shown:
+            fit_tables(self.document(), width)
         height = super().height_at(width)
         is_too_wide = bool(self._formulas) and self.document().size().width() > width + 1
         policy = Qt.ScrollBarPolicy.ScrollBarAlwaysOn if is_too_wide else Qt.ScrollBarPolicy.ScrollBarAlwaysOff
@@ -184,9 +185,6 @@ class Prose(Text):
     def _show(self) -> None:
         if self._is_listening:
             self._drawings = typesetter().ask(self, self._formulas, self._drawings)
-        # Where a line may break anywhere, Qt makes a table's column narrower than the formula in it.
-        modes, has_cells = QTextOption.WrapMode, bool(self._formulas) and "<table" in self._shown
-        self.setWordWrapMode(modes.WordWrap if has_cells else modes.WrapAtWordBoundaryOrAnywhere)
         set_html(self, self._shown, self._drawings)
 
     def _on_typeset(self, drawings: Drawings) -> None:

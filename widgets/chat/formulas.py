@@ -23,6 +23,8 @@ from PySide6.QtGui import (
     QTextDocument,
     QTextDocumentFragment,
     QTextFormat,
+    QTextLength,
+    QTextTable,
 )
 from PySide6.QtWidgets import QApplication, QTextEdit
 
@@ -41,6 +43,7 @@ CACHE_BYTES = 4 << 20
 _BATCH_SECONDS = 0.04  # What has been set is handed over this often.
 _SIZE = 1.15  # The maths font's letters are smaller than the text's, at the same size.
 _LEAST_SHRINK = 0.75
+_CELL_PADDING, _NARROWEST_COLUMN = 16, 90  # pixels
 _OBJECT = "\ufffc"
 _FORMULA_TYPE = QTextFormat.ObjectTypes.UserObject.value + 1
 _SOURCE, _SVG, _WIDTH, _ASCENT, _DESCENT, _RESERVED = (QTextFormat.Property.UserProperty.value + n for n in range(6))
@@ -158,6 +161,25 @@ def set_html(text: QTextEdit, html: str, drawings: Drawings) -> None:
     for source, place in zip(sources, _objects(document), strict=False):
         place.setCharFormat(_format(place.charFormat(), document.defaultFont(), source, drawings.get(source)))
     edit.endEditBlock()
+
+
+def fit_tables(document: QTextDocument, width: int) -> None:
+    """Give each column of a crowded table the width of its formulas. Qt would let them run into the next one."""
+    needs: dict[QTextTable, list[float]] = {}
+    for place in _objects(document):
+        if table := place.currentTable():
+            columns, column = needs.setdefault(table, [0] * table.columns()), table.cellAt(place).column()
+            columns[column] = max(columns[column], place.charFormat().doubleProperty(_WIDTH) + _CELL_PADDING)
+    for table, columns in needs.items():
+        style, lengths = table.format(), []
+        if max(columns) * len(columns) > width:  # Otherwise an even share is enough for any formula.
+            columns = [max(each, _NARROWEST_COLUMN) for each in columns]
+            extra = max(width - 4 - sum(columns), 0) / len(columns)
+            lengths = [QTextLength(QTextLength.Type.FixedLength, each + extra) for each in columns]
+        if lengths != style.columnWidthConstraints():
+            style.setColumnWidthConstraints(lengths)
+            style.setWidth(sum(each.rawValue() for each in lengths) + 2 if lengths else QTextLength())
+            table.setFormat(style)
 
 
 def as_source(selection: QTextDocumentFragment) -> QTextDocument:
