@@ -4,6 +4,7 @@ Each block says at once how tall it is, so that the transcript can place it in o
 """
 
 import math
+import time
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -25,7 +26,7 @@ from PySide6.QtWidgets import QApplication, QFrame, QPushButton, QTextEdit, QWid
 
 from elbowroom.app.chat.markdown import formulas_in, is_web_address
 from elbowroom.app.common.text import printable
-from elbowroom.widgets.chat.formulas import Drawings, as_source, fit_tables, set_html, typesetter
+from elbowroom.widgets.chat.formulas import MOST_FORMULAS, Drawings, as_source, fit_tables, set_html, typesetter
 from elbowroom.widgets.common.controls import button
 from elbowroom.widgets.common.text import Label, SelectableText, explain
 from elbowroom.widgets.common.theme import color
@@ -150,11 +151,11 @@ class Prose(Text):
         )
         self._formulas: list[str] = []
         self._drawings: Drawings = {}
-        self._is_listening = False
+        self._is_listening, self._next_reflow = False, 0.0
 
     def set(self, text: str) -> None:
         if text != self._shown:
-            self._shown, self._formulas = text, formulas_in(text)
+            self._shown, self._formulas = text, formulas_in(text)[:MOST_FORMULAS]
             if self._formulas and not self._is_listening:
                 self._is_listening = True
                 typesetter().finished.connect(self._on_typeset)
@@ -190,6 +191,9 @@ class Prose(Text):
     def _on_typeset(self, drawings: Drawings) -> None:
         if new := {each: drawings[each] for each in self._formulas if each in drawings and each not in self._drawings}:
             self._drawings |= new
+            # A long table is laid out whole each time, so it takes its formulas in fewer steps.
+            if (started := time.monotonic()) < self._next_reflow and not self._drawings.keys() >= set(self._formulas):
+                return
             cursor = self.textCursor()
             anchor, position = cursor.anchor(), cursor.position()
             self._show()
@@ -198,6 +202,7 @@ class Prose(Text):
                 cursor.setPosition(position, QTextCursor.MoveMode.KeepAnchor)
                 self.setTextCursor(cursor)
             self.reflowed.emit()
+            self._next_reflow = started + 10 * (time.monotonic() - started)
 
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent):

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 Drawings = dict[str, "Drawing | None"]  # by source, with None for a formula that cannot be set
 
 CACHE_BYTES = 4 << 20
+MOST_FORMULAS = 400  # in one paragraph, list or table. Any more show as their source.
 _BATCH_SECONDS = 0.04  # What has been set is handed over this often.
 _SIZE = 1.15  # The maths font's letters are smaller than the text's, at the same size.
 _LEAST_SHRINK = 0.75
@@ -127,7 +128,7 @@ def _weight(source: str, drawing: "Drawing | None") -> int:
 
 def _find_formulas(answer: str, job: Job) -> list[str]:
     parts = GrowingMarkdown().parts(answer)
-    return [source for part in parts if part.language is None for source in formulas_in(part.content)]
+    return [source for part in parts if part.language is None for source in formulas_in(part.content)][:MOST_FORMULAS]
 
 
 def _set_some(sources: list[str], job: Job) -> Drawings:
@@ -146,7 +147,7 @@ def set_html(text: QTextEdit, html: str, drawings: Drawings) -> None:
     sources: list[str] = []
     pieces = FORMULA.split(html)
     for index in range(1, len(pieces), 2):
-        if drawings.get(source := unescape(pieces[index]), True):
+        if index < 2 * MOST_FORMULAS and drawings.get(source := unescape(pieces[index]), True):
             sources.append(source)
             pieces[index] = _OBJECT
         else:
