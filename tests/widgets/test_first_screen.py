@@ -55,7 +55,9 @@ def held_download(monkeypatch):
     def held(planner, model, variant, vision, job):
         while not may_end.is_set():
             job.report(
-                "Downloading" if variant.needs_download else "Getting ready", GIB // 2, 2 * GIB * variant.needs_download
+                "Downloading the model" if variant.needs_download else "Getting ready",
+                GIB // 2,
+                2 * GIB * variant.needs_download,
             )
             job.sleep(0.02)
         if may_end.failure:
