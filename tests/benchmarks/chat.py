@@ -19,7 +19,7 @@ from elbowroom.app.store.home import Home
 from elbowroom.widgets.chat.page import ChatPage
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.common.theme import apply_theme
-from elbowroom.widgets.desktop.start import shorten_pauses
+from elbowroom.widgets.desktop.memory import shorten_pauses
 from elbowroom.widgets.supervisor_link import SupervisorLink
 from tests.benchmarks.report import percentile, print_table
 from tests.support.chatting import ANSWER, ScriptedEngine, long_chat, maths_answer, maths_chat

@@ -46,7 +46,7 @@ def in_window(client):
     from PySide6.QtWidgets import QApplication
 
     from elbowroom.widgets.common.theme import apply_theme
-    from elbowroom.widgets.desktop.start import shorten_pauses
+    from elbowroom.widgets.desktop.memory import shorten_pauses
     from elbowroom.widgets.models.page import ModelsPage
     from elbowroom.widgets.supervisor_link import SupervisorLink
 

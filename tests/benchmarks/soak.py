@@ -25,7 +25,7 @@ from elbowroom.app.engine.loopback import free_port
 from elbowroom.app.session.address import Serving, ServingStore
 from elbowroom.app.session.status import State
 from elbowroom.app.store.home import Home
-from elbowroom.widgets.desktop.start import shorten_pauses
+from elbowroom.widgets.desktop.memory import shorten_pauses
 from elbowroom.widgets.window import Window
 from elbowroom.widgets.workspace import Workspace
 from tests.benchmarks.report import print_table

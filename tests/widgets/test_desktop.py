@@ -1,11 +1,14 @@
+import gc
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 
 from elbowroom.app.client import Client
 from elbowroom.app.session.status import State
 from elbowroom.app.store.crash_log import CrashLog
 from elbowroom.widgets.desktop.instance import Instance
+from elbowroom.widgets.desktop.memory import Sweeper
 from elbowroom.widgets.desktop.start import CrashReporter, Opening
 from elbowroom.widgets.window import Window
 from elbowroom.widgets.window_state import load_window_state
@@ -114,3 +117,26 @@ def test_a_crash_below_python_is_reported_at_the_next_start(home):
     ]
     assert [run.stdout.strip() for run in runs] == [b"False", b"True", b"False"]
     assert "Fatal Python error" in CrashLog(home).path.read_text()
+
+
+def test_frozen_garbage_is_collected_once_enough_has_gathered(qapp):
+    class Cycle:
+        def __init__(self, size):
+            self.itself, self.held = self, [str(number) for number in range(size)]
+
+    def frozen_garbage(size):
+        cycle = Cycle(size)
+        gc.freeze()
+        return weakref.ref(cycle)
+
+    sweeper = Sweeper(None)
+    try:
+        sweeper.sweep()
+        little = frozen_garbage(10)
+        sweeper.sweep_if_grown()
+        assert little()
+        much = frozen_garbage(50_000)
+        sweeper.sweep_if_grown()
+        assert not little() and not much()
+    finally:
+        gc.unfreeze()

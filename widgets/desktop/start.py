@@ -1,9 +1,8 @@
 """Opens the window, and runs until it is closed for good.
 
-It also keeps Python's pauses short, closes the window on a signal, and reports uncaught errors.
+It also closes the window on a signal, and reports uncaught errors.
 """
 
-import gc
 import signal
 import socket
 import sys
@@ -26,27 +25,25 @@ from elbowroom.app.store.home import Home
 from elbowroom.widgets.common.worker import Worker, on_ui_thread
 from elbowroom.widgets.desktop.dialogs import Dialog
 from elbowroom.widgets.desktop.instance import Instance
+from elbowroom.widgets.desktop.memory import shorten_pauses
 from elbowroom.widgets.window import Window
 from elbowroom.widgets.window_state import load_window_state
 
 if TYPE_CHECKING:
     from elbowroom.widgets.workspace import Workspace
 
-_SWITCH_SECONDS = 0.0001
-_OLDEST_GENERATION = 2
-
 _UNSEEN_MS = 300  # a window that starts minimised is never painted
 
 
 def run_window(application: QApplication, instance: Instance, home: Home, given: list[str]) -> int:
-    shorten_pauses()
+    sweeper = shorten_pauses()
     window = Window((client := Client(home)).settings.load().theme)
     window.restore(load_window_state(home))
     reporter, opening = CrashReporter(log := CrashLog(home), window), Opening(window, client)
     reporter.install()
     window.closed.connect(application.quit)
     close_when_asked_to_end(window)
-    window.visibility_changed.connect(lambda visible: visible or QTimer.singleShot(0, collect_everything))
+    window.visibility_changed.connect(lambda visible: visible or QTimer.singleShot(0, sweeper.sweep))
     instance.asked.connect(opening.bring_up)
     if application.platformName() == "cocoa":
         application.installEventFilter(opening)
@@ -57,28 +54,6 @@ def run_window(application: QApplication, instance: Instance, home: Home, given:
     status = application.exec()
     log.end_cleanly()
     return status
-
-
-def shorten_pauses() -> None:
-    # Qt gives up the interpreter's lock on many calls, and beside busy work each would wait 5 ms to get it back.
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.set_threshold(*gc.get_threshold()[:2], 2)  # Full collections run often, so that each has little to go through.
-    gc.callbacks.append(_spare_survivors)
-
-
-def collect_everything() -> None:
-    """Collect all garbage, even among frozen objects. Call this at a moment when nobody is looking."""
-    gc.unfreeze()
-    gc.collect()
-
-
-def _spare_survivors(phase: str, info: dict[str, int]) -> None:
-    """Freeze what survives a full collection.
-
-    The next one stops every thread, and would go through each module and model again.
-    """
-    if phase == "stop" and info["generation"] == _OLDEST_GENERATION:
-        gc.freeze()
 
 
 def close_when_asked_to_end(window: QWidget) -> None:
