@@ -114,3 +114,12 @@ def test_every_key_of_a_plan_is_documented(hollow, capsys):
     plan["speed"]["token_ms"] = plan["env"] = None  # Their keys are causes and variables.
     keys = {re.sub(r"(_full_context)?(_range)?$", "", key) for key in keys_in(plan)}
     assert keys - set(re.findall(r"`(\w+)", text_of(DOCS / "json.md"))) == set()
+
+
+@pytest.mark.parametrize("page", sorted(DOCS.glob("*.md")), ids=lambda page: page.name)
+def test_the_buttons_that_it_names_are_in_the_window(page):
+    source = "".join(text_of(path) for folder in ("app", "widgets") for path in (ROOT / folder).rglob("*.py"))
+    names = re.findall(
+        r"\b(?:[Pp]ress|[Tt]ick|[Uu]nfold|[Oo]pen|offers) \*\*(.+?)\*\*", " ".join(text_of(page).split())
+    )
+    assert [name for name in names if f'"{name}' not in source] == []
