@@ -41,16 +41,16 @@ BUSY = {"free": 150, "files": 3200, "anonymous": 7000, "compressor": 3000, "stor
 SWAPPING = {"free": 60, "files": 1200, "anonymous": 3400, "compressor": 8000, "stored": 26000}
 
 
-def preferred_on_a_mac(available):
+def smartest_on_a_mac(available):
     here = machine(ram=16384, available=available // MIB, bandwidth=90)
     gpu = parse_ioreg('"model" = "Apple M2"', min(available, 10922 * MIB))
-    return next(each for each in picks(Situation(Machine(here.cpu, here.ram, (gpu,)))) if each.preferred).entry.plan
+    return picks(Situation(Machine(here.cpu, here.ram, (gpu,))))[-1].entry.plan
 
 
 def test_a_busy_mac_is_offered_more_than_a_2b_model_on_its_gpu():
     available = mac_memory.available(vm_stat(**BUSY))
     assert 5 * GIB < available < 6 * GIB
-    plan = preferred_on_a_mac(available)
+    plan = smartest_on_a_mac(available)
     assert (plan.variant.shape.parameters > 3.5e9, plan.all_on_gpu, plan.fits) == (True, True, True)
 
 

@@ -176,7 +176,7 @@ class MonitorPage(QWidget):
             self._link.supervisor.load_again()
 
     def _test_or_stop(self) -> None:
-        from elbowroom.app.session.monitoring.speed_check import run_test_prompt
+        from elbowroom.app.serving.speed_check import run_test_prompt
 
         self.test_problem.hide()
         self.tester.cancel() if self.tester.busy else self.tester.run(partial(run_test_prompt, self._link.supervisor))
