@@ -39,7 +39,7 @@ _PIPE = "\x01"  # This stands for a formula's | while tables are split. Answers 
 
 
 @dataclass
-class Reading:
+class ParseState:
     """Holds what the rules share during one parse."""
 
     is_growing: bool = False
@@ -150,7 +150,7 @@ def _may_become_maths(span: _Span) -> bool:
 
 def _hide_pipes(state: "StateCore") -> None:
     """Keep a table from splitting its cells at the bars of |x| or P(A|B)."""
-    state.env.setdefault("reading", Reading())
+    state.env.setdefault("parse", ParseState())
     lines = state.src.split("\n")
     for number, line in enumerate(lines):
         if "|" in line:
@@ -171,10 +171,10 @@ def _crosses_cells(body: str) -> bool:
 def _after_blocks(state: "StateCore") -> None:
     for token in state.tokens:
         token.content, token.info = token.content.replace(_PIPE, "|"), token.info.replace(_PIPE, "|")
-    reading: Reading = state.env["reading"]
-    for token in reversed(state.tokens if reading.is_growing else ()):
+    parse: ParseState = state.env["parse"]
+    for token in reversed(state.tokens if parse.is_growing else ()):
         if token.type == "inline" and token.content:
-            reading.last_words = token.children
+            parse.last_words = token.children
         if token.content or (token.nesting >= 0 and not token.level):
             break
 
@@ -197,7 +197,7 @@ def _formula_lines(state: "StateBlock", line: int, end_line: int, silent: bool) 
 
 def _end_of_open_formula(state: "StateBlock", start: int, line_end: int) -> int | None:
     """Return the end of the display formula that is still open where a line ends, if there is one."""
-    text, is_growing = state.src, state.env["reading"].is_growing
+    text, is_growing = state.src, state.env["parse"].is_growing
     for span in _spans(text, start, line_end):
         # Only a formula that begins its line may hold an empty one. Any other is more likely a stray sign.
         is_stray = len(span.body) > _LONGEST_WAIT or (span.start > start and re.search(r"\n[\s>]*\n", span.body))
@@ -223,7 +223,7 @@ def _formula(state: "StateInline", silent: bool) -> bool:
     if text[state.pos] not in "$\\":
         return False
     span, end = _span(text, state.pos), state.posMax
-    is_growing = state.tokens is state.env["reading"].last_words and end == len(text)
+    is_growing = state.tokens is state.env["parse"].last_words and end == len(text)
     if not span:
         if not is_growing or not re.fullmatch(r"\\(?:b|be|beg|begi|begin(?:\{[a-zA-Z*]*)?)?", text[state.pos :][:30]):
             return False

@@ -9,7 +9,7 @@ from functools import cache
 from html import escape, unescape
 from typing import TYPE_CHECKING
 
-from elbowroom.app.chat.formulas import Reading, add_rules, is_display, undecided_line
+from elbowroom.app.chat.formulas import ParseState, add_rules, is_display, undecided_line
 from elbowroom.app.common.text import printable
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class GrowingMarkdown:
             self._settled_text, self._settled = "", []
         rest = text[len(self._settled_text) :]
         clean = printable(rest).replace("\ufffc", "")  # Qt takes this character for an object, such as a formula.
-        fresh = _parts(parser().parse(clean, {"reading": Reading(is_growing)}))
+        fresh = _parts(parser().parse(clean, {"parse": ParseState(is_growing)}))
         parts = self._settled + fresh
         # An unfinished line can still join the block before it, so only whole lines settle anything.
         whole = min(rest.count("\n") - 1, undecided_line(clean))  # A table also takes two lines to recognise.
