@@ -13,6 +13,7 @@ from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import count_text
 from elbowroom.app.store.files import write_atomically
 
+_TAG_START = re.compile("<(?=[A-Za-z/!?])")
 _ACTS = re.compile(r"\\.|(?<!`)(`+)(?!`).+?(?<!`)\1(?!`)|(<(?=[A-Za-z/!?])|!(?=\[))")
 
 
@@ -84,6 +85,11 @@ def _inert(text: str) -> str:
     lines = printable(text).split("\n")
     code: set[int] = set()
     for token in parser().parse(printable(text)):
+        for formula in (each.content for each in token.children or () if each.type == "formula"):
+            # A backslash would spoil the formula. A space means nothing to TeX, and ends the markup just as well.
+            for number in range(*token.map or (0, 0)):
+                for part in formula.split("\n") if "<" in formula else ():
+                    lines[number] = lines[number].replace(part, _TAG_START.sub("< ", part))
         if token.type in ("fence", "code_block") and token.map:
             code.update(range(*token.map))
             last = lines[token.map[1] - 1].strip()

@@ -190,6 +190,7 @@ def _formula_lines(state: "StateBlock", line: int, end_line: int, silent: bool) 
         state.line = last + 1
         state.push("paragraph_open", "p", 1).map = [line, state.line]
         words = state.push("inline", "", 0)
+        words.map = [line, state.line]
         words.content, words.children = state.getLines(line, state.line, state.blkIndent, False).strip(), []
         state.push("paragraph_close", "p", -1)
     return True

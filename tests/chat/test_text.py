@@ -74,6 +74,12 @@ def test_an_export_keeps_markup_as_text(text):
     assert "<code>&lt;b&gt;cut short\n</code>" in html
 
 
+@pytest.mark.parametrize("text", ["If $a<b$, <i>", "- x\n  \\[\n  a<b\n  \\]\n  <i>", "|h|\n|-|\n|$a<b$ <i>|"])
+def test_an_export_does_not_spoil_a_formula(text):
+    exported = as_markdown(Chat(turns=[Turn("assistant", text)]))
+    assert text.replace("a<b", "a< b").replace("<i>", "\\<i>") in exported
+
+
 def test_both_exports_hold_every_version(tmp_path):
     question, red, blue = Turn("user", "Colour?"), Turn("assistant", "Red"), Turn("assistant", "Blue", version=2)
     chat = Chat(title="T", turns=[question, blue], other_versions={question.id: [red], red.id: [Turn("user", "Why?")]})
