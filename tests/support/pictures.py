@@ -39,8 +39,8 @@ OTHERS = [
 ]
 QUESTIONS = [
     "What is the capital of France?",
-    "Why is the sky blue?",
-    "Write a Python function that adds two numbers.",
+    "Write a one-line Python function that squares a number.",
+    "Find the area of a circle of radius $r = 3$.",
 ]
 
 
@@ -105,6 +105,7 @@ def measured(root, folder):
             chats.set_draft(question, ())
             chats.send()
             wait_until(lambda: len(chats.chat.turns) == 2 and not chats.answering)
+        chats.set_options(Options())
         save(app, folder / "chat.png", root)
         app.show_page(monitor := app.monitor)
         monitor.test.click()
