@@ -65,6 +65,23 @@ def test_a_word_document_is_read_as_it_shows_with_its_changes_accepted(tmp_path)
     ]
 
 
+def test_symbols_in_a_word_document_are_read_as_they_are_drawn(tmp_path):
+    def symbol(font, code):
+        return f'<w:r><w:sym w:font="{font}" w:char="{code}"/></w:r>'
+
+    document, in_symbol = docx.Document(), '<w:rFonts w:ascii="Symbol" w:hAnsi="Symbol"/>'
+    add(document, symbol("Symbol", "F0A3") + run("5 ") + symbol("Symbol", "F06D") + run("m"))
+    add(document, run("2 k") + run("W", in_symbol) + run("\uf0b1\uf031", in_symbol) + symbol("Wingdings", "F0FE"))
+    emoji = '<e:symEx xmlns:e="http://schemas.microsoft.com/office/word/2015/wordml/symex" e:char="2705"/>'
+    both = f"<mc:Choice>{emoji}</mc:Choice><mc:Fallback><w:t>✅</w:t></mc:Fallback>"
+    add(document, f"<w:r><mc:AlternateContent>{both}</mc:AlternateContent></w:r>")
+    term = "<m:e><m:t>x</m:t></m:e>"
+    sums = (f"<m:nary><m:naryPr>{sign}</m:naryPr>{term}</m:nary>" for sign in ('<m:chr m:val="∑"/>', ""))
+    add(document, f"<m:oMath>{''.join(sums)}<m:rad><m:deg><m:t>3</m:t></m:deg>{term}</m:rad></m:oMath>")
+    document.save(path := tmp_path / "a.docx")
+    assert read_document(path, Job()).text.split("\n\n") == ["≤5 μm", "2 kΩ±1☑", "✅", "∑x∫x√([root 3] x)"]
+
+
 def test_a_workbook_is_read_with_its_dates_percentages_and_saved_values(tmp_path):
     with xlsxwriter.Workbook(path := tmp_path / "a.xlsx") as book:
         sheet = book.add_worksheet("Sales")

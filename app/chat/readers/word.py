@@ -7,6 +7,7 @@ elements are walked here. ECMA-376, part 1, chapter 17 describes them.
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from string import ascii_letters
 from typing import Any
 
 from docx.opc.constants import RELATIONSHIP_TYPE
@@ -22,6 +23,17 @@ _UNSEEN = {"del", "moveFrom", "Fallback", "pPr", "rPr", "sdtPr", "rt"}
 _CHARACTERS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _NOTES = {"footnoteReference": "footnotes", "endnoteReference": "endnotes"}
 _EQUATIONS = {"num": "({})/", "den": "({})", "sup": "^({})", "sub": "_({})", "rad": "√({})", "d": "({})"}
+_EQUATIONS |= {"deg": "[root {}] "}
+_AS_USUAL = " !#%&()+,-./0123456789:;<=>?[]°±"
+# These fonts draw other signs in the places of Latin ones, so that "5 μm" is stored as "5 mm".
+_SYMBOL_FONTS = {
+    "Symbol": str.maketrans(
+        f"{_AS_USUAL}{ascii_letters}¢£¥¬®²³´¶·¸¹º»ÖÞåò",  # noqa: RUF001
+        f"{_AS_USUAL}αβχδεφγηιϕκλμνοπθρστυϖωξψζΑΒΧΔΕΦΓΗΙϑΚΛΜΝΟΠΘΡΣΤΥςΩΞΨΖ′≤∞←→″≥×∂•÷≠≡≈√⇒∑∫",  # noqa: RUF001
+    ),
+    "Wingdings": str.maketrans("JL¨ßàèûüýþ", "☺☹☐←→→✗✓☒☑"),
+}
+_PRIVATE_PAGE = 0xF000  # Word often adds this to such a sign's code.
 _ROMAN = {1000: "m", 900: "cm", 500: "d", 400: "cd", 100: "c", 90: "xc", 50: "l", 40: "xl", 10: "x", 9: "ix", 5: "v"}
 
 
@@ -39,6 +51,12 @@ def _find(element: Element, path: str) -> Element:
 
 def _value(element: Element, path: str) -> str | None:
     return None if (found := _find(element, path)) is None else found.get(qn("w:val"), "true")
+
+
+def _as_drawn(text: str, font: str | None) -> str:
+    if not (signs := _SYMBOL_FONTS.get(font or "")):
+        return text
+    return text.translate(signs | {_PRIVATE_PAGE + code: sign for code, sign in signs.items()})
 
 
 def _within(element: Element, *names: str) -> Iterator[Element]:
@@ -104,12 +122,19 @@ class _Document:
             return ""
         if name == "t":
             return element.text or ""
+        if name in ("sym", "symEx"):  # Word stores an inserted symbol, and an emoji, by its code.
+            sign = {key.rpartition("}")[2]: value for key, value in element.items()}
+            return _as_drawn(chr(int(sign["char"], 16)), sign.get("font")) if sign.get("char") else ""
+        if name == "naryPr":  # This holds the sign of a sum or a product. Without one, it is an integral.
+            return next((each.get(qn("m:val"), "") for each in _within(element, "chr")), "∫")
         if name == "txbxContent":
             return f"\n{self._blocks(element)}\n"
         if name in _NOTES and (note := self._notes[_NOTES[name]].get(element.get(qn("w:id")))) is not None:
             self._cited.append(note)
             return f"[^{len(self._cited)}]"
         text = _CHARACTERS.get(name) or "".join(map(self._inline, element))
+        if name == "r" and (fonts := _find(element, "rPr/rFonts")) is not None and _find(element, "t") is not None:
+            text = _as_drawn(text, fonts.get(qn("w:ascii")))
         if name == "r" and text.isdigit() and _value(element, "rPr/vertAlign") == "superscript":
             return f"^{text}"  # Otherwise ten squared would read as 102.
         return text and _EQUATIONS.get(name, "{}").format(text)
