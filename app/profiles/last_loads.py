@@ -1,6 +1,5 @@
 """Stores when each model file was last started, and its profile: the settings that later starts use."""
 
-import os
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,6 +14,7 @@ from elbowroom.app.models.model import Variant
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.store.document import Document, Records
+from elbowroom.app.store.files import real_path
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.schema import Range, salvage
 from elbowroom.app.store.settings import SettingsStore
@@ -125,7 +125,7 @@ def usual_goal(home: Home) -> Goal:
 
 
 def start_key(path: Path) -> str:
-    return os.path.realpath(path)
+    return str(real_path(path))
 
 
 def _stored(plan: Plan, path: Path, when: float) -> _Stored:

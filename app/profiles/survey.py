@@ -27,6 +27,7 @@ from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.profiles.last_loads import LastLoad, LastLoads, start_key
 from elbowroom.app.profiles.local_model import LocalModel, arranged, told_apart
+from elbowroom.app.store.files import real_path
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
 
@@ -192,15 +193,15 @@ class Library:
             if folder.is_file():
                 raise Problem(f"{folder} is a file.", "Choose the folder that holds it.")
             os.scandir(folder).close()
-        self._settings.keep_model_folder(os.path.realpath(folder), True)
+        self._settings.keep_model_folder(str(real_path(folder)), True)
 
     def remove_folder(self, folder: Path) -> None:
         """Stop looking for models in a folder. Its files stay as they are."""
         added, downloads = self._settings.load().model_folders, self.download_folders()
-        if (real := Path(os.path.realpath(folder))) in downloads.earlier:
+        if (real := real_path(folder)) in downloads.earlier:
             downloads.forget(real)
             return
-        if not (same := [each for each in added if each in (str(folder), os.path.realpath(folder))]):
+        if not (same := [each for each in added if each in (str(folder), str(real_path(folder)))]):
             known = f"Choose one of {', '.join(added)}." if added else "No folder has been added."
             raise Problem(f"{folder} is not among the folders that you added.", known)
         for each in same:

@@ -105,6 +105,14 @@ def locked(lock_file: Path, job: Job | None = None) -> Iterator[None]:
         lock.release()
 
 
+def real_path(path: Path | str) -> Path:
+    """Resolve links where that is possible. On Windows, realpath raises for a locked drive or a server that is away."""
+    try:
+        return Path(os.path.realpath(path))
+    except OSError:
+        return Path(path).absolute()
+
+
 def require_space(folder: Path, size: int, purpose: str) -> None:
     with using_file(folder):
         folder.mkdir(parents=True, exist_ok=True)

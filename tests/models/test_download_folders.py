@@ -1,5 +1,6 @@
 """Downloads follow the chosen drive, and nothing that is already stored is lost by that."""
 
+import errno
 import os
 import shutil
 from contextlib import closing
@@ -154,6 +155,30 @@ def test_nothing_is_written_anywhere_while_the_drive_is_unplugged(published, hom
     assert "Connect its drive" in Client(home).library.survey(Job()).notes[0]
     (tmp_path / "unplugged").rename(drive)
     assert (listed(home)["Q8_0"].found.path, listed(home)["Q8_0"].ours) == (path, True)
+
+
+def test_a_locked_drive_counts_as_unplugged(published, home, tmp_path, monkeypatch):
+    """Windows gives errors for BitLocker and for a server that is away which neither pathlib nor realpath forgives."""
+    usual, drive = get(home), choose(home, tmp_path / "D")
+    get(home, "Q8_0")
+    drive.rename(tmp_path / "locked")
+
+    def refusing(call):
+        def guarded(path=".", *more, **named):
+            if str(path).startswith(str(drive)):
+                raise OSError(errno.EINVAL, "This drive is locked by BitLocker Drive Encryption", str(path))
+            return call(path, *more, **named)
+
+        return guarded
+
+    for owner, name in ((os.path, "realpath"), (os, "stat"), (os, "scandir")):
+        monkeypatch.setattr(owner, name, refusing(getattr(owner, name)))
+    assert (list(listed(home)), get(home), Client(home).library.unfinished()) == (["Q4_K_M"], usual, [])
+    with pytest.raises(UnfitDrive, match="Connect its drive"):
+        get(home, "Q8_0")
+    assert choose(home, tmp_path / "E") in get(home, "Q8_0").parents
+    Client(home).library.delete(listed(home)["Q4_K_M"])
+    assert list(listed(home)) == ["Q8_0"]
 
 
 def test_a_full_drive_is_left_for_another(published, home, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """Records which files Elbowroom downloaded. Other tools share the Hub's cache, and we never delete their files."""
 
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Any
 
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.store.document import Document, Records
+from elbowroom.app.store.files import real_path
 from elbowroom.app.store.home import Home
 
 PARTIAL_SUFFIX = ".elbowroom.incomplete"  # of a download that is not finished, so its name shows that it is ours
@@ -47,7 +47,7 @@ class DownloadRecord:
 
 def settled(path: Path) -> Path:
     """Return one spelling of a path, however its folder was reached. The file itself may be a link."""
-    return Path(os.path.realpath(path.parent), path.name)
+    return real_path(path.parent) / path.name
 
 
 def _stamp(path: Path | str) -> list[int] | None:

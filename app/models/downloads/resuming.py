@@ -1,5 +1,6 @@
 """Downloads a file into a partial one, and waits out whatever a home network does meanwhile."""
 
+import os
 import queue
 import re
 import threading
@@ -174,7 +175,7 @@ class RemoteFile:
 
 
 def size_on_disk(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+    return path.stat().st_size if os.path.exists(path) else 0  # noqa: PTH110 - never raises, even for a locked drive
 
 
 def complete(partial: Path, file: RemoteFile, patience: Patience, stage: str, before: int, total: int) -> None:

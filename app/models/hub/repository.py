@@ -29,6 +29,7 @@ from elbowroom.app.models.hub.remote_header import remote_header
 from elbowroom.app.models.hub.search import quantizations_of
 from elbowroom.app.models.importing import offer
 from elbowroom.app.models.labels import FileChoice, labels_of, may_mean
+from elbowroom.app.models.library.places import matching
 from elbowroom.app.models.model import Download, HubFile, Model, NoGguf, Projector, SideHead, Twin, Variant
 from elbowroom.app.models.reference import HubReference
 from elbowroom.app.models.variants import model_of, projector_names, projector_of, variant_of
@@ -128,7 +129,7 @@ def _as_converted_before(needed: tuple[HubFile, ...], repo: str, home: Home) -> 
         snapshot.name
         for snapshot in cache.snapshots(repo, folders.caches)
         for folder in folders.conversions
-        if any(folder.glob(f"*-{offer.conversion_identity(repo, snapshot.name)}/*.gguf"))
+        if matching(folder, f"*-{offer.conversion_identity(repo, snapshot.name)}/*.gguf")
     ]
     for commit in () if needed[0].commit in converted else converted:
         with suppress(Problem):  # that commit may have been removed

@@ -12,7 +12,7 @@ from pathlib import Path
 from elbowroom.app.common.errors import DISK_IS_FULL, Problem, using_file
 from elbowroom.app.common.units import GIB, size_text
 from elbowroom.app.models.library.places import Surroundings, hub_cache
-from elbowroom.app.store.files import SPARE_SPACE
+from elbowroom.app.store.files import SPARE_SPACE, real_path
 from elbowroom.app.store.home import Home
 from elbowroom.app.store.settings import SettingsStore
 
@@ -65,9 +65,9 @@ class DownloadFolders:
     @cached_property
     def caches(self) -> list[Path]:
         """List every folder that may hold downloads, with the current one first. Two names for one count once."""
-        found: dict[str, Path] = {}
+        found: dict[Path, Path] = {}
         for each in (self.current, *self.earlier, self.usual):
-            found.setdefault(os.path.realpath(each), each)
+            found.setdefault(real_path(each), each)
         return list(found.values())
 
     @property
@@ -135,8 +135,8 @@ class DownloadFolders:
 
     def counterparts(self, repository: Path) -> list[Path]:
         """Find a repository's folders in the other download folders."""
-        others = (Path(os.path.realpath(cache / repository.name)) for cache in self.caches)
-        here = Path(os.path.realpath(repository))
+        others = (real_path(cache / repository.name) for cache in self.caches)
+        here = real_path(repository)
         return [each for each in dict.fromkeys(others) if each != here and os.path.isdir(each / "snapshots")]  # noqa: PTH112
 
     def snapshots_elsewhere(self, folder: Path) -> list[Path]:
@@ -148,10 +148,10 @@ class DownloadFolders:
 
     def choose(self, folder: Path | None) -> str:
         """Send downloads to `folder` from now on, or with None to the Hub's cache. Return what its drive lacks."""
-        if folder and os.path.realpath(folder) == os.path.realpath(self.usual):
+        if folder and real_path(folder) == real_path(self.usual):
             folder = None
         if folder:
-            folder = self._own_folder_in(Path(os.path.realpath(folder)))
+            folder = self._own_folder_in(real_path(folder))
             try:
                 _try_writing(folder)
             except Problem as problem:
@@ -211,7 +211,7 @@ def _lack_of(folder: Path) -> str:
 def _file_system(folder: Path) -> str:
     import psutil
 
-    real = Path(os.path.realpath(folder))
+    real = real_path(folder)
     mounts = [each for each in psutil.disk_partitions(all=True) if real.is_relative_to(each.mountpoint)]
     # Of two on one mount point, the later hides the earlier.
     return max(reversed(mounts), key=lambda each: len(each.mountpoint)).fstype.lower() if mounts else ""

@@ -1,6 +1,5 @@
 """Finds what Elbowroom fetched or made besides models: the sources of conversions, and unfinished work."""
 
-import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from elbowroom.app.models.importing.offer import conversion_identity
 from elbowroom.app.models.library.disk_use import disk_use, total_of
 from elbowroom.app.models.library.download_folders import DownloadFolders
 from elbowroom.app.models.library.places import matching
-from elbowroom.app.store.files import delete_file
+from elbowroom.app.store.files import delete_file, real_path
 from elbowroom.app.store.home import Home
 
 
@@ -21,7 +20,7 @@ class Fetched:
         self.record = DownloadRecord(home)
         self.downloaded = self.record.paths()
         self.folders = DownloadFolders(home)
-        self.converted = [Path(os.path.realpath(each)) for each in self.folders.conversions]
+        self.converted = [real_path(each) for each in self.folders.conversions]
         self._conversions: dict[str, list[Path]] = {}  # A model's quants may have been made on several drives.
         for folder in (folder for each in dict.fromkeys(self.converted) for folder in matching(each, "*-*")):
             self._conversions.setdefault(_identity(folder), []).append(folder)
