@@ -88,7 +88,7 @@ class Sidebar(QFrame):
         self.more.setVisible(bool(more))
 
     def show_sharing(self, note: str, paused: bool, can_pause: bool) -> None:
-        self.note.setText(note)
+        self.note.setText(note.removeprefix(f"{self.state.text()}. "))  # The badge has said that.
         self.note.setVisible(bool(note))
         self.pause.setText("Resume" if paused else "Pause")
         restyle(self.pause, "role", "primary" if paused else "")

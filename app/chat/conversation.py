@@ -268,7 +268,7 @@ class Conversation:
 def speeds_text(turn: Turn) -> str:
     """Describe an answer's note, its length and the speeds that the engine measured."""
     parts = ["Edited by you" if turn.edited else "", turn.note]
-    for verb, rate in (("Writing", turn.decode_tps), ("Reading", turn.prefill_tps)):
+    for verb, rate in (("Reading", turn.prefill_tps), ("Writing", turn.decode_tps)):
         parts.append(f"{verb} {rate_text(rate)} tokens/s" if rate else "")
     parts.append(count_text(turn.tokens, "token") if turn.tokens else "")
     return " · ".join(filter(None, parts))

@@ -45,20 +45,9 @@ def counted_tokens(reading: Reading | None) -> int:
 
 
 def live_speeds(reading: Reading | None) -> str:
-    if reading and reading.cached:
-        return f"Prompt cached · Writing {_rate(reading.decode_tps)} tokens/s"
-    return _speeds(reading.prefill_tps, reading.decode_tps) if reading else _speeds(None, None)
-
-
-def past_speeds(chat: Chat) -> str:
-    if not chat.turns or not ((last := chat.turns[-1]).prefill_tps or last.decode_tps):
+    """Name the speeds that are known so far. A finished answer carries its own."""
+    if not reading:
         return ""
-    return f"Last answer: {_speeds(last.prefill_tps, last.decode_tps).lower()}"
-
-
-def _speeds(prefill: float | None, decode: float | None) -> str:
-    return f"Reading {_rate(prefill)} · Writing {_rate(decode)} tokens/s"
-
-
-def _rate(rate: float | None) -> str:
-    return rate_text(rate) if rate else "—"
+    rates = (("Reading", None if reading.cached else reading.prefill_tps), ("Writing", reading.decode_tps))
+    known = [f"{verb} {rate_text(rate)} tokens/s" for verb, rate in rates if rate]
+    return " · ".join(["Prompt cached", *known] if reading.cached else known)

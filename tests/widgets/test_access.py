@@ -101,3 +101,14 @@ def test_scrolling_past_a_setting_leaves_it_alone(user, name):
         keys = (Qt.MouseButton.NoButton, Qt.KeyboardModifier.NoModifier, Qt.ScrollPhase.NoScrollPhase, False)
         QApplication.sendEvent(control, QWheelEvent(QPointF(), QPointF(), QPoint(), QPoint(0, turn), *keys))
         assert user.draft.goal == goal
+
+
+def test_leaving_a_page_by_mouse_puts_no_focus_ring_on_another_pages_button(user, hollow):
+    sidebar = user.window.sidebar
+    user.app.link.client.settings.keep_model_folder(str(hollow("tiny").parent), True)
+    user.window.activateWindow()
+    for place in PageId:
+        user.click(sidebar.pages.button(list(PageId).index(place)))
+        if place is PageId.MODELS:
+            user.wait(lambda: user.app.models.table.chosen)
+        assert not sidebar.isAncestorOf(user.window.focusWidget())

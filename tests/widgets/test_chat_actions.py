@@ -220,3 +220,21 @@ def test_a_prompt_is_saved_renamed_chosen_and_deleted_by_name(chatter, user):
     composer.dialog.prompts.choice.textActivated.emit("Translator")
     user.click(composer.dialog.save)
     assert chatter.chats.chat.options == Options("In German", answer_limit=9)
+
+
+@pytest.mark.parametrize("keys", [("Down",), ("Return",), ("Tab", "Return")])
+def test_the_only_chat_that_a_search_finds_opens_from_the_keyboard(chatter, user, keys):
+    history, found = chatter.page.history, stored(chatter, Turn("user", "A forest"))
+    opened(chatter, Turn("user", "A desert"))
+    user.type_into(history.search, "forest")
+    user.wait(lambda: [chat.id for _, chat in history.list.rows] == [found.id])
+    for key in keys:
+        user.qtbot.keyClick(user.window.focusWidget(), getattr(Qt.Key, f"Key_{key}"))
+    user.wait(lambda: chatter.chats.chat.id == found.id)
+
+
+def test_the_options_fit_the_smallest_screen(chatter):
+    chatter.view.composer.open_options()
+    dialog = chatter.view.composer.dialog
+    assert max(dialog.height(), dialog.minimumSizeHint().height()) <= 560
+    dialog.reject()

@@ -187,3 +187,30 @@ def test_a_long_document_offers_the_pages_that_fit_or_a_model_that_holds_it(user
     name = "a.pdf (pages 5 to 8 of 20)"
     assert chats.chat.draft_attachments == (replace(whole, name=name, text=part, pages=None, starts=()),)
     assert (chats.chat.draft, too_long.isVisible()) == ("Sum it up", False)
+
+
+def test_several_offers_at_once_are_not_squeezed_in_the_smallest_window(user_of, folder, tmp_path):
+    user = user_of(machine(card(12000)))
+    user.window.resize(900, 600)
+    write_hollow(SMALL, "Q4_K_M", file := folder / "short.gguf", {"qwen3.context_length": 2048})
+    view, chats = chat_with(user, file)
+    chats.set_options(Options("Be brief."))
+    composer, too_long = view.composer, view.composer.documents.too_long
+    composer.documents.add([str(write_pdf(tmp_path / "a.pdf", *["word " * 200] * 20))])
+    composer.add_images([QImage(40, 40, QImage.Format.Format_RGB32)])
+    composer.question.setPlainText("A line\n" * 20)
+    user.wait(lambda: too_long.isVisible() and view.image_offer.isVisible())
+    user.wait(lambda: too_long.use_range.height() >= too_long.use_range.sizeHint().height())
+    user.wait(lambda: composer.send.visibleRegion().boundingRect() == composer.send.rect())
+    assert user.window.height() == 600
+    chats.new_chat()
+    user.wait(lambda: view.foot.height() < 200 and not view.foot.verticalScrollBar().maximum())
+
+
+def test_the_open_picker_grows_when_a_model_is_found(user, folder, hollow):
+    view, chats = chat_with(user, shutil.copy(hollow("tiny"), folder / "a.gguf"))
+    (picker := view.composer.picker).showPopup()
+    shutil.copy(hollow("tiny", "Q8_0"), folder / "b.gguf")
+    chats.look_for_models()
+    user.wait(lambda: picker.count() == 2 and picker.view().height() >= 2 * picker.view().sizeHintForRow(0))
+    picker.hidePopup()

@@ -65,7 +65,7 @@ def test_an_ollama_model_starts_under_its_tag_as_it_last_ran(user, surroundings)
     assert user.monitor.isVisible()
     [after] = bench.planner.last_loads.load().values()
     assert after.goal == goal and after.time > before.time
-    assert open_page(user).details.start.text() == "Show"
+    assert open_page(user).details.start.text() == "Open the monitor"
 
 
 def test_pins_that_no_longer_fit_are_said_and_the_wizard_is_offered(user_of, hollow):

@@ -20,8 +20,9 @@ def test_the_strip_follows_an_answer_counts_its_context_and_leads_to_the_monitor
     chats.set_options(Options(answer_limit=24, sampling={"temperature": 0}))
     user.enter(view.composer.question, "Write a long story about a fox.")
     user.wait(lambda: not chats.answering and readings and readings[-1].is_answered)
-    assert any(each.startswith("Reading ") and "—" not in each for each in shown)
-    assert view.strip.speeds.startswith("Last answer: reading ")
+    assert any(each.startswith("Reading ") and " · Writing " in each for each in shown)
+    assert not any("—" in each for each in shown)
+    assert view.strip.speeds == ""  # They now stand under the answer.
     assert view.strip.context == ContextUse(readings[-1].prompt_tokens + 24, True, 512)
     answered = chats.chat
     chats.new_chat()

@@ -29,6 +29,7 @@ from PySide6.QtGui import (
     QMouseEvent,
     QPainter,
     QResizeEvent,
+    QShortcut,
     QShowEvent,
     QTextDocument,
     QTextOption,
@@ -331,6 +332,9 @@ class History(QWidget):
         self._soon.timeout.connect(self._look)
         self.search.textChanged.connect(self._look_soon)
         self.list.itemSelectionChanged.connect(self._open)
+        self.list.itemActivated.connect(lambda item: item.setSelected(True))  # Tab reaches a row without choosing it.
+        for key in ("Down", "Return", "Enter"):
+            QShortcut(QKeySequence(key), self.search, self._go_to_list, Qt.ShortcutContext.WidgetShortcut)
         self.list.renamed.connect(revisions.rename)
         chats.changed.connect(self._look_soon)
         revisions.changed.connect(self._look)
@@ -346,6 +350,12 @@ class History(QWidget):
     def _look(self) -> None:
         words = self.search.text()
         self.worker.follow(lambda job: self._chats.store.titles(words))
+
+    def _go_to_list(self) -> None:
+        if self.list.count():
+            self.list.setFocus()
+            self.list.setCurrentRow(0)
+            self.list.item(0).setSelected(True)
 
     def _open(self) -> None:
         for item in self.list.selectedItems():

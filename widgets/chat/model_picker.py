@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt
-from PySide6.QtGui import QFont, QFontMetrics, QPainter, QWheelEvent
+from PySide6.QtGui import QFont, QFontMetrics, QPainter
 from PySide6.QtWidgets import QComboBox, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from elbowroom.app.chat.models import is_user_starting
 from elbowroom.app.chat.store import ChatModel
 from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.state import ChatState
+from elbowroom.widgets.common.controls import DropDown
 from elbowroom.widgets.common.text import explain
 from elbowroom.widgets.common.theme import color
 from elbowroom.widgets.common.worker import Worker
@@ -50,7 +51,7 @@ class _RowPainter(QStyledItemDelegate):
         painter.restore()
 
 
-class ModelPicker(QComboBox):
+class ModelPicker(DropDown):
     def __init__(self, chats: ChatState) -> None:
         super().__init__()
         self._chats = chats
@@ -68,9 +69,6 @@ class ModelPicker(QComboBox):
         self.activated.connect(lambda index: chats.choose_model(self._rows[index][1]))
         chats.changed.connect(self._refresh)
         self._refresh()
-
-    def wheelEvent(self, event: QWheelEvent) -> None:
-        event.ignore()
 
     def showPopup(self) -> None:
         """Open the list, and plan its models. That reads the card, so it is not done before the user looks."""
@@ -105,10 +103,12 @@ class ModelPicker(QComboBox):
         elif model and current < 0:
             current = len(rows)
             rows.append((f"{model.name} (gone)" if chats.missing else model.name, model))
-        if rows != self._rows:
+        if is_new := rows != self._rows:
             self._rows = rows
             self.clear()
             self.addItems([one_line(label, 80) for label, _ in rows])
             self._describe()
         self.setCurrentIndex(current)
         self.setEnabled(bool(rows) and not chats.answering and not is_starting)
+        if is_new and self.view().isVisible():  # An open list keeps its height, and would hide the new rows.
+            self.showPopup()

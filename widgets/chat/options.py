@@ -37,7 +37,7 @@ class OptionsDialog(QDialog):
         self.system_prompt.setAccessibleName("System prompt")
         self.system_prompt.setPlaceholderText("Standing instructions, such as: Answer briefly, in German.")
         self.system_prompt.setTabChangesFocus(True)
-        self.system_prompt.setFixedHeight(84)
+        self.system_prompt.setMinimumHeight(64)
         self.prompts = SavedPrompts(chats, lambda: self.system_prompt.toPlainText().strip())
         self.prompts.chosen.connect(self._take_prompt)
         self.system_prompt.textChanged.connect(self.prompts.refresh)
@@ -57,22 +57,26 @@ class OptionsDialog(QDialog):
                 grid.addWidget(widget, line, place)
         grid.setColumnStretch(2, 1)
         grid.setHorizontalSpacing(14)
-        grid.setVerticalSpacing(6)
+        grid.setVerticalSpacing(4)
         self.save = button("Save", self.accept, "primary")
         self.save.setDefault(True)
         self.as_default = QCheckBox("Start this model's new chats with these options")
         self.as_default.setEnabled(bool(chats.chat.model and chats.chat.model.file))
         layout = column(
             self.prompts,
-            self.system_prompt,
-            Label("Thinking and sampling", "heading"),
-            Label("Tick a setting to choose it yourself. All of these hold for this chat only.", "muted"),
+            (self.system_prompt, 1),
+            row(
+                Label("Thinking and sampling", "heading"),
+                (Label("Tick a setting to choose it yourself, for this chat only.", "muted"), 1),
+            ),
             grid,
             self._default_row(),
             row(self.as_default, None, button("Cancel", self.reject), self.save),
-            margins=(24, 20, 24, 20),
+            spacing=8,
+            margins=(24, 14, 24, 14),
         )
         self.setLayout(layout)
+        self.resize(self.minimumWidth(), 560)  # With its title bar, this fits the smallest screen.
         self.fields["thinking_budget"][0].toggled.connect(self._describe_budget)
         self.fields["thinking_budget"][1].valueChanged.connect(self._describe_budget)
         self.accepted.connect(self._save)

@@ -11,7 +11,7 @@ from elbowroom.app.chat.store import Options
 from elbowroom.app.common.text import one_line
 from elbowroom.widgets.chat.actions import IconButton
 from elbowroom.widgets.chat.state import ChatState
-from elbowroom.widgets.common.controls import button, line_edit
+from elbowroom.widgets.common.controls import DropDown, button, line_edit
 from elbowroom.widgets.common.layouts import boxed, row
 from elbowroom.widgets.common.text import Label, Line
 
@@ -27,7 +27,7 @@ class SavedPrompts(QWidget):
         self._prompts = chats.link.client.model_chat_options.prompts()
         self._renaming = ""  # This prompt is being renamed.
         self._taken_back: dict[str, Options | None] = {}  # Undo makes these changes.
-        self.choice = QComboBox(placeholderText="Saved prompts", minimumContentsLength=22)
+        self.choice = DropDown(placeholderText="Saved prompts", minimumContentsLength=22)
         self.choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.choice.setAccessibleName("Saved prompts")
         self.rename = IconButton("edit", "Rename the saved prompt", lambda: self._ask_name(self.choice.currentText()))

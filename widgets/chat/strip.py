@@ -4,7 +4,7 @@ from PySide6.QtCore import QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent, QShowEvent
 from PySide6.QtWidgets import QPushButton, QSizePolicy
 
-from elbowroom.app.chat.usage import ContextUse, counted_tokens, estimated_tokens, live_speeds, past_speeds
+from elbowroom.app.chat.usage import ContextUse, counted_tokens, estimated_tokens, live_speeds
 from elbowroom.app.engine.http_client import OWN_CLIENT
 from elbowroom.app.engine.reading import Phase, Reading
 from elbowroom.widgets.chat.state import ChatState
@@ -28,7 +28,7 @@ class SpeedStrip(QPushButton):
         self.setAutoDefault(True)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self.speeds, self.context = "", ContextUse()
-        self._chats, self._is_live = chats, False
+        self._chats = chats
         self._reading: Reading | None = None
         # The reading's count holds only while the chat is the one that it was taken of.
         self._read_of: object = None
@@ -60,7 +60,7 @@ class SpeedStrip(QPushButton):
                     painter.drawRoundedRect(gauge.adjusted(0, 0, (part - 1) * _GAUGE, 0), 3, 3)
                 area.setRight(area.right() - _GAUGE - _PADDING)
             self._draw_last(painter, area, self.context.text, "warning" if self.context.is_nearly_full else "muted")
-            painter.setPen(color("text" if self._is_live else "muted"))
+            painter.setPen(color("text"))
             speeds = metrics.elidedText(self.speeds, Qt.TextElideMode.ElideRight, area.width() - _GAP)
             painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, speeds)
 
@@ -93,8 +93,8 @@ class SpeedStrip(QPushButton):
         context = ContextUse(counted or self._estimate[1], bool(counted), plan.context_per_request if plan else None)
         # An answer that waits for its model to come back has no speed.
         at_work = reading if reading and reading.phase is not Phase.IDLE else None
-        speeds = live_speeds(at_work) if chats.answering else past_speeds(chats.chat)
-        if (speeds, context, chats.answering) != (self.speeds, self.context, self._is_live):
-            self.speeds, self.context, self._is_live = speeds, context, chats.answering
+        speeds = live_speeds(at_work) if chats.answering else ""
+        if (speeds, context) != (self.speeds, self.context):
+            self.speeds, self.context = speeds, context
             self.setAccessibleDescription(". ".join(filter(None, (speeds, context.text))))
             self.update()

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QEvent, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QShowEvent
-from PySide6.QtWidgets import QFrame, QWidget
+from PySide6.QtWidgets import QFrame, QSizePolicy, QWidget
 
 from elbowroom.app.chat.conversation import settings_text
 from elbowroom.app.chat.models import TooSlow, is_user_starting
@@ -20,8 +20,10 @@ from elbowroom.widgets.chat.strip import SpeedStrip
 from elbowroom.widgets.chat.text_size import TextSize
 from elbowroom.widgets.chat.transcript import COLUMN_WIDTH, Transcript
 from elbowroom.widgets.common.controls import Banner, ProgressView, button
-from elbowroom.widgets.common.layouts import boxed, column, row
+from elbowroom.widgets.common.layouts import Snug, boxed, column, row
 from elbowroom.widgets.common.text import Label, Placeholder, explain
+
+_CRAMPED = 160  # With less height than this left for the conversation, the header gives up its share.
 
 
 class OptionsHeader(QFrame):
@@ -31,6 +33,7 @@ class OptionsHeader(QFrame):
         super().__init__()
         self.setProperty("role", "snippet")
         self.setMaximumWidth(COLUMN_WIDTH)
+        self.has_text = False
         self.prompt, self.settings = Label(wrap=True), Label(role="small", wrap=True)
         self.change = button("Change", change, "link", name="Change this chat's options")
         self.setLayout(row((column(self.prompt, self.settings, spacing=2), 1), self.change, margins=(12, 8, 8, 8)))
@@ -42,7 +45,7 @@ class OptionsHeader(QFrame):
         self.prompt.setVisible(bool(prompt))
         self.settings.setText(settings)
         self.settings.setVisible(bool(settings))
-        self.setVisible(bool(prompt or settings))
+        self.has_text = bool(prompt or settings)
 
 
 class ChatView(QWidget):
@@ -78,15 +81,22 @@ class ChatView(QWidget):
         self.strip = SpeedStrip(chats)
         box = column(self.composer, self.strip, spacing=4)
         notices = (self.start, self.obstacle, self.problem, self._choices, self.progress)
-        foot = boxed(column(*notices, self._note_row, self.slow, self.image_offer, box, spacing=8))
+        foot = self.foot = Snug(column(*notices, self._note_row, self.slow, self.image_offer, box, spacing=8))
         foot.setMaximumWidth(COLUMN_WIDTH)
         scroll_bar_width = 10
         centred = row(None, (foot, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
         self.header = OptionsHeader(self.composer.open_options)
         head = row(None, (self.header, 1000), None, spacing=0, margins=(0, 0, scroll_bar_width, 0))
+        for each in (self.hint, self.transcript):  # These give way to whatever waits for the user's choice.
+            each.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
         self.setLayout(column(head, (self.hint, 1), (self.transcript, 1), centred, spacing=8))
         chats.changed.connect(self._refresh)
         self._refresh()
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
+            self._place_header()
+        return super().event(event)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._chats.look_for_models()
@@ -100,6 +110,9 @@ class ChatView(QWidget):
         self.composer.question.insertFromMimeData(event.mimeData())
         event.acceptProposedAction()
 
+    def _place_header(self) -> None:
+        self.header.setVisible(self.header.has_text and self.height() - self.foot.sizeHint().height() >= _CRAMPED)
+
     def _undo(self) -> None:
         if self._chats.conversation.editing is None:
             self._chats.send_everything()
@@ -109,6 +122,7 @@ class ChatView(QWidget):
     def _refresh(self) -> None:
         chats = self._chats
         self.header.set(chats.chat.options)
+        self._place_header()
         self._show_obstacle()
         self.progress.set(chats.loading if self.start.isHidden() else None)
         self.hint.setText(self.start.hint or self._hint)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from PySide6.QtCore import QEvent, QObject, QSize, Qt, QTimer, Signal
-from PySide6.QtGui import QWheelEvent
+from PySide6.QtGui import QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import (
     QAbstractSpinBox,
     QApplication,
@@ -16,6 +16,9 @@ from PySide6.QtWidgets import (
     QPushButton,
     QSizePolicy,
     QSpinBox,
+    QStyle,
+    QStyleOptionComboBox,
+    QStylePainter,
     QWidget,
 )
 
@@ -66,9 +69,20 @@ def line_edit(name: str, placeholder: str, on_enter: Callable[[], object] | None
     return made
 
 
-class _DropDown(QComboBox):
+class DropDown(QComboBox):
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # scrolling the page past it must not change a setting
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        """Shorten a long name in its middle. Qt would cut it off unmarked, and a model's quant with it."""
+        self.initStyleOption(option := QStyleOptionComboBox())
+        box = QStyle.ComplexControl.CC_ComboBox
+        field = self.style().subControlRect(box, option, QStyle.SubControl.SC_ComboBoxEditField, self)
+        name = option.currentText or self.placeholderText()
+        option.currentText = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, field.width())
+        with QStylePainter(self) as painter:
+            painter.drawComplexControl(box, option)
+            painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 
 
 class SpinBox(QSpinBox):
@@ -77,7 +91,7 @@ class SpinBox(QSpinBox):
 
 
 def drop_down(name: str, options: Mapping[str, object], on_choice: Callable[[], object]) -> QComboBox:
-    box = _DropDown()
+    box = DropDown()
     box.setAccessibleName(name)
     for text, value in options.items():
         box.addItem(text, value)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QBoxLayout, QHBoxLayout, QLayout, QScrollArea, QVBoxLayout, QWidget
+from PySide6.QtCore import QEvent, QObject, QSize, Qt
+from PySide6.QtWidgets import QBoxLayout, QHBoxLayout, QLayout, QScrollArea, QSizePolicy, QVBoxLayout, QWidget
 
 # A tuple adds a stretch factor, and None is empty space.
 Item = QWidget | QLayout | tuple[QWidget | QLayout, int] | None
@@ -39,6 +39,33 @@ def scrolling(layout: QLayout) -> QScrollArea:
     area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
     area.setWidget(boxed(layout))
     return area
+
+
+class Snug(QScrollArea):
+    """Is as tall as its content. Where there is less space it scrolls, from the end, and squeezes nothing."""
+
+    def __init__(self, layout: QLayout) -> None:
+        super().__init__()
+        self._content = boxed(layout)
+        self.setWidgetResizable(True)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Maximum)
+        self.setWidget(self._content)
+        bar = self.verticalScrollBar()
+        bar.rangeChanged.connect(lambda top, bottom: bar.setValue(bottom))
+
+    def sizeHint(self) -> QSize:
+        usual = self._content.sizeHint()
+        wrapped = self._content.heightForWidth(self.width())
+        return QSize(
+            usual.width(), max(wrapped if wrapped > 0 else usual.height(), self._content.minimumSizeHint().height())
+        )
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
+            self.updateGeometry()
+        return super().eventFilter(watched, event)
 
 
 def discard(widget: QWidget) -> None:

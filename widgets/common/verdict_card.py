@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QFrame
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.remedies import advice_for_window
+from elbowroom.app.planning.pace import Grade
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.wording.verdict import Verdict
 from elbowroom.widgets.common.controls import RemedyButton, button
@@ -49,6 +50,10 @@ class VerdictCard(QFrame):
             label.setText(advice_for_window(text))
             label.setVisible(bool(text))
         self._change.setVisible(bool(fix and fix.summary))
+        is_urgent = verdict.grade is not Grade.INSTANT  # Nobody should feel that an instant model needs work.
+        restyle(self.advice, "role", "strong" if is_urgent else "muted")
+        for each in (self.fix, self.update_engine.button):
+            restyle(each, "role", "primary" if is_urgent else "")
         self.fix.setText(fix.button if fix and fix.button else "Apply")
         self.remedy.offer(fix.summary if fix and not fix.button else "")
         self.fix.setVisible(bool(fix and fix.button and fix.plan))

@@ -15,7 +15,7 @@ class Details(Card):
         self.name, self.path, self.about = Line(role="heading"), Line(role="small"), Label(wrap=True)
         self.delete, self.set_up = button("Delete…"), button("Change settings")
         self.start = button("Start", role="primary")
-        self.keep, self.confirm = button("Keep it"), button("Delete", role="primary")
+        self.keep, self.confirm = button("Keep it"), button("Delete", role="danger")
         self._actions = boxed(row(self.delete, self.set_up, self.start))
         self._answers = boxed(row(self.keep, self.confirm))
         self.profile, self.reset = (
@@ -38,7 +38,7 @@ class Details(Card):
         name = " ".join(filter(None, (local_model.found.name, local_model.quant)))
         self.name.setText(f"Delete {name}?" if question else name)
         self.path.setText(str(local_model.found.path))
-        about = f"{loaded.summary}\nLoaded with {loaded.memory}, as planned." if loaded else local_model.outlook
+        about = f"{loaded.summary}\nLoaded. Its plan allows it {loaded.memory}." if loaded else local_model.outlook
         about = "\n".join(filter(None, (about, local_model.size_note)))
         self.about.setText(question.consequence if question else about)
         self.profile.setText(profile := profile_text(local_model, options))
@@ -47,7 +47,7 @@ class Details(Card):
         self._answers.setVisible(bool(question))
         for each in (self.start, self.set_up):  # A model that writes nothing is loaded by a program's request.
             each.setVisible(not local_model.role or local_model.role.writes)
-        self.start.setText("Show" if running else "Start")
+        self.start.setText("Open the monitor" if running else "Start")
         self.start.setEnabled(not busy and (local_model.can_chat or not local_model.contents))
         self.set_up.setEnabled(local_model.can_chat or not local_model.contents)
         self.delete.setEnabled(local_model.ours and not busy)

@@ -94,7 +94,7 @@ class ModelsPage(QWidget):
     def hideEvent(self, event: QHideEvent) -> None:
         self.library.scan_worker.cancel()
         self.problem.hide()
-        self._ask(None)
+        self._question = None
 
     def _connect(self) -> None:
         details, library = self.details, self.library

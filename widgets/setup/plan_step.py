@@ -99,7 +99,7 @@ class PlanStep(QWidget):
         meaning = Label(_QUANT_MEANING, "small", wrap=True)
         key = Label("★ is recommended. Layers are on the GPU; speeds are predicted tokens/s.", "small", wrap=True)
         shares = column(self._pool, self.shares, None, spacing=8)
-        figures = Card(row(self.decode, self.prefill, (shares, 1), spacing=32))
+        figures = Card(row(self.prefill, self.decode, (shares, 1), spacing=32))
         self.sizes = Fold(
             "Adjust",
             column(Card(self.summary, self.sliders, self.memory, row((self.source, 1), self.reset), spacing=12)),

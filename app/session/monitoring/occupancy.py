@@ -26,7 +26,7 @@ def occupancies(machine: Machine, engines: Neighbours) -> list[Occupancy]:
         return cards
     ours = [Segment("weights", _name(each, engines), each.sampler.resident()) for each in engines.monitors.values()]
     others = Segment("desktop", "Other programs" if ours else "In use", bare.ram.total - bare.ram.available)
-    ram = with_free("System memory", machine.ram.total, (*ours, others))
+    ram = with_free("System memory", machine.ram.total, (others, *ours))
     return [*cards, Occupancy(ram, size_text(machine.ram.total) + ("" if has_card else " · no GPU in use"))]
 
 
@@ -38,7 +38,7 @@ def _card(gpu: Gpu, idle: Gpu, engines: Neighbours) -> Occupancy:
     if is_watched and not gpu.unified:
         programs = tuple(each for each in gpu.programs if each.pid not in engines.pids)
         idle = replace(gpu, free=gpu.free + int(sum(each.size for each in ours)), programs=programs)
-    breakdown = with_free(gpu.name, gpu.total, (*ours, *gpu_breakdown(idle).segments[:-1]))
+    breakdown = with_free(gpu.name, gpu.total, (*gpu_breakdown(idle).segments[:-1], *ours))
     facts = [size_text(gpu.total), "shared with the system" if gpu.unified else "", "remote" if gpu.link else ""]
     facts += [] if gpu.load is None else [f"{gpu.load:.0%} busy"]
     facts += [] if gpu.temperature is None else [f"{gpu.temperature} °C"]
