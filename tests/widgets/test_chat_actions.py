@@ -2,7 +2,7 @@ import json
 from dataclasses import replace
 
 import pytest
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import QPoint, Qt, QTimer
 from PySide6.QtWidgets import QApplication, QFileDialog
 
 from elbowroom.app.chat.store import Chat, ChatStore, Options, Turn
@@ -238,3 +238,12 @@ def test_the_options_fit_the_smallest_screen(chatter):
     dialog = chatter.view.composer.dialog
     assert max(dialog.height(), dialog.minimumSizeHint().height()) <= 560
     dialog.reject()
+
+
+def test_the_list_keeps_up_while_a_download_reports_without_a_pause(chatter, user):
+    (progress := QTimer(chatter.page, interval=0)).timeout.connect(chatter.chats.changed)
+    progress.start()
+    user.wait(lambda: not chatter.page.history.worker.busy)
+    stored(chatter, Turn("user", "Meanwhile"))
+    user.wait(lambda: chatter.page.history.list.rows)
+    progress.stop()

@@ -134,3 +134,14 @@ def test_adding_a_file_again_takes_another_of_its_quants(user, library):
         user.wait(lambda: not any(each.worker.busy for each in models.rows))
     assert [each.variant.path for each in models.plans] == paths
     assert "no other quant" in models.rows[2].about.text()
+
+
+def test_the_delete_key_removes_a_prompt_only_in_the_list(user):
+    user.click(open_page(user).compare)
+    prompts = user.app.compare.setup.prompts
+    user.enter(prompts.box, "Typed")
+    prompts.list.selectAll()
+    for focused, left in ((prompts.from_chats, 1), (prompts.list, 0)):
+        focused.setFocus()
+        press(user, Qt.Key.Key_Delete)
+        assert len(prompts.prompts) == left

@@ -329,12 +329,14 @@ class History(QWidget):
         self.list, self._empty = ChatList(revisions), Label(role="small", wrap=True)
         self.setLayout(column(self.new_chat, self.search, self._empty, (self.list, 1), spacing=8))
         self._soon = QTimer(self, singleShot=True, interval=200)
-        self._soon.timeout.connect(self._look)
+        self._at_the_latest = QTimer(self, singleShot=True, interval=1000)  # A download's progress never pauses.
+        for timer in (self._soon, self._at_the_latest):
+            timer.timeout.connect(self._look)
         self.search.textChanged.connect(self._look_soon)
         self.list.itemSelectionChanged.connect(self._open)
         self.list.itemActivated.connect(lambda item: item.setSelected(True))  # Tab reaches a row without choosing it.
         for key in ("Down", "Return", "Enter"):
-            QShortcut(QKeySequence(key), self.search, self._go_to_list, Qt.ShortcutContext.WidgetShortcut)
+            QShortcut(QKeySequence(key), self.search, self._go_to_list).setContext(Qt.ShortcutContext.WidgetShortcut)
         self.list.renamed.connect(revisions.rename)
         chats.changed.connect(self._look_soon)
         revisions.changed.connect(self._look)
@@ -346,8 +348,11 @@ class History(QWidget):
     def _look_soon(self) -> None:
         if self.isVisible():
             self._soon.start()
+            if not self._at_the_latest.isActive():
+                self._at_the_latest.start()
 
     def _look(self) -> None:
+        self._at_the_latest.stop()
         words = self.search.text()
         self.worker.follow(lambda job: self._chats.store.titles(words))
 

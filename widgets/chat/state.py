@@ -20,6 +20,8 @@ from elbowroom.widgets.chat.model_state import ChatModelState
 from elbowroom.widgets.common.worker import Worker, on_ui_thread
 from elbowroom.widgets.supervisor_link import SupervisorLink
 
+_STARTING = (State.PREPARING, State.LOADING)
+
 
 class ChatState(QObject):
     changed = Signal()
@@ -102,7 +104,7 @@ class ChatState(QObject):
     def loading(self) -> Progress | None:
         """Return the load's progress while the answer waits for its model."""
         status = status_of(self.chat.model, self.link.status)
-        if self._answers.writing is not self._open or status.state not in (State.PREPARING, State.LOADING):
+        if self._answers.writing is not self._open or status.state not in _STARTING:
             return None
         return status.progress or Progress("Loading the model")
 
@@ -126,7 +128,8 @@ class ChatState(QObject):
         """Say what is happening to a chat's answer, or how it ended while the chat was not open."""
         live = self._open if chat_id == self.chat.id else self._left.get(chat_id)
         if live and live in self._answers:
-            return "Writing…" if live is self._answers.writing else "Waiting…"
+            state = status_of(live.conversation.chat.model, self.link.status).state
+            return "Writing…" if live is self._answers.writing and state not in _STARTING else "Waiting…"
         if not live or live is self._open:
             return ""
         return "New answer" if live.completed else "Not finished"

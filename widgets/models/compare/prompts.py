@@ -97,7 +97,8 @@ class PromptsCard(Card):
         self.box.entered.connect(self._add_typed)
         self.box.textChanged.connect(self.changed)
         self.list.itemSelectionChanged.connect(lambda: self.remove.setVisible(bool(self.list.selectedItems())))
-        QShortcut(QKeySequence.StandardKey.Delete, self.list, self._remove, Qt.ShortcutContext.WidgetShortcut)
+        delete = QShortcut(QKeySequence.StandardKey.Delete, self.list, self._remove)
+        delete.setContext(Qt.ShortcutContext.WidgetShortcut)  # PySide ignores a context that is given with the slot.
         self._show()
 
     @property
