@@ -54,7 +54,7 @@ class Sidebar(QFrame):
         status = column(
             names, self.state, self.speed, self.warnings, self.note, self.pause, spacing=8, margins=(8, 0, 8, 0)
         )
-        self.above_status = column(margins=(0, 8, 0, 0))
+        self.above_status = column(margins=(0, 8, 0, 8))
         self.setLayout(column(brand, links, None, self.above_status, status, spacing=0, margins=(10, 16, 10, 16)))
         for each in (self.more, self.state, self.speed, self.warnings, self.note, self.pause):
             each.hide()

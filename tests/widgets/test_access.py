@@ -112,3 +112,9 @@ def test_leaving_a_page_by_mouse_puts_no_focus_ring_on_another_pages_button(user
         if place is PageId.MODELS:
             user.wait(lambda: user.app.models.table.chosen)
         assert not sidebar.isAncestorOf(user.window.focusWidget())
+
+
+def test_escape_leaves_the_plan(user, hollow):
+    user.open(hollow("tiny"))
+    user.qtbot.keyClick(user.wizard.next, Qt.Key.Key_Escape)
+    assert user.wizard.step is user.wizard.choose

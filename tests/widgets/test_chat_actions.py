@@ -247,3 +247,20 @@ def test_the_list_keeps_up_while_a_download_reports_without_a_pause(chatter, use
     stored(chatter, Turn("user", "Meanwhile"))
     user.wait(lambda: chatter.page.history.list.rows)
     progress.stop()
+
+
+def test_shift_tab_reaches_the_last_answer_and_undo_leads_back_to_the_box(chatter, user):
+    def press(key, modifier=Qt.KeyboardModifier.NoModifier):
+        user.qtbot.keyClick(user.window.focusWidget(), key, modifier)
+        return user.window.focusWidget()
+
+    opened(chatter, Turn("user", "One"), Turn("assistant", "Two"))
+    user.type_into(chatter.box, "")
+    assert press(Qt.Key.Key_Tab, Qt.KeyboardModifier.ShiftModifier).accessibleName() == "Delete the answer"
+    press(Qt.Key.Key_Return)
+    assert press(Qt.Key.Key_Tab, Qt.KeyboardModifier.ShiftModifier) is undo_bar(chatter).undo
+    assert press(Qt.Key.Key_Return) is chatter.box
+    (rows := chatter.page.history.list).setFocus()
+    user.wait(lambda: rows.currentRow() == 0)
+    assert press(Qt.Key.Key_Delete) is undo_bar(chatter).undo
+    assert press(Qt.Key.Key_Return) is chatter.box

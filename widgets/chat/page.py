@@ -62,6 +62,14 @@ class ChatPage(QWidget):
         self._is_wide = self.width() >= _WIDE_ENOUGH_FOR_HISTORY
         self._place_history()
 
+    def focusNextPrevChild(self, next: bool) -> bool:
+        """Go to the message box when a focused Undo vanishes. Qt would select the title, and typing would rename it."""
+        if (focused := self.focusWidget()) and isinstance(focused.parent(), UndoBar) and not focused.isVisibleTo(self):
+            self.view.composer.question.setFocus()
+            return True
+        self.view.transcript.order_buttons()
+        return super().focusNextPrevChild(next)
+
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         self.view.dragEnterEvent(event)
 

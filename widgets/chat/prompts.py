@@ -28,6 +28,7 @@ class SavedPrompts(QWidget):
         self._renaming = ""  # This prompt is being renamed.
         self._taken_back: dict[str, Options | None] = {}  # Undo makes these changes.
         self.choice = DropDown(placeholderText="Saved prompts", minimumContentsLength=22)
+        self.choice.elision = Qt.TextElideMode.ElideRight
         self.choice.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.choice.setAccessibleName("Saved prompts")
         self.rename = IconButton("edit", "Rename the saved prompt", lambda: self._ask_name(self.choice.currentText()))

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate, pairwise
 
 from PySide6.QtCore import QEvent, QPoint, Qt
-from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
+from PySide6.QtGui import QFocusEvent, QKeyEvent, QPainter, QPaintEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QAbstractScrollArea
 
 from elbowroom.widgets.chat.blocks import Text
@@ -12,6 +12,7 @@ from elbowroom.widgets.chat.formulas import typesetter
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.turn_view import AnswerView, QuestionView, TurnView
 from elbowroom.widgets.common.layouts import discard
+from elbowroom.widgets.common.theme import color
 
 COLUMN_WIDTH = 760
 _GUESSED_HEIGHT = 140
@@ -41,7 +42,7 @@ class Transcript(QAbstractScrollArea):
         self._unfolded: set[str] = set()
         self._first = self._y = 0
         self._following, self._arranging = True, False
-        self._is_going_up = False
+        self._is_going_up = self._is_tabbed_to = False
         chats.changed.connect(self.arrange)
         chats.grew.connect(self.arrange)
         chats.jumped.connect(self.go_to)
@@ -83,12 +84,25 @@ class Transcript(QAbstractScrollArea):
         else:
             super().keyPressEvent(event)
 
-    def focusNextPrevChild(self, next: bool) -> bool:
-        """Put the buttons in reading order first, since the views are made and reused in any order."""
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        self._is_tabbed_to = event.reason() in (Qt.FocusReason.TabFocusReason, Qt.FocusReason.BacktabFocusReason)
+        self.viewport().update()
+
+    def focusOutEvent(self, event: QFocusEvent) -> None:
+        self._is_tabbed_to = False
+        self.viewport().update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self._is_tabbed_to:
+            with QPainter(self.viewport()) as painter:
+                painter.setPen(color("accent"))
+                painter.drawRect(self.viewport().rect().adjusted(0, 0, -1, -1))
+
+    def order_buttons(self) -> None:
+        """Put the buttons in reading order for Tab, since the views are made and reused in any order."""
         chain = [self, *(control for _, view in sorted(self.views.items()) for control in view.controls())]
         for earlier, later in pairwise(chain):
             self.setTabOrder(earlier, later)
-        return super().focusNextPrevChild(next)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

@@ -70,16 +70,18 @@ def line_edit(name: str, placeholder: str, on_enter: Callable[[], object] | None
 
 
 class DropDown(QComboBox):
+    elision = Qt.TextElideMode.ElideMiddle  # A model's name ends with its quant.
+
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # scrolling the page past it must not change a setting
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        """Shorten a long name in its middle. Qt would cut it off unmarked, and a model's quant with it."""
+        """Shorten a long name with an ellipsis, where Qt would cut through a letter."""
         self.initStyleOption(option := QStyleOptionComboBox())
         box = QStyle.ComplexControl.CC_ComboBox
         field = self.style().subControlRect(box, option, QStyle.SubControl.SC_ComboBoxEditField, self)
         name = option.currentText or self.placeholderText()
-        option.currentText = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideMiddle, field.width())
+        option.currentText = self.fontMetrics().elidedText(name, self.elision, field.width())
         with QStylePainter(self) as painter:
             painter.drawComplexControl(box, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)

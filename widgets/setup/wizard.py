@@ -2,8 +2,8 @@
 
 from enum import Enum, auto
 
-from PySide6.QtCore import QTimer, Signal
-from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtGui import QHideEvent, QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QFrame, QStackedWidget, QWidget
 
 from elbowroom.app.common.errors import Problem
@@ -85,6 +85,12 @@ class Wizard(QWidget):
 
     def hideEvent(self, event: QHideEvent) -> None:
         self._watch.stop()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Escape and self.step is self.plan:
+            self._go_back()
+        else:
+            super().keyPressEvent(event)
 
     @property
     def _applies(self) -> bool:
