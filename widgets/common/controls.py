@@ -82,7 +82,7 @@ class DropDown(QComboBox):
         field = self.style().subControlRect(box, option, QStyle.SubControl.SC_ComboBoxEditField, self)
         name = option.currentText or self.placeholderText()
         option.currentText = self.fontMetrics().elidedText(name, self.elision, field.width())
-        with QStylePainter(self) as painter:
+        with (painter := QStylePainter(self)):
             painter.drawComplexControl(box, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
 
