@@ -1,7 +1,7 @@
 """Makes the manual's pictures from the real window: python -m tests.support.pictures [FOLDER]
 
 The first three show predictions for the reference desktop, with hollow models on its disk. The last two show a real
-model on this processor, so run it on an idle computer that has no GPU, and look at each picture before you commit it.
+model on this processor, so run it on a computer that has no GPU, and check each picture against its caption.
 """
 
 import os
