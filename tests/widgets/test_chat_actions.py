@@ -254,9 +254,11 @@ def test_shift_tab_reaches_the_last_answer_and_undo_leads_back_to_the_box(chatte
         user.qtbot.keyClick(user.window.focusWidget(), key, modifier)
         return user.window.focusWidget()
 
-    opened(chatter, Turn("user", "One"), Turn("assistant", "Two"))
+    opened(chatter, Turn("user", "One"), Turn("assistant", "Two\n\n" * 60))
+    chatter.view.transcript.go_to(0)
     user.type_into(chatter.box, "")
     assert press(Qt.Key.Key_Tab, Qt.KeyboardModifier.ShiftModifier).accessibleName() == "Delete the answer"
+    assert not user.window.focusWidget().visibleRegion().isEmpty()
     press(Qt.Key.Key_Return)
     assert press(Qt.Key.Key_Tab, Qt.KeyboardModifier.ShiftModifier) is undo_bar(chatter).undo
     assert press(Qt.Key.Key_Return) is chatter.box

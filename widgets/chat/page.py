@@ -68,7 +68,9 @@ class ChatPage(QWidget):
             self.view.composer.question.setFocus()
             return True
         self.view.transcript.order_buttons()
-        return super().focusNextPrevChild(next)
+        moved = super().focusNextPrevChild(next)
+        self.view.transcript.scroll_to_focus()
+        return moved
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         self.view.dragEnterEvent(event)

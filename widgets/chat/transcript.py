@@ -104,6 +104,12 @@ class Transcript(QAbstractScrollArea):
         for earlier, later in pairwise(chain):
             self.setTabOrder(earlier, later)
 
+    def scroll_to_focus(self) -> None:
+        viewport, bar = self.viewport(), self.verticalScrollBar()
+        if (focused := self.window().focusWidget()) and viewport.isAncestorOf(focused):
+            top = focused.mapTo(viewport, QPoint()).y()
+            bar.setValue(bar.value() + min(top, max(top + focused.height() - viewport.height(), 0)))
+
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         # The views hold the old theme's colours.

@@ -81,7 +81,8 @@ class DropDown(QComboBox):
         box = QStyle.ComplexControl.CC_ComboBox
         field = self.style().subControlRect(box, option, QStyle.SubControl.SC_ComboBoxEditField, self)
         name = option.currentText or self.placeholderText()
-        option.currentText = self.fontMetrics().elidedText(name, self.elision, field.width())
+        width = field.width() + 2  # Qt rounds the width of a box that it fits to its names.
+        option.currentText = self.fontMetrics().elidedText(name, self.elision, width)
         with (painter := QStylePainter(self)):
             painter.drawComplexControl(box, option)
             painter.drawControl(QStyle.ControlElement.CE_ComboBoxLabel, option)
