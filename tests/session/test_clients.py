@@ -105,7 +105,9 @@ def test_a_failed_wake_tells_its_cause_and_the_next_request_tries_again(bench, h
 
 
 def test_clients_are_told_of_tuning_and_when_to_come_back(bench, hollow):
-    status = started(bench, hollow("tiny"))
+    bench.supervisor.rebind(Serving())
+    bench.start(hollow("tiny"), ctx_size=8192)  # It takes a token for each letter, and tuning's prompt must fit.
+    status = bench.supervisor.wait(State.READY)
     bench.supervisor.tune(status.request, status.opened, 100, resume=True)
     bench.supervisor.wait_until(lambda now: now.progress and now.progress.unit == "seconds", seconds=60)
     reply = post(status)
