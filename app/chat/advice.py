@@ -261,7 +261,8 @@ def _writes(plan: Plan) -> str:
 
 def _switch(plan: Plan, local: Outlook | None = None, ability: str = "") -> ModelOffer:
     name = local.choice.label if local else plan.model.name
-    missing = sum(each.size for each in (plan.variant, plan.projector) if each and not each.path)
+    missing = 0 if plan.variant.path else plan.variant.download_size
+    missing += plan.projector.size if plan.projector and not plan.projector.path else 0
     button = f"Switch, {size_text(missing)} download" if missing else "Switch"
     writes = f"writes {writing_feel(local.writing)} ({local.speed})" if local and not ability else _writes(plan)
     return ModelOffer(button, f"{one_line(name, 60)} {ability}{writes}.", plan, local.choice.model if local else None)

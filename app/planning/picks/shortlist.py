@@ -21,6 +21,7 @@ class Entry:
     new: bool = False  # on offer for being popular
     least_build: int | None = None  # of llama.cpp, where that is known
     needs_update: bool = False  # the engine in use is older than that
+    download_size: int | None = None  # This is set where the plan's variant cannot tell.
 
     @property
     def quant(self) -> str | None:
@@ -71,7 +72,7 @@ class Entry:
 
     @property
     def size(self) -> str:
-        return size_text(self.plan.variant.size)
+        return size_text(self.download_size or self.plan.variant.download_size)
 
 
 def update_needed(entries: Iterable[Entry]) -> str:
@@ -115,4 +116,6 @@ def catalog_entries(situation: Situation) -> list[Entry]:
 
 
 def quick_try(situation: Situation) -> Entry:
-    return entry_for(first_try(), situation)
+    entry = entry_for(first_try(), situation)
+    # Its repository holds 16-bit safetensors, which are converted here.
+    return replace(entry, download_size=2 * entry.plan.variant.shape.parameters)

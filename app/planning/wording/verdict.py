@@ -201,5 +201,5 @@ def _as_fix(alternative: Alternative) -> Fix:
     if not alternative.can_be_applied:
         return Fix(alternative.summary)
     variant = alternative.plan.variant
-    switch = "Switch" if variant.path else f"Switch, {size_text(variant.size)} download"
+    switch = "Switch" if variant.path else f"Switch, {size_text(variant.download_size)} download"
     return Fix(alternative.summary, _BUTTONS.get(alternative.kind, switch), alternative.plan)

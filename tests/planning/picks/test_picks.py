@@ -243,3 +243,7 @@ def test_a_hub_that_serves_none_leaves_the_picks_as_they_are(hub, status, said):
     assert references(found.picks) == references(picks_on("no GPU"))
     assert not found.gone
     assert said in found.notes[0]
+
+
+def test_the_quick_try_states_the_size_of_the_safetensors_that_it_fetches():
+    assert quick_try(Situation(reference_desktop())).download_size == pytest.approx(269_060_552, rel=0.01)
