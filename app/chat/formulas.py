@@ -23,11 +23,12 @@ _ENVIRONMENT = (
 _OPENER = re.compile(rf"\$\$?|\\[(\[]|\\begin\{{{_ENVIRONMENT}\}}")
 _CODE_ESCAPE_OR_OPENER = re.compile(rf"(?<!`)(`++).*?(?<!`)\1(?!`)|(?P<opener>{_OPENER.pattern})|\\.")
 # A body ends at code or at the next opener of its kind, so a text full of openers is still read in linear time.
+# Before 3.11.5, Python gets a possessive group wrong, and an atomic one right: python/cpython#106052.
 _BODIES = {
-    "$": (r"(?:\\text\{[^{}`\n]*+(?:\}|\Z)|[^\\$`]|\\.)*+", "$"),
-    "$$": (r"(?:[^\\$`]|\\.|\$(?!\$))*+", "$$"),
-    "\\(": (r"(?:[^\\`]|\\[^()])*+", "\\)"),
-    "\\[": (r"(?:[^\\`]|\\[^\[\]])*+", "\\]"),
+    "$": (r"(?>(?:\\text\{[^{}`\n]*+(?:\}|\Z)|[^\\$`]|\\.)*)", "$"),
+    "$$": (r"(?>(?:[^\\$`]|\\.|\$(?!\$))*)", "$$"),
+    "\\(": (r"(?>(?:[^\\`]|\\[^()])*)", "\\)"),
+    "\\[": (r"(?>(?:[^\\`]|\\[^\[\]])*)", "\\]"),
 }
 _TEX = re.compile(r"\\[a-zA-Z]|\^|_\{")
 _SIGN = re.compile(rf"{_TEX.pattern}|=")
@@ -76,7 +77,10 @@ def _span(text: str, start: int) -> _Span | None:
         return None
     opener = found[0]
     name = re.escape(opener.removeprefix("\\begin"))
-    pattern, closer = _BODIES.get(opener) or (rf"(?:(?!\\(?:begin|end){name})[^`])*+", opener.replace("begin", "end"))
+    pattern, closer = _BODIES.get(opener) or (
+        rf"(?>(?:(?!\\(?:begin|end){name})[^`])*)",
+        opener.replace("begin", "end"),
+    )
     body = re.compile(pattern, re.DOTALL).match(text, found.end())
     assert body
     is_closed = text.startswith(closer, body.end())

@@ -34,7 +34,7 @@ _MOST_SECONDS = 2  # of the processor. ziamath's work doubles with every level o
 _MOST_SHAPES = 1000  # They are drawn on the UI thread, at about 25 to the millisecond.
 _LARGEST_LENGTH, _LARGEST_SIDE, _LARGEST_AREA = 100, 200, 2500  # in any unit of TeX, in ems, and in square ems
 
-_GROUP = r"\{((?:[^{}\\]|\\.|\{(?:[^{}\\]|\\.|\{(?:[^{}\\]|\\.|\{[^{}]*\})*+\})*+\})*+)\}"
+_GROUP = r"\{((?>(?:[^{}\\]|\\.|\{(?>(?:[^{}\\]|\\.|\{(?>(?:[^{}\\]|\\.|\{[^{}]*\})*)\})*)\})*))\}"
 # Macros can expand without bound.
 _MACRO = re.compile(
     r"\\(?:[egx]?def|let|(?:re)?new(?:command|environment)|providecommand|DeclareMathOperator)(?![a-z])"

@@ -74,7 +74,9 @@ def test_the_users_config_ini_is_out_of_the_engines_sight_on_windows(tmp_path, m
 
 
 def test_a_card_without_counters_is_not_called_unused():
-    adapter = SimpleNamespace(name="AMD Radeon RX 6600", luid=1, dedicated=8 * GIB, kind=None, address=None)
+    adapter = SimpleNamespace(
+        name="AMD Radeon RX 6600", luid=1, dedicated=8 * GIB, kind=None, address=None, driver=None
+    )
     gpu = gpu_from(adapter, 0, {})
     assert "unknown" in gpu_headline(gpu)
     assert "Nothing is using it" in gpu_headline(replace(gpu, uuid="PCI-0000:01:00.0"))
