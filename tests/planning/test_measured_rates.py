@@ -18,6 +18,7 @@ from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.plan import SpeedSource
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.speed.rates import cpu_rates, gpu_rates
+from elbowroom.app.planning.speed.times import SpeedModel
 from elbowroom.app.session.loading.calibration_store import CalibrationStore
 from tests.support.machines import card, machine, model, variant
 
@@ -87,6 +88,29 @@ def test_a_hybrid_pays_for_its_recurrent_state():
 )
 def test_rates_belong_to_their_hardware_engine_driver_and_power_source(change, states):
     assert [each.state for each in kept(replace(HERE, **change))] == list(map(RatesState, states))
+
+
+@pytest.mark.parametrize("shape", ["llama-3.1-8b", "mistral-small-24b", "qwen3.5-4b"])
+@pytest.mark.parametrize("computer", [LAPTOP, NO_CARD])
+@pytest.mark.parametrize("learned", [1, 2])
+def test_a_battery_promises_no_more_than_the_mains_gave_and_stays_in_doubt(shape, computer, learned):
+    keys = (HERE.cpu_key, HERE.gpu_key(LAPTOP.gpus[0]))
+    factors = {f"{key}, {work}": learned for key in keys for work in Work}
+    plugged = replace(HERE, machine=computer, calibration=replace(HERE.calibration, factors=factors))
+    plan = planned(replace(plugged, machine=replace(computer, on_battery=True)), shape)
+    same = (plan.settings.context, plan.settings.placement)
+    on_mains = SpeedModel(plan.speed.model.layout, plugged)
+    assert plan.speed.model.token(*same, 0).total >= on_mains.token(*same, 0).total
+    assert plan.speed.model.prompt(*same, 512, 0).total >= on_mains.prompt(*same, 512, 0).total
+    assert plan.speed.source is SpeedSource.DATA_SHEET
+    assert plan.speed.decode.low < plan.speed.decode.value / 3
+
+
+def test_rates_from_the_battery_hold_on_it():
+    rates = (CARD, replace(CARD, writing={"Q4_K": 160}, on_battery=True))
+    plugged = replace(HERE, calibration=Calibration(rates=rates))
+    speed = planned(replace(plugged, machine=replace(LAPTOP, on_battery=True))).speed
+    assert speed.decode.value == pytest.approx(planned(plugged).speed.decode.value * 160 / 150, rel=0.02)
 
 
 def test_the_present_engine_has_its_own_rates_even_if_another_was_measured_later():

@@ -139,6 +139,13 @@ class Situation:
         found = [each for each in self.calibration.rates if (each.device, each.build, each.on_battery) == wanted]
         return max(found, key=lambda each: (not self.changed_since(each, gpu), each.taken), default=None)
 
+    def measured_only_on_mains(self, gpu: Gpu | None) -> "Situation | None":
+        """On battery, return the situation on mains if only that was measured. A battery makes no device faster."""
+        if not self.machine.on_battery or self.rates(gpu):
+            return None
+        mains = replace(self, machine=replace(self.machine, on_battery=False))
+        return mains if mains.rates(gpu) else None
+
     def changed_since(self, rates: MeasuredRates, gpu: Gpu | None) -> str:
         """Return "engine" or "driver" if that is no longer the one that was measured, and otherwise nothing."""
         if self.machine.rates is not None:

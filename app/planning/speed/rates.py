@@ -84,6 +84,9 @@ class Rates:
             **{term: each * (prefill if term.startswith(reads) else decode) for term, each in vars(self).items()}
         )
 
+    def no_faster_than(self, other: "Rates") -> "Rates":
+        return Rates(**{term: max(each, getattr(other, term)) for term, each in vars(self).items()})
+
 
 # The term's work, and the figure that it is divided by. Layers cost the same time on any card of a back end.
 GPU_TERMS = {
@@ -118,7 +121,9 @@ def gpu_rates(gpu: Gpu, shape: Shape, situation: Situation) -> Rates:
     if measured := situation.rates(gpu):
         rates = _as_measured_on_gpu(rates, measured, shape)
     key = situation.gpu_key(gpu)
-    return rates.times(*(situation.calibration.factor(key, work, shape) for work in Work))
+    rates = rates.times(*(situation.calibration.factor(key, work, shape) for work in Work))
+    mains = situation.measured_only_on_mains(gpu)
+    return rates.no_faster_than(gpu_rates(gpu, shape, mains)) if mains else rates
 
 
 def _by_data_sheet(gpu: Gpu, situation: Situation) -> Rates:
@@ -196,7 +201,9 @@ def cpu_rates(shape: Shape, situation: Situation) -> Rates:
     if measured := situation.rates(None):
         rates = _as_measured_on_cpu(rates, measured, shape, per_weight, measured.threads / cores)
     key = situation.cpu_key
-    return rates.times(*(situation.calibration.factor(key, work, shape) for work in Work))
+    rates = rates.times(*(situation.calibration.factor(key, work, shape) for work in Work))
+    mains = situation.measured_only_on_mains(None)
+    return rates.no_faster_than(cpu_rates(shape, mains)) if mains else rates
 
 
 def _as_measured_on_cpu(
