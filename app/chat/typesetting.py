@@ -31,6 +31,7 @@ LONGEST_SOURCE = 4000  # characters
 INK = "currentColor"  # The SVG has this wherever the text's colour belongs.
 _EM = 20  # The SVG's units are this many to the em.
 _MOST_SECONDS = 2  # of the processor. ziamath's work doubles with every level of brackets.
+_DEEPEST = 48  # levels of MathML. ziamath can overflow the small stack of Windows before Python stops it.
 _MOST_SHAPES = 1000  # They are drawn on the UI thread, at about 25 to the millisecond.
 _LARGEST_LENGTH, _LARGEST_SIDE, _LARGEST_AREA = 100, 200, 2500  # in any unit of TeX, in ems, and in square ems
 
@@ -148,7 +149,11 @@ def _plain_text(found: re.Match[str]) -> str:
 
 def _prepare(tree: ElementTree.Element) -> None:
     """Refuse MathML that would be drawn wrongly or at any size, and mend the rest."""
-    font = loadedfonts["default"]
+    font, level = loadedfonts["default"], [tree]
+    for _ in range(_DEEPEST):
+        level = [child for element in level for child in element]
+    if level:
+        raise ValueError("The formula is nested too deeply.")
     for element in reversed(list(tree.iter())):
         element.tag = element.tag.rpartition("}")[2]
         for name, value in list(element.items()):

@@ -189,6 +189,8 @@ def test_a_formula_is_only_shapes_in_the_colour_of_the_text(tex):
         r"\left( \rule{1pt}{99999999em} \right)",
         r"a \hspace{99999em} b",
         "\\left(" * 40 + "x" + "\\right)" * 40,
+        "{" * 100 + "x" + "}" * 100,
+        "\\sqrt" * 300 + " x",
         "{" * 1500 + "x" + "}" * 1500,
         "x" * LONGEST_SOURCE,
     ],
