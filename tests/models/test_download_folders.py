@@ -26,7 +26,7 @@ from tests.support.commands import elbowroom, elbowroom_json, eventually
 from tests.support.fine_tunes import MODELS, write_fine_tune
 from tests.support.hollow import write_projector, write_shards
 from tests.support.imported import convert
-from tests.support.systems import has_symlinks
+from tests.support.systems import IS_WINE, has_symlinks
 from tests.support.web import COMMIT
 
 REPO = "maker/tiny"
@@ -231,7 +231,8 @@ def test_a_sparse_file_counts_by_its_blocks_and_its_links_not_at_all(home, hollo
         (folder / "c.gguf").symlink_to(file)
     Client(home).library.add_folder(folder)
     (model,) = listed(home).values()
-    assert len(start) <= model.size_on_disk < len(start) + MIB
+    taken = GIB if IS_WINE else len(start)  # Wine's GetCompressedFileSizeW gives a file's length.
+    assert taken <= model.size_on_disk < taken + MIB
 
 
 def test_settings_with_and_without_a_chosen_drive_open(home):
