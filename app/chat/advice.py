@@ -25,7 +25,8 @@ from elbowroom.app.planning.pace import Grade, Pace, grade_of
 from elbowroom.app.planning.picks.picks import instead_of, picks
 from elbowroom.app.planning.picks.shortlist import Entry
 from elbowroom.app.planning.plan import Plan
-from elbowroom.app.planning.search.alternatives import alternatives_for
+from elbowroom.app.planning.search.alternatives import alternatives_for, is_same_model
+from elbowroom.app.planning.search.catalog_filter import unpinned
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording.feel import writing_feel
 from elbowroom.app.profiles.local_model import repository_of
@@ -117,11 +118,11 @@ class Adviser:
             how = f"it takes about {duration_text(ours.pace.reading)} to read a question"
         offers = list(self._with_other_settings(ours))[:1]
         quick = [each for each in self._others() if each.grade.is_good]
-        pick = next((each for each in instead_of(self._situation) if not _is_same_model(each, ours.plan)), None)
-        if pick and not offers and not any(_is_same_model(pick, each.plan) for each in quick):
+        pick = next((each for each in instead_of(self._situation) if not _is_same_quant(each, ours.plan)), None)
+        if pick and not offers and not any(_is_same_quant(pick, each.plan) for each in quick):
             offers.append(_switch(pick))
         quick.sort(
-            key=lambda each: (bool(pick and _is_same_model(pick, each.plan)), each.plan.variant.shape.parameters)
+            key=lambda each: (bool(pick and _is_same_quant(pick, each.plan)), each.plan.variant.shape.parameters)
         )
         offers += [_switch(each.plan, each) for each in quick[-1:]]
         return TooSlow(f"{one_line(ours.choice.label, 60)} is too slow to chat here: {how}.", offers)
@@ -167,8 +168,7 @@ class Adviser:
 
     @cached_property
     def _situation(self) -> Situation:
-        situation = self.read_situation()
-        return replace(situation, goal=replace(situation.goal, pins=Pins(), vision=False))
+        return unpinned(self.read_situation())
 
     def _for(self, goal: Goal) -> Situation:
         return replace(self._situation, goal=self.status.as_served(goal))
@@ -243,15 +243,9 @@ def _records(plan: Plan, home: Home) -> tuple[RequestRecord, ...]:
     return ()
 
 
-def _is_same_model(one: Plan, other: Plan) -> bool:
+def _is_same_quant(one: Plan, other: Plan) -> bool:
     """Tell whether two plans are for one model at much the same quant, whoever published the files."""
-    ours, theirs = one.variant, other.variant
-    is_alike = math.isclose(ours.shape.parameters, theirs.shape.parameters, rel_tol=0.005)
-    return (
-        is_alike
-        and ours.shape.architecture == theirs.shape.architecture
-        and math.isclose(ours.size, theirs.size, rel_tol=0.2)
-    )
+    return is_same_model(one, other) and math.isclose(one.variant.size, other.variant.size, rel_tol=0.2)
 
 
 def _writes(plan: Plan) -> str:

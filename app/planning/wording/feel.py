@@ -39,7 +39,7 @@ def reading_feel(plan: Plan, slowdown: float = 1) -> str:
 def download_text(plan: Plan) -> str:
     """Say how much must be fetched before a plan can start."""
     variant, projector = plan.variant, plan.projector
-    sizes = [file.size for file in variant.origin.files] if variant.origin and not variant.path else []
+    sizes = [variant.download_size] if variant.needs_download else []
     sizes += [projector.size] if projector and not projector.path else []
     sizes += [head.remote.size] if (head := plan.side_head) and not head.path and head.remote else []
     fetching = f"{size_text(sum(sizes))} download" if sizes else "Already on this computer"
