@@ -12,6 +12,7 @@ from elbowroom.app.batch.answers import Answers
 from elbowroom.app.batch.maker import Maker, OtherJob
 from elbowroom.app.batch.prompts import Prompt, Record
 from elbowroom.app.batch.running import PromptRequest, SameJob
+from elbowroom.app.chat.asking import BUDGET_FIELDS
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job, Progress
 from elbowroom.app.comparing.comparison import ComparisonRecord, ComparisonStore, Entrant, ModelComparison
@@ -278,10 +279,9 @@ class _FairRequest(PromptRequest):
 
     def __init__(self, supervisor: Supervisor, prompt: Prompt, limit: int | None) -> None:
         super().__init__(supervisor, prompt, limit, "Comparison")
-        # Half of the limit is kept for the answer. llama-server has had two names for the rest.
-        longest = limit_of(prompt, limit)
-        names = ("thinking_budget_tokens", "reasoning_budget_tokens")
-        self._thinking = dict.fromkeys(names, (prompt.request or {}).get(names[0], longest // 2)) if longest else {}
+        longest, own = limit_of(prompt, limit), prompt.request or {}
+        # Half of the limit is kept for the answer.
+        self._thinking = dict.fromkeys(BUDGET_FIELDS, own.get(BUDGET_FIELDS[0], longest // 2)) if longest else {}
 
     def content(self) -> Mapping[str, object]:
         return {**_SAMPLING, **self._thinking, **super().content(), "cache_prompt": False}
