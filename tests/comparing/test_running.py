@@ -106,7 +106,9 @@ def test_the_context_grows_for_a_long_prompt_but_not_for_one_that_no_context_hol
 def test_the_card_tells_each_models_memory(desktop, hollow, tmp_path):
     (path := tmp_path / "p.txt").write_text("Hi")
     models = [hollow("tiny", quant) for quant in ("Q8_0", "Q4_K_M")]
-    result = elbowroom_json("compare", *models, "--prompts", path, "-n", 4, env=desktop("4096:Xorg=1100").env)
+    # The layers are pinned, or the first model's run may teach the planner to leave the slow simulated card.
+    options = ("--prompts", path, "-n", 4, "-ngl", 99)
+    result = elbowroom_json("compare", *models, *options, env=desktop("4096:Xorg=1100").env)
     assert [(each["vram_source"], each["vram_mib"] > 0) for each in result["models"]] == [("measured", True)] * 2
 
 
