@@ -10,7 +10,7 @@ from elbowroom.app.session.status import State, Status
 from elbowroom.app.session.supervisor import Event
 from elbowroom.widgets.common.worker import on_ui_thread
 
-_OPEN_AFTER_MS = 400  # opening the address imports much, which would hold up the first page
+_OPEN_AFTER_MS = 400  # Opening the address imports much, which would hold up the first page.
 STATES = {
     State.STOPPED: ("No model running", "neutral"),
     State.PREPARING: ("Getting ready", "info"),
@@ -43,6 +43,7 @@ class SupervisorLink(QObject):
         super().__init__(parent)
         self.client, self.supervisor = client, client.supervisor
         client.serve(client.saved_serving(), client.saved_room_rules(), by_name=False)
+        self.supervisor.open(binds=False)  # A model may be ready before the timer below has fired.
         self.status = self.supervisor.catch_up()
         self._current = CurrentModel()
         self.supervisor.subscribe(on_ui_thread(self, self._deliver))

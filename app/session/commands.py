@@ -94,8 +94,11 @@ class Choose:
     """Tells the scheduler to make one runner's model the current one."""
 
 
+@dataclass(frozen=True)
 class Open:
-    """Open the address now, and from now on load the model that a request names."""
+    """From now on, load the model that a request names."""
+
+    binds: bool = True  # The address opens now, and does not wait for the first load.
 
 
 class CancelTuning:

@@ -157,9 +157,9 @@ class Supervisor:
     def resume(self) -> None:
         self._inbox.put(self._pauses.resume)
 
-    def open(self) -> None:
-        """Open the address now, and from now on load the model that a request names."""
-        self.send(commands.Open())
+    def open(self, binds: bool = True) -> None:
+        """From now on, load the model that a request names. Without `binds`, the address waits for the first load."""
+        self.send(commands.Open(binds))
 
     def share_by(self, rules: RoomRules) -> None:
         self._tasks.makes_room = rules.automatic

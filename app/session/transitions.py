@@ -65,9 +65,9 @@ def _take(step: NextState, message: Command | Fact) -> None:
             step.restart_idle_timer()
         case commands.CancelTuning() if isinstance(tuning := step.put_off or step.next_task, commands.Tune):
             _after_tuning(step, tuning, None)
-        case commands.Open():
+        case commands.Open(binds):
             step.change(by_name=True)
-            step.to_do += [] if step.status.address else [effects.Bind(step.status.serving)]
+            step.to_do += [effects.Bind(step.status.serving)] if binds and not step.status.address else []
         case commands.Rebind(serving):
             _rebind(step, serving)
         case facts.Bound(address, note):

@@ -146,6 +146,7 @@ class AnyOrder(RuleBasedStateMachine):
                 *(RoomReturned(better) for better in (False, True)),
                 commands.Sleep(),
                 commands.Open(),
+                commands.Open(binds=False),
             ]
         )
     )

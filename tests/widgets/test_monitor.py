@@ -127,7 +127,13 @@ def test_each_card_is_listed_an_unknown_one_has_nothing_free_and_without_any_the
     assert (ram.breakdown.title, ram.breakdown.segments[-1].size) == ("System memory", machine.ram.available)
 
 
-def test_several_models_are_each_named_with_their_own_memory(user, hollow, embedding_model):
+@pytest.fixture
+def late_address(monkeypatch):
+    """Models load before the window would open its address, as a small one does on a quick computer."""
+    monkeypatch.setattr("elbowroom.widgets.supervisor_link._OPEN_AFTER_MS", 3_600_000)
+
+
+def test_several_models_are_each_named_with_their_own_memory(late_address, user, hollow, embedding_model):
     page, link = start(user, hollow("tiny")), user.app.link
     link.supervisor.load(LoadRequest(str(embedding_model)), open_model(str(embedding_model), link.client.home, Job()))
     user.wait(lambda: [each.state for each in link.status.runners] == [State.READY] * 2)
