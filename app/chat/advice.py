@@ -13,7 +13,7 @@ from elbowroom.app.chat.models import ChatModelChoice, ChatModelList, ModelOffer
 from elbowroom.app.common.errors import Missing, Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import one_line
-from elbowroom.app.common.units import duration_text, rate_text, size_text
+from elbowroom.app.common.units import duration_text, rate_text
 from elbowroom.app.history.record import FEWEST_WRITTEN, RequestRecord, setup_of
 from elbowroom.app.history.store import HistoryStore
 from elbowroom.app.models.local import read_projector
@@ -28,7 +28,7 @@ from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.search.alternatives import alternatives_for, is_same_model
 from elbowroom.app.planning.search.catalog_filter import unpinned
 from elbowroom.app.planning.search.variant_plan import plan_variant
-from elbowroom.app.planning.wording.feel import writing_feel
+from elbowroom.app.planning.wording.feel import with_download, writing_feel
 from elbowroom.app.profiles.local_model import repository_of
 from elbowroom.app.session.status import Status
 from elbowroom.app.store.home import Home
@@ -132,9 +132,8 @@ class Adviser:
         ours = self.listed.chosen and self._outlook(self.listed.chosen)
         own = ours and self._seeing(ours, asks_hub=True)
         if ours and own and own.projector:
-            download = "" if own.projector.path else f", {size_text(own.projector.size)} download"
             about = f"With its vision projector it sees them, and {_writes(own)}."
-            yield ModelOffer(f"Load the projector{download}", about, own, ours.choice.model)
+            yield ModelOffer(with_download("Load the projector", own), about, own, ours.choice.model)
         others = sorted(self._others(), key=lambda each: not each.grade.is_good)
         for each in others:
             if each.grade is not Grade.TOO_SLOW and (plan := self._seeing(each)):
@@ -255,8 +254,6 @@ def _writes(plan: Plan) -> str:
 
 def _switch(plan: Plan, local: Outlook | None = None, ability: str = "") -> ModelOffer:
     name = local.choice.label if local else plan.model.name
-    missing = 0 if plan.variant.path else plan.variant.download_size
-    missing += plan.projector.size if plan.projector and not plan.projector.path else 0
-    button = f"Switch, {size_text(missing)} download" if missing else "Switch"
+    button = with_download("Switch", plan)
     writes = f"writes {writing_feel(local.writing)} ({local.speed})" if local and not ability else _writes(plan)
     return ModelOffer(button, f"{one_line(name, 60)} {ability}{writes}.", plan, local.choice.model if local else None)

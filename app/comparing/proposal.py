@@ -83,7 +83,8 @@ def outlook(plan: Plan) -> str:
     variant, speed = plan.variant, f"about {rate_text(plan.speed.decode.value)} tokens/s"
     absent = "once converted" if isinstance(variant.origin, Import) else "to download"
     here = "on this computer" if variant.path else absent
-    return " · ".join((Entry("", plan).fit[0], *[speed] * plan.fits, f"{size_text(variant.size)} {here}"))
+    size = plan.download_size if here == "to download" else variant.size
+    return " · ".join((Entry("", plan).fit[0], *[speed] * plan.fits, f"{size_text(size)} {here}"))
 
 
 def propose(
@@ -241,9 +242,7 @@ def _seconds(plan: Plan, prompts: Sequence[Prompt], limit: int | None, to_limit:
 def _space(plans: Sequence[Plan], home: Home) -> tuple[int, int, int | None]:
     """Return the bytes to download, all the bytes that are needed, and those that are free where they go."""
     absent = [each for each in plans if not each.variant.path and each.variant.origin]
-    files = {file for each in absent if (origin := each.variant.origin) for file in origin.files}
-    extras = (part for each in plans for part in (each.side_head, each.projector) if part and not part.path)
-    files |= {part.remote for part in extras if part.remote}
+    files = {file for each in plans for file in each.files_to_fetch}  # Two quants may share some.
     converted = sum(each.variant.size for each in absent if isinstance(each.variant.origin, Import))
     download = 0
     if files:

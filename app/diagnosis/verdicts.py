@@ -9,6 +9,7 @@ from elbowroom.app.diagnosis.live.rules import Findings
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
 from elbowroom.app.planning.pace import FELT, Grade, Pace, felt_gain
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.wording.feel import with_download
 from elbowroom.app.planning.wording.verdict import ALL_IT_CAN_DO, BETTER_ENGINE, Fix, Verdict, feel_of, verdict_on
 
 if TYPE_CHECKING:
@@ -60,6 +61,8 @@ def log_verdict(diagnosis: "Diagnosis") -> Verdict | None:
         (replace(_fix_of(each, "Switch"), summary=each.summary) for each in others if each.remedy),
         _fix_of(first, "Switch"),
     )
+    if fix.plan:
+        fix = replace(fix, button=with_download(fix.button, fix.plan))
     troubled = any(each.severity is not Severity.NOTE for each in diagnosis.findings)
     if first.severity is Severity.FAILURE:
         return Verdict(None, first.summary, "", fix, first.detail)

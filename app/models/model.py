@@ -51,11 +51,6 @@ class Variant:
         return self.path is None and bool(self.origin and self.origin.files)
 
     @property
-    def download_size(self) -> int:
-        """Return the bytes to fetch, which for a model that is converted are those of its larger safetensors."""
-        return sum(file.size for file in self.origin.files) if self.origin and self.needs_download else self.size
-
-    @property
     def bits_per_weight(self) -> float:
         return 8 * self.shape.size / max(self.shape.parameters, 1)
 

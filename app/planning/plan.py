@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from elbowroom.app.hardware.machine import Gpu
-from elbowroom.app.models.model import Model, Projector, SideHead, Variant
+from elbowroom.app.models.model import HubFile, Model, Projector, SideHead, Variant
 from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.goal import Goal, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
@@ -241,6 +241,21 @@ class Plan:
     def side_head(self) -> SideHead | None:
         """Return the prediction head's own file, if the plan needs one."""
         return self.model.side_head if self.settings.context.guesses and not self.variant.shape.head else None
+
+    @property
+    def files_to_fetch(self) -> tuple[HubFile, ...]:
+        """Return the files that a start downloads. For a model that is converted, they are its larger safetensors."""
+        weights = self.variant.origin.files if self.variant.origin and not self.variant.path else ()
+        parts = (self.projector, self.side_head)
+        return (*weights, *(each.remote for each in parts if each and each.remote and not each.path))
+
+    @property
+    def download_size(self) -> int:
+        """Return the bytes that a start downloads. The catalog names no files, so it gives its tensors' sizes."""
+        variant, side = self.variant, self.side_head
+        listed = 0 if variant.path or variant.origin else variant.size
+        listed += side.head.size + side.head.input_size if side and not side.path and not side.remote else 0
+        return listed + sum(each.size for each in self.files_to_fetch)
 
     @property
     def summary(self) -> str:

@@ -5,6 +5,7 @@ from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QDropEvent
 from PySide6.QtWidgets import QApplication
 
+from elbowroom.app.common.units import size_text
 from tests.diagnosis.logs.samples import FAST, READY, SLOW, UNKNOWN_MODEL
 from tests.support.machines import reference_desktop
 
@@ -24,7 +25,7 @@ def drop(window, path):
 
 def test_a_dropped_log_is_explained_and_offers_a_switch(owner, tmp_path, monkeypatch):
     page, opened = owner.app.diagnose, []
-    monkeypatch.setattr(owner.wizard, "open_model", lambda reference, *_: opened.append(reference))
+    monkeypatch.setattr(owner.wizard, "open_model", lambda reference, goal, quant: opened.append((reference, quant)))
     (log := tmp_path / "slow.log").write_text(SLOW)
     drop(owner.window, log)
     owner.wait(lambda: page.diagnosis)
@@ -34,10 +35,12 @@ def test_a_dropped_log_is_explained_and_offers_a_switch(owner, tmp_path, monkeyp
     card = page.findings.cards["smaller_model"]
     assert page.verdict.feel.text().startswith("Too slow to chat")
     owner.click(page.verdict.fix)
-    assert opened == [card.finding.remedy.model.reference] and owner.wizard.isVisible()
+    plan = card.finding.remedy
+    assert opened == [(plan.model.reference, plan.variant.quant)] and owner.wizard.isVisible()
+    assert page.verdict.fix.text() == f"Switch, {size_text(plan.download_size)} download"
     (model := tmp_path / "broken.gguf").write_text("a pointer, not the model")
     drop(owner.window, model)
-    assert Path(opened[-1]) == model
+    assert Path(opened[-1][0]) == model
 
 
 def test_a_long_paste_is_read_whole_and_copied_without_secrets(owner):

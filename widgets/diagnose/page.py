@@ -15,6 +15,8 @@ from elbowroom.app.diagnosis.logs.diagnose import Diagnosis, diagnose
 from elbowroom.app.diagnosis.logs.report import markdown_report
 from elbowroom.app.diagnosis.logs.source import checked, read_log_file
 from elbowroom.app.diagnosis.verdicts import log_verdict
+from elbowroom.app.planning.picks.shortlist import Entry
+from elbowroom.app.planning.plan import Plan
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
 from elbowroom.widgets.common.findings import FindingList
 from elbowroom.widgets.common.folds import Fold
@@ -34,9 +36,9 @@ _PROGRAMS = (
 
 
 class DiagnosePage(QWidget):
-    def __init__(self, client: Client, open_model: Callable[[str], None]) -> None:
+    def __init__(self, client: Client, open_model: Callable[[str, None, str | None], None]) -> None:
         super().__init__()
-        self._client = client
+        self._client, self._open_model = client, open_model
         self.diagnosis: Diagnosis | None = None
         self._pause = QTimer(self, interval=_PAUSE_MS, singleShot=True)
         self.box, self.here = LogBox(), QCheckBox("This log is from this computer")
@@ -45,8 +47,8 @@ class DiagnosePage(QWidget):
         self.copy = button("Copy report", self._copy_report)
         explain(self.copy, "As Markdown, with tokens, keys, home folders and prompts removed.")
         self.status, self.message, progress = Line(role="muted"), Banner(), ProgressView()
-        self.findings = FindingList("Switch", lambda plan: open_model(plan.model.reference))
-        self.verdict = VerdictCard(client, lambda plan: open_model(plan.model.reference), lambda: None)
+        self.findings = FindingList("Switch", self._switch)
+        self.verdict = VerdictCard(client, self._switch, lambda: None)
         self._evidence = Fold("The evidence, and all that was found", column(self.findings), "diagnose.findings")
         self._welcome = Card(
             Label("Why did it fail, or why is it slow?", "heading"),
@@ -71,6 +73,10 @@ class DiagnosePage(QWidget):
 
     def showEvent(self, event: QShowEvent) -> None:
         self.box.setFocus()
+
+    def _switch(self, plan: Plan) -> None:
+        """Open the quant whose speed and size were promised."""
+        self._open_model(plan.model.reference, None, Entry("", plan).quant)
 
     def _browse(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Choose a log")[0]:

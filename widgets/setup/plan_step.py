@@ -13,7 +13,7 @@ from elbowroom.app.planning.inputs.oom_limits import NO_OOM_LIMITS
 from elbowroom.app.planning.pace import Grade
 from elbowroom.app.planning.plan import Estimate, Plan, Recommendation
 from elbowroom.app.planning.recommendation import better_quant
-from elbowroom.app.planning.wording.feel import download_text, reading_feel
+from elbowroom.app.planning.wording.feel import download_text, reading_feel, with_download
 from elbowroom.app.planning.wording.verdict import CAN_DO_MORE, verdict_on
 from elbowroom.app.session.monitoring.breakdown import plain_breakdown, plan_breakdowns, token_breakdown
 from elbowroom.widgets.common.controls import Banner, Card, button
@@ -206,7 +206,7 @@ class PlanStep(QWidget):
         self._better = better_quant(plan, rivals)
         self.get_better.setVisible(self._better is not None)
         if self._better:
-            self.get_better.setText(f"Switch, {download_text(self._better)}")
+            self.get_better.setText(with_download("Switch", self._better))
         self.prefill.set(plan.speed.prefill)
         self.decode.set(plan.speed.decode)
         self._pool.setText((shares := plain_breakdown(plan)).title)

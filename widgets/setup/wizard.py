@@ -143,7 +143,7 @@ class Wizard(QWidget):
         plan, is_advised = self._state.plan, self.plan.is_advised
         self._footer.setVisible(self.step is self.plan)
         self.back.setText("Back" if self._mode is _Mode.NEW else "Cancel")
-        verb = "Download and start" if plan and plan.variant.needs_download else "Apply" if self._applies else "Start"
+        verb = "Download and start" if plan and plan.download_size else "Apply" if self._applies else "Start"
         self.next.setText(verb if is_advised else f"{verb} anyway")
         restyle(self.next, "role", "primary" if is_advised else "")
         can_advance, was_enabled = self.plan.can_advance(), self.next.isEnabled()

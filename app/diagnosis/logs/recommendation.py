@@ -96,7 +96,8 @@ def recommendations(load: LoadReport, machine: Machine, controls: Controls) -> I
             summary = "No setting makes this file fast here."
         else:
             summary = "More of it fits on this machine's GPU." if gains else "It is placed about as well as it can be."
-        yield Finding("best_settings", summary, detail, evidence, " ".join(fix) or "Keep the settings as they are.")
+        otherwise = "Keep the settings as they are." if plan.fits else "Choose a smaller quant, or a smaller model."
+        yield Finding("best_settings", summary, detail, evidence, " ".join(fix) or otherwise)
     smaller = next((each for each in others if each.kind == "model"), None)
     if smaller and (load.decode or (math.inf if load.has_experts else 0)) < SLOW_WRITING:
         fix_text = f"Switch to {smaller.plan.model.reference}:{smaller.plan.variant.quant}."

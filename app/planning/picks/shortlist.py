@@ -72,7 +72,9 @@ class Entry:
 
     @property
     def size(self) -> str:
-        return size_text(self.download_size or self.plan.variant.download_size)
+        """Give the size of the download, or of the file where that is on this computer."""
+        fetched = 0 if self.plan.variant.path else self.plan.download_size
+        return size_text(self.download_size or fetched or self.plan.variant.size)
 
 
 def update_needed(entries: Iterable[Entry]) -> str:

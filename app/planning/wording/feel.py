@@ -38,9 +38,11 @@ def reading_feel(plan: Plan, slowdown: float = 1) -> str:
 
 def download_text(plan: Plan) -> str:
     """Say how much must be fetched before a plan can start."""
-    variant, projector = plan.variant, plan.projector
-    sizes = [variant.download_size] if variant.needs_download else []
-    sizes += [projector.size] if projector and not projector.path else []
-    sizes += [head.remote.size] if (head := plan.side_head) and not head.path and head.remote else []
-    fetching = f"{size_text(sum(sizes))} download" if sizes else "Already on this computer"
+    variant, size = plan.variant, plan.download_size
+    fetching = f"{size_text(size)} download" if size else "Already on this computer"
     return f"{fetching}, to be converted" if isinstance(variant.origin, Import) and not variant.path else fetching
+
+
+def with_download(action: str, plan: Plan) -> str:
+    """Word a button that leads to a plan, with all that the plan would download."""
+    return f"{action}, {size_text(size)} download" if (size := plan.download_size) else action

@@ -18,7 +18,7 @@ from elbowroom.app.planning.search.alternatives import alternatives_for, felt_al
 from elbowroom.app.planning.search.quicker_plans import speedup
 from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.wording import limits
-from elbowroom.app.planning.wording.feel import writing_feel
+from elbowroom.app.planning.wording.feel import with_download, writing_feel
 from elbowroom.app.planning.wording.helpers import helper_feel, helper_place
 
 ALL_IT_CAN_DO = "This is all that your hardware can do with this model."
@@ -200,6 +200,5 @@ def _why(plan: Plan) -> str:
 def _as_fix(alternative: Alternative) -> Fix:
     if not alternative.can_be_applied:
         return Fix(alternative.summary)
-    variant = alternative.plan.variant
-    switch = "Switch" if variant.path else f"Switch, {size_text(variant.download_size)} download"
-    return Fix(alternative.summary, _BUTTONS.get(alternative.kind, switch), alternative.plan)
+    button = with_download(_BUTTONS.get(alternative.kind, "Switch"), alternative.plan)
+    return Fix(alternative.summary, button, alternative.plan)

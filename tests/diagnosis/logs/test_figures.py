@@ -116,3 +116,8 @@ def test_one_full_card_of_four_may_mean_no_sharding():
     assert "not_sharded" in findings(pytorch_full(), machine(*[card(15360)] * 4))
     assert "not_sharded" not in findings(pytorch_full())
     assert "not_sharded" not in findings(host + "Sharding model on 4 processes\n" + pytorch_full())
+
+
+def test_a_file_that_does_not_fit_is_not_to_be_kept_as_it_is():
+    found = {each.id: each for each in diagnose(SLOW, machine(ram=8192)).findings}["best_settings"]
+    assert "does not fit" in found.summary and "smaller" in found.fix
