@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from elbowroom.app.common.units import GIB
 from elbowroom.app.models.catalog import Listing
 from elbowroom.app.models.model import Variant
 from elbowroom.app.planning.inputs.goal import Goal
@@ -26,6 +27,7 @@ CLEARLY_FASTER = 1.2
 NOISE = 3  # points of ability that the makers' scores cannot tell apart
 WORTH_THE_RAM = 5  # points of ability
 _MOST_OF_RAM = 0.75  # of what is free: past this, opening another program starts the swapping
+_MUCH_MORE_RAM, _MUCH_SLOWER = 4 * GIB, 2
 _LOOSEST_BOUND = 2  # A turn seldom takes more than this many times its lower bound.
 
 
@@ -84,6 +86,15 @@ class Option:
         if not self.fills_ram or (lead := self.ability - other.ability) > WORTH_THE_RAM:
             return False
         return other.outpaces(self) or (lead <= NOISE and not other.fills_ram and not self.outpaces(other))
+
+    def is_poor_trade_for(self, other: "Option") -> bool:
+        """Say whether it takes much more RAM than `other`, at half the speed, for a few points.
+
+        How much RAM is free plays no part, since that changes from one reading to the next.
+        """
+        takes_more = other.plan.memory.ram_spare - self.plan.memory.ram_spare >= _MUCH_MORE_RAM
+        is_slower = self.seconds >= _MUCH_SLOWER * other.seconds
+        return takes_more and is_slower and self.ability - other.ability <= WORTH_THE_RAM
 
     def outpaces(self, other: "Option") -> bool:
         return self.seconds * CLEARLY_FASTER <= other.seconds

@@ -169,6 +169,7 @@ def _choose(smartest: Option, usable: Sequence[Option]) -> dict[Preference, Opti
     A model that was not made for the goal is picked only if the smartest was not made for it either.
     """
     faster = _faster_than(smartest, [option for option in usable if option.is_suited or not smartest.is_suited])
+    faster = [each for each in faster if not any(map(each.is_poor_trade_for, faster))]
     chosen = _by_bargain(smartest, faster)
     if _widest_step(chosen) <= _WIDEST_STEP:
         return chosen

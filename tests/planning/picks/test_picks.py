@@ -97,6 +97,14 @@ def test_with_16_gib_of_ram_the_mark_goes_to_a_model_that_leaves_it_free(name):
     assert marked.entry.plan.all_on_gpu
 
 
+@pytest.mark.parametrize(("cores", "bandwidth", "name"), [(4, 16, "Qwen3.5 4B"), (2, 20, "MiniCPM5 2B")])
+def test_the_mark_stays_while_the_free_ram_moves_past_what_a_slower_mixture_needs(cores, bandwidth, name):
+    """From 15,000 MiB, LFM2.5 24B has room. It would take 10 GiB more than MiniCPM5, and be a third as fast."""
+    for available in (14500, 15000, 19500, 20000):
+        desktop = machine(card(4096, 2250, 112), ram=24576, available=available, cores=cores, bandwidth=bandwidth)
+        assert [pick.listing.name for pick in picks(Situation(desktop)) if pick.preferred] == [name]
+
+
 @pytest.mark.parametrize("ram", [16384, 32768])
 @pytest.mark.parametrize(("vram", "bandwidth"), [(3072, 112), (4096, 192), (6144, 288), (8192, 256), (12288, 360)])
 def test_the_picks_do_not_jump_from_very_fast_to_slow_past_a_good_model(vram, bandwidth, ram):
