@@ -11,6 +11,7 @@ from elbowroom.app.session.status import State
 from tests.support.commands import eventually, has_ended
 from tests.support.hollow import cut_down
 from tests.support.served_app import serving
+from tests.support.simulated_gpu import BLENDER
 
 LONG, RESERVE = "word " * 150, 256
 SMALL = cut_down("llama-3.2-1b", 4)
@@ -88,10 +89,10 @@ def test_all_of_them_leave_the_card(desktop, reason):
         elif reason == "kill":
             app.process.kill()
         else:
-            program = card.start("blender", 4096 - sum(card.held_mib().values()) - 20)
+            program = card.start(BLENDER, 4096 - sum(card.held_mib().values()) - 20)
         eventually(lambda: all(map(has_ended, engines.values())))
         if reason == "pressure":
-            assert app.status()["made_room_for"] == "blender"
+            assert app.status()["made_room_for"] == BLENDER
             card.end(program)
         if reason != "kill":
             eventually(lambda: app.status()["state"] == "ready" and not app.status()["note"])

@@ -23,6 +23,7 @@ from elbowroom.app.session.monitoring.occupancy import occupancies
 from elbowroom.app.session.status import State
 from tests.support.hollow import cut_down, write_hollow
 from tests.support.machines import plan, reference_desktop
+from tests.support.simulated_gpu import BLENDER
 from tests.widgets.test_clipping import clipped
 
 
@@ -42,7 +43,7 @@ def test_the_card_is_shown_as_it_is_through_a_models_life(desktop, tmp_path):
         for line in walk.stdout:
             if line.startswith("?"):
                 ours = sum(card.held_mib().values()) - 300
-                card.start("blender", taken := 2048 - 300 - ours - 20)
+                card.start(BLENDER, taken := 2048 - 300 - ours - 20)
                 print(file=walk.stdin, flush=True)
             else:
                 shown = json.loads(line)
@@ -58,10 +59,10 @@ def test_the_card_is_shown_as_it_is_through_a_models_life(desktop, tmp_path):
         assert seen[stage]["held"][0]["Model"] == pytest.approx(ours, rel=0.1), stage
         assert ("2 of 2 layers on the GPU" in seen[stage]["text"], seen[stage]["fits"]) == (True, True), stage
     for stage in ("made room", "beside"):
-        assert seen[stage]["held"][0]["blender"] == taken
+        assert seen[stage]["held"][0][BLENDER] == taken
         assert seen[stage]["held"][0].get("Model", 0) < ours
-        assert "Made room for blender." in seen[stage]["text"]
-    assert seen["stopped"]["held"] == [{"blender": taken, "Xorg": 300, "Free": 1748 - taken}]
+        assert f"Made room for {BLENDER}." in seen[stage]["text"]
+    assert seen["stopped"]["held"] == [{BLENDER: taken, "Xorg": 300, "Free": 1748 - taken}]
 
 
 def test_the_test_prompt_is_read_anew_each_time_is_in_no_chat_and_can_be_stopped(user, real_model):

@@ -17,6 +17,7 @@ from elbowroom.app.session.loading.calibration_store import CalibrationStore
 from tests.support.commands import elbowroom, elbowroom_json, engine_of, eventually, read_json, started
 from tests.support.hollow import load_shape, write_hollow
 from tests.support.machines import reference_desktop
+from tests.support.simulated_gpu import BLENDER
 from tests.support.systems import IS_WINDOWS, limiting, needs_memory_limit
 
 ASK = ("--prompt", "Hi", "-n", 2)
@@ -185,9 +186,9 @@ def test_a_program_that_takes_memory_mid_run_is_named(desktop, hollow):
     card = desktop("2048:Xorg=300")
     with started("run", hollow("llama-3.2-1b"), "--json", env=card.env) as process:
         url = read_json(process.stdout)["url"]
-        card.start("blender", 500)
+        card.start(BLENDER, 500)
         warning = next(line for line in process.stderr if "reserve" in line)
-        assert "Your desktop has grown into the reserve. blender has taken" in warning
+        assert f"Your desktop has grown into the reserve. {BLENDER} has taken" in warning
         assert is_healthy(url)
 
 

@@ -15,6 +15,7 @@ from elbowroom.app.session.status import State
 from tests.support.commands import elbowroom, eventually, has_ended, started
 from tests.support.hollow import cut_down, write_hollow
 from tests.support.served_app import events_in, serving
+from tests.support.simulated_gpu import BLENDER
 from tests.support.systems import IS_WINDOWS
 
 LONG = "word " * 150
@@ -35,9 +36,9 @@ def test_a_game_gets_the_card_the_conversation_goes_on_and_the_full_plan_returns
     with serving("run", small, "--make-room", "auto", "-ngl", 99, env=card.env) as app:
         full, engine = app.status()["plan"], app.engine
         first = app.ask(LONG)["timings"]
-        game = card.start("blender", free_mib(card, 2048) - 20)
+        game = card.start(BLENDER, free_mib(card, 2048) - 20)
         eventually(lambda: has_ended(engine))
-        assert app.status()["note"] == "Made room for blender. Answers are slower until it closes."
+        assert app.status()["note"] == f"Made room for {BLENDER}. Answers are slower until it closes."
         assert app.http.get("/health").is_success
         assert app.ask(LONG)["timings"]["cache_n"] >= 0.95 * first["prompt_n"]
         smaller = app.status()["plan"]
@@ -48,7 +49,7 @@ def test_a_game_gets_the_card_the_conversation_goes_on_and_the_full_plan_returns
         eventually(lambda: has_ended(aside) and app.status()["state"] == "ready")
         assert (app.status()["plan"]["llama_args"], app.status()["note"]) == (full["llama_args"], None)
         assert app.ask(LONG)["timings"]["cache_n"] >= 0.95 * first["prompt_n"]
-    assert sum("Made room for blender" in line for line in app.said) == 1
+    assert sum(f"Made room for {BLENDER}" in line for line in app.said) == 1
     assert sum("Loading the model" in line for line in app.said) == 3
 
 
@@ -56,7 +57,7 @@ def test_with_ask_the_engine_stays_and_a_finding_says_what_to_do(desktop, small)
     card = desktop("2048")
     with serving("run", small, env=card.env) as app:
         engine = app.engine
-        card.start("blender", free_mib(card, 2048) - 20)
+        card.start(BLENDER, free_mib(card, 2048) - 20)
         eventually(lambda: any("grown into the reserve" in line for line in app.said))
         assert (has_ended(engine), app.status()["make_room"]) == (False, "ask")
 
@@ -82,14 +83,14 @@ def test_a_game_is_known_by_default_and_has_the_card_before_it_allocates(desktop
 def test_a_program_that_filled_the_card_is_made_room_for_at_its_next_start(desktop, small):
     card = desktop("2048")
     with serving("run", small, "--make-room", "auto", env=card.env) as app:
-        blender = card.start("blender", free_mib(card, 2048) - 20)
+        blender = card.start(BLENDER, free_mib(card, 2048) - 20)
         eventually(lambda: app.status()["made_room_for"] and Client().known_programs.load())
         card.end(blender)
     with serving("run", small, "--make-room", "auto", env=card.env) as app:
         engine = app.engine
-        card.start("blender", 0)
+        card.start(BLENDER, 0)
         eventually(lambda: has_ended(engine))
-        assert app.status()["made_room_for"] == "blender"
+        assert app.status()["made_room_for"] == BLENDER
 
 
 @pytest.mark.parametrize(("size", "left_free", "taken"), [(2048, 600, 1200), (2048, 200, 1848), (8192, 2500, 5400)])
@@ -98,9 +99,9 @@ def test_an_eviction_is_noticed_although_memory_stays_free(desktop, small, size,
     with serving("run", small, "--make-room", "auto", env=card.env) as app:
         engine = app.engine
         app.ask()
-        card.start("renderer", taken)
+        card.start(BLENDER, taken)
         eventually(lambda: has_ended(engine))
-        assert app.status()["made_room_for"] == "renderer"
+        assert app.status()["made_room_for"] == BLENDER
 
 
 def test_an_idle_cards_paging_is_no_game(desktop, small):
@@ -132,8 +133,8 @@ def test_a_listed_program_gets_the_whole_card_before_it_has_taken_any(desktop, s
 def test_a_listed_programs_end_gives_back_what_an_earlier_one_had_left(desktop, small, tmp_path):
     card, program = desktop("2048"), shutil.copy(shutil.which("cat"), tmp_path / "A Second Game")
     with serving("run", small, "--make-room", "auto", "--make-room-for", "a second game", env=card.env) as app:
-        card.start("blender", free_mib(card, 2048) - 20)
-        eventually(lambda: app.status()["made_room_for"] == "blender")
+        card.start(BLENDER, free_mib(card, 2048) - 20)
+        eventually(lambda: app.status()["made_room_for"] == BLENDER)
         with subprocess.Popen([program], stdin=subprocess.PIPE):
             eventually(lambda: app.status()["made_room_for"] == "a second game")
         eventually(lambda: app.status()["made_room_for"] is None and app.status()["state"] == "ready")
@@ -242,7 +243,7 @@ def test_pinned_layers_give_way_to_a_program_that_came_during_a_pause(desktop, s
     card = desktop("2048")
     with serving("run", small, "--make-room", "auto", "-ngl", 99, env=card.env) as app:
         app.command("pause")
-        card.start("blender", 1800)
+        card.start(BLENDER, 1800)
         app.command("resume")
         app.ask()
         assert app.status()["plan"]["settings"]["n_gpu_layers"] == 0

@@ -28,6 +28,9 @@ from pathlib import Path
 HERE = Path(__file__).parent
 MIB = 1 << 20
 REFERENCE_CARD = "4096:Xorg=1100,firefox=746"
+# An Elbowroom that has seen a program fill the card makes room for every later process of that name, even another
+# test's. So each of the processes that run tests side by side has a name of its own for it.
+BLENDER = f"blender-{os.getpid()}"
 
 
 def _lavapipe():
