@@ -41,7 +41,7 @@ _PLAIN_WINDOWS_PATH = re.compile(r":\\(?<=\b[A-Za-z]:\\)[A-Za-z]")
 _BACKSLASHED = {"n": "\n", "r": "", "t": " "} | {character: character for character in "\"'/_[]"}
 _AFTER_BACKSLASH = re.compile(r"\\(.)")
 _NUMBERED = {f"\\u{ord(character):04x}": character for character in "<>&'\"="}
-_ESCAPED_LETTERS = re.compile(r"\\u(?!00[0-9ab]|20)\d[0-9a-f]{3}(?:\\u[1-9][0-9a-f]{3}|\\u04[0-9a-f]{2})*+", re.ASCII)
+_ESCAPED_LETTERS = re.compile(r"\\u(?!00[0-9ab]|20)\d[0-9a-f]{3}(?:\\u[1-9][0-9a-f]{3}|\\u04[0-9a-f]{2})*", re.ASCII)
 _LOOK_ALIKES = {
     "\u00a0": " ",
     "\u202f": " ",

@@ -9,7 +9,8 @@ _PROMPT_KEYS = ("prompt", "Prompt", "inputs", "input", "generated_text", "Genera
 _TEXT_KEYS = ("content", "text", "system", "response", "memory", "query", "question", "suffix")
 _QUOTED = r"""\\"(?:[^\\\n]|\\[^"\n])*+(?:\\")?|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?"""
 # Patterns stay text until they are used, since compiling them would slow every start.
-_VALUE_OF = rf"""\\?["']? {{0,4}}[:=] {{0,4}}\[?)(?:{_QUOTED})(?:, ?(?:{_QUOTED})(?= ?[,\]]))*+"""
+# A possessive group would take the next key too, before Python 3.11.5: python/cpython#106052.
+_VALUE_OF = rf"""\\?["']? {{0,4}}[:=] {{0,4}}\[?)(?:{_QUOTED})(?>(?:, ?(?:{_QUOTED})(?= ?[,\]]))*)"""
 _PROMPT_FLAG = rf"(?m)((?<!\S)(?:-p|-sys|--prompt|--system-prompt)[ =])(?!\d+:\d)(?:{_QUOTED}|.+?(?= -|$))"
 _BARE_PROMPT = (
     r"(?i)((?:\b(?:prompt|user|assistant):|^(?:input|output):|>>>|<\|im_start\|>|\[INST\]) ?+)(?!\[removed)\S.*"

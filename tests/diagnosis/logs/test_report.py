@@ -25,6 +25,8 @@ FAILURE = "CUDA error: out of memory"
         r'msg="{\"inputs\": \"my Zq7secret\"}"',
         '{"inputs": ["one", "Zq7secret"]}',
         '[{"role": "user", "content": "Zq7secret"}]',
+        '{"content":"one","text":"Zq7secret"}',
+        '{"prompt":"one","api_key":"Zq7secret"}',
         "-p 'tell Zq7secret'",
         "prompt: tell me Zq7secret",
         "Command '['llama-server', '--api-key', 'Zq7secret', '-c', '8']'",
@@ -51,6 +53,10 @@ def test_a_report_keeps_the_cause_and_nothing_private(private):
 def test_ordinary_figures_and_paths_stay():
     line = f"{FAILURE} n_tokens = 512, max_new_tokens: 100, key=general.alignment /models/a.gguf"
     assert line in markdown_report(diagnose(line))
+
+
+def test_escaped_letters_are_read_up_to_an_escape_that_is_none():
+    assert f"{FAILURE} 中文" in markdown_report(diagnose(rf"{FAILURE} \u4e2d\u6587\u00a9 \u4e2d\u4e"))
 
 
 def test_a_line_cannot_close_its_code_block():
