@@ -1,15 +1,13 @@
-"""Times plans on the real engine, with made-up prompts and a clock that keeps to the time allowed."""
+"""Times plans on the real engine, with made-up prompts."""
 
 import math
 import random
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.common.jobs import Job, Progress
 from elbowroom.app.common.text import one_line
 from elbowroom.app.diagnosis.expert_cache import WARMING_TOKENS
 from elbowroom.app.engine.http_client import EngineGone, ask_json, error_message
@@ -17,7 +15,8 @@ from elbowroom.app.engine.reading import Reading
 from elbowroom.app.engine.server import Server
 from elbowroom.app.engine.setting_values import servers_of
 from elbowroom.app.measuring.agreement import agree, predictions
-from elbowroom.app.measuring.contest import OutOfTime, TrialFailed
+from elbowroom.app.measuring.clock import Clock
+from elbowroom.app.measuring.contest import TrialFailed
 from elbowroom.app.measuring.judging import Timing
 from elbowroom.app.planning.inputs.goal import TURNS, Purpose
 from elbowroom.app.planning.inputs.tuning import Tuning, supposing
@@ -64,8 +63,6 @@ _TASKS = {
     Purpose.DOCUMENTS: "Write a long report on these notes, with their main points and what is still undecided.",
 }
 
-_TICK = 0.2  # seconds between reports
-
 _SAMPLES = 110  # A sample may take the time budget divided by this number.
 _SHORTEST_SAMPLE, _LONGEST_SAMPLE = 0.3, 8.0  # seconds
 _FEWEST_READ, _MOST_READ = 32, 4096
@@ -92,44 +89,6 @@ def prompt_of(tokens: int, purpose: Purpose, number: int) -> str:
 def _minute(chance: random.Random, purpose: Purpose) -> str:
     words = " ".join(chance.choice(each) for each in (_WHEN, _WHO, _SAID, _WHAT))
     return f"# {words}." if TURNS[purpose].rewrites else f"{words}."
-
-
-class Clock(Job):
-    def __init__(self, seconds: float, job: Job) -> None:
-        super().__init__()
-        self.stage = "Loading the model"
-        self.seconds = seconds
-        self._job = job
-        self._started = time.monotonic()
-        self._shown = -math.inf
-        self._patience_ends = math.inf
-
-    @property
-    def spent(self) -> float:
-        return time.monotonic() - self._started
-
-    @property
-    def left(self) -> float:
-        return self.seconds - self.spent
-
-    def check(self) -> None:
-        self._job.check()
-        if (spent := self.spent) >= self.seconds:
-            raise OutOfTime
-        if spent >= self._patience_ends:
-            raise TrialFailed("It was many times slower, or hung.")
-        if spent - self._shown >= _TICK:
-            self._shown = spent
-            self._job.on_progress(Progress(self.stage, int(spent), math.ceil(self.seconds), "seconds"))
-
-    @contextmanager
-    def patience(self, seconds: float) -> Iterator[None]:
-        """Limit the time of the work inside, so that one candidate cannot use up the others' time."""
-        self._patience_ends = self.spent + seconds
-        try:
-            yield
-        finally:
-            self._patience_ends = math.inf
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,9 @@ from dataclasses import replace
 from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import size_text
-from elbowroom.app.measuring.bench import Clock, EngineBenchmark, SampleSize
+from elbowroom.app.measuring.bench import EngineBenchmark, SampleSize
 from elbowroom.app.measuring.candidates import changes_for
+from elbowroom.app.measuring.clock import Clock
 from elbowroom.app.measuring.contest import Contest, OutOfTime, TrialFailed
 from elbowroom.app.measuring.drafts import found_draft, given_draft
 from elbowroom.app.measuring.judging import Timing, scatter, typical

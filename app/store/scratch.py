@@ -48,6 +48,8 @@ class GuardedFolder:
     """
 
     def __init__(self, parent: Path) -> None:
+        with using_file(parent):
+            parent.mkdir(0o700, parents=True, exist_ok=True)
         self._folder = scratch_folder(parent)
         self.path = Path(self._folder.name)
         name = self.path.name  # The name has no character that is special to a shell.
@@ -70,6 +72,12 @@ class GuardedFolder:
             start_new_session=True,
             creationflags=apart,
         )
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
 
     def remove(self) -> None:
         self._folder.cleanup()

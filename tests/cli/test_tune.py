@@ -7,8 +7,9 @@ import pytest
 from elbowroom.app.client import Client
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.measuring import tuner
-from elbowroom.app.measuring.bench import Clock, EngineBenchmark
+from elbowroom.app.measuring.bench import EngineBenchmark
 from elbowroom.app.measuring.candidates import Change
+from elbowroom.app.measuring.clock import Clock
 from elbowroom.app.measuring.contest import TrialFailed
 from elbowroom.app.measuring.drafts import given_draft
 from elbowroom.app.measuring.judging import Timing

@@ -16,6 +16,7 @@ from elbowroom.app.common.errors import Cancelled
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.measurements import stored_rates
+from elbowroom.app.measuring import clock
 from elbowroom.app.measuring.rates import device, runs
 from elbowroom.app.measuring.rates import measure as measuring
 from elbowroom.app.measuring.rates.derive import Probe
@@ -194,7 +195,7 @@ def test_a_full_disk_is_named_with_what_to_do(home, official, pretended, monkeyp
 
 
 def test_a_card_that_spends_its_time_compiling_is_worth_another_run(home, official, pretended, monkeypatch):
-    monkeypatch.setattr(measuring.time, "monotonic", lambda: 30.0 * bool(pretended.loads))
+    monkeypatch.setattr(clock.time, "monotonic", lambda: 30.0 * bool(pretended.loads))
     monkeypatch.setattr(NoiseFile, "hold", lambda file, keys, tensors, job: job.check())
     on_card, on_processor = measure(LAPTOP, official, home, Job())
     assert ("time allowed" in on_card.why_not, "compiles" in on_card.remedy) == (True, True)
@@ -225,7 +226,7 @@ def test_a_run_that_is_not_kept_leaves_the_earlier_rates(home, official, pretend
 
 
 def test_a_slow_device_measures_less(home, official, pretended, monkeypatch):
-    monkeypatch.setattr(measuring.time, "monotonic", lambda: 6.0 * len(pretended.loads))
+    monkeypatch.setattr(clock.time, "monotonic", lambda: 6.0 * len(pretended.loads))
     monkeypatch.setattr(NoiseFile, "hold", lambda file, keys, tensors, job: job.check())
     (result,) = measure(replace(LAPTOP, gpus=()), official, home, Job())
     assert len(pretended.loads) == 9

@@ -15,8 +15,9 @@ from elbowroom.app.diagnosis.engine_exit import judge_exit
 from elbowroom.app.engine.flags import llama_args
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.measuring.agreement import agree, predictions
-from elbowroom.app.measuring.bench import Clock, EngineBenchmark, prompt_of
+from elbowroom.app.measuring.bench import EngineBenchmark, prompt_of
 from elbowroom.app.measuring.candidates import changes_for
+from elbowroom.app.measuring.clock import Clock
 from elbowroom.app.measuring.contest import Contest, TrialFailed
 from elbowroom.app.measuring.judging import Timing, TrialOutcome
 from elbowroom.app.planning.inputs.goal import Purpose

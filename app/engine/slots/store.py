@@ -51,7 +51,6 @@ class SlotStore:
             if not self._folder or not self._folder.path.is_dir():
                 if self._folder:
                     self._folder.remove()
-                self._parent.mkdir(0o700, parents=True, exist_ok=True)
                 self._folder = GuardedFolder(self._parent)
             return self._folder.path
         return None

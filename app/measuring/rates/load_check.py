@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from elbowroom.app.common.errors import Problem, using_file
+from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.units import MIB, mib
 from elbowroom.app.diagnosis.engine_exit import judge_exit
@@ -65,20 +65,15 @@ class LoadCheck:
 def check_load(planner: Planner, job: Job) -> LoadCheck:
     """The caller must hold the card."""
     job.report("Checking one load against its plan")
-    with using_file(parent := planner.home.root / "cache"):
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = GuardedFolder(parent)
-    try:
-        write_model(path := folder.path / "generated.gguf", job)
+    with GuardedFolder(planner.home.root / "cache") as folder:
+        write_model(path := folder / "generated.gguf", job)
         model = open_file(path)
         planner.refresh_devices(job, at_once=True)
         try:
             plan = planner.confirm(plan_variant(model, model.variants[0], planner.situation(_GOAL)), (), job)
-            return _load(plan, planner, folder.path / "engine.log", job)
+            return _load(plan, planner, folder / "engine.log", job)
         except Problem:
             return LoadCheck("the model could not be planned or started")
-    finally:
-        folder.remove()
 
 
 def _load(plan: Plan, planner: Planner, log: Path, job: Job) -> LoadCheck:

@@ -1,18 +1,15 @@
 """Measures each device of this computer within a minute, keeps what can be believed, and says what is kept."""
 
-import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from elbowroom.app.common.errors import using_file
-from elbowroom.app.common.jobs import Job, Progress
+from elbowroom.app.common.jobs import Job
 from elbowroom.app.engine.build import Engine
 from elbowroom.app.hardware.machine import Figure, Gpu, Machine, Source
 from elbowroom.app.hardware.measured_rates import MeasuredRates
 from elbowroom.app.hardware.measurements import ram_bandwidth, stored_rates
-from elbowroom.app.measuring.contest import OutOfTime
+from elbowroom.app.measuring.clock import Clock
 from elbowroom.app.measuring.rates.device import DeviceRun, NotMeasured
 from elbowroom.app.measuring.rates.models import MadeUpModel, NoiseFile
 from elbowroom.app.planning.inputs.calibration import device_key
@@ -25,7 +22,6 @@ from elbowroom.app.store.scratch import GuardedFolder
 
 SECONDS = 52.0  # The rest of a minute is for finding the engine, and for clearing up.
 _CARDS_SHARE = 0.55  # of the time, at most
-_TICK = 0.2  # seconds between reports
 _TYPICAL = MadeUpModel(32, 4096, 14336, 32)  # like Llama 3.1 8B
 
 
@@ -78,17 +74,14 @@ def measure(
 
     `read` gives the machine anew, so that each model is fitted to the memory that is free just then.
     """
-    clock, ram = _SharedClock(seconds, job), machine.ram
+    clock, ram = Clock(seconds, job), machine.ram
     clock.begin("Measuring the RAM", seconds)
     bandwidth = ram_bandwidth(home, machine.cpu, ram.total, ram.available, bool(machine.on_battery), anew=True)
     machine = replace(machine, ram=replace(ram, bandwidth=Figure(bandwidth, Source.MEASURED)))
     unmeasured = Situation(replace(machine, rates=()), traits=engine.traits)
     cards, results = [] if engine.hides_gpus else _cards(machine), []
-    with using_file(parent := home.root / "cache"):
-        parent.mkdir(parents=True, exist_ok=True)  # The temporary folder may be in RAM.
-        folder = GuardedFolder(parent)
-    try:
-        file = NoiseFile(folder.path / "noise.gguf")
+    with GuardedFolder(home.root / "cache") as folder:  # The temporary folder may be in RAM.
+        file = NoiseFile(folder / "noise.gguf")
         for number, gpu in enumerate((*cards, None), 1):
             name = gpu.name if gpu else machine.cpu.name
             clock.begin(f"Measuring {name}", seconds * (_CARDS_SHARE * number / len(cards) if gpu else 1))
@@ -101,8 +94,6 @@ def measure(
             stored_rates(home).save(rates.key, rates)
             typical = _typical(unmeasured, gpu, rates)
             results.append(DeviceResult(name, gpu, RatesState.CURRENT, rates, typical, left_out=run.left_out))
-    finally:
-        folder.remove()
     return results
 
 
@@ -141,31 +132,3 @@ def _typical(situation: Situation, gpu: Gpu | None, rates: MeasuredRates) -> Typ
         return 1 / model.token(context, placement, 0).total, STANDARD_PROMPT / prompt.total
 
     return TypicalSpeeds(*speeds(rates), *speeds())
-
-
-class _SharedClock(Job):
-    """Gives each device its part of the time, and passes the caller's cancellation on."""
-
-    def __init__(self, seconds: float, job: Job) -> None:
-        super().__init__()
-        self._seconds, self._job, self._started = seconds, job, time.monotonic()
-        self._stage, self._ends, self._shown = "", seconds, -math.inf
-
-    def begin(self, stage: str, ends: float) -> None:
-        self._stage, self._ends, self._shown = stage, ends, -math.inf
-        self._show()
-
-    def check(self) -> None:
-        if self._show() >= self._ends:
-            raise OutOfTime
-
-    def sleep(self, seconds: float) -> None:
-        self._job.sleep(min(seconds, max(self._ends - self._show(), 0)))
-        self.check()
-
-    def _show(self) -> float:
-        self._job.check()
-        if (spent := time.monotonic() - self._started) - self._shown >= _TICK:
-            self._shown = spent
-            self._job.on_progress(Progress(self._stage, int(spent), math.ceil(self._seconds), "seconds"))
-        return spent
