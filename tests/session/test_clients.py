@@ -17,6 +17,7 @@ import pytest
 from elbowroom.app.engine.loopback import Endpoint
 from elbowroom.app.engine.reading import Reading
 from elbowroom.app.engine.server_output import ServerOutput
+from elbowroom.app.measuring.bench import EngineBenchmark
 from elbowroom.app.planning.request import LoadRequest
 from elbowroom.app.serving.meter import Meter
 from elbowroom.app.session.address import Serving
@@ -104,9 +105,14 @@ def test_a_failed_wake_tells_its_cause_and_the_next_request_tries_again(bench, h
     assert post(status).is_success
 
 
-def test_clients_are_told_of_tuning_and_when_to_come_back(bench, hollow):
+def test_clients_are_told_of_tuning_and_when_to_come_back(bench, hollow, monkeypatch):
+    def until_cancelled(benchmark):
+        while True:
+            benchmark._clock.sleep(0.05)
+
+    monkeypatch.setattr(EngineBenchmark, "begin", until_cancelled)  # A tiny model could be tuned before the request.
     bench.supervisor.rebind(Serving())
-    bench.start(hollow("tiny"), ctx_size=8192)  # It takes a token for each letter, and tuning's prompt must fit.
+    bench.start(hollow("tiny"))
     status = bench.supervisor.wait(State.READY)
     bench.supervisor.tune(status.request, status.opened, 100, resume=True)
     bench.supervisor.wait_until(lambda now: now.progress and now.progress.unit == "seconds", seconds=60)
