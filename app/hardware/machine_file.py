@@ -91,6 +91,7 @@ def gpu_to_json(gpu: Gpu) -> dict[str, Any]:
         "architecture": gpu.architecture,
         "pcie": {"generation": gpu.pcie.generation, "width": gpu.pcie.width} if gpu.pcie else None,
         "unified": gpu.unified,
+        **({"carved_out": True} if gpu.carved_out else {}),
         **({"network": _link_to_json(gpu.link)} if gpu.link else {}),
     }
 
@@ -161,6 +162,7 @@ class _Gpu:
     fp32_tflops: _Rate | None = None
     fp32_source: Source = Source.REPORTED
     unified: bool | None = None
+    carved_out: bool = False
     architecture: _Text = ""
     driver_reserved_mib: _Mib = 0
     processes: tuple[_Process, ...] = ()
@@ -258,11 +260,14 @@ def _gpu(given: _Gpu, path: str) -> Gpu:
     if given.backend is Backend.RPC:
         gpu = remote_gpu(_link(given.network, f"{path}.network"), total, free)
         return replace(gpu, name=given.name or gpu.name, bandwidth=bandwidth or gpu.bandwidth, flops=flops or gpu.flops)
-    gpu = describe_gpu(given.name or "GPU", given.backend, total, free, bandwidth, flops, given.unified)
+    is_integrated = given.carved_out or given.unified
+    gpu = describe_gpu(given.name or "GPU", given.backend, total, free, bandwidth, flops, is_integrated)
     programs = (GpuProcess(p.pid, p.name or "a program", _size(p.mib), _size(p.spilled_mib)) for p in given.processes)
     return replace(
         gpu,
         architecture=given.architecture or gpu.architecture,
+        unified=gpu.unified and not given.carved_out,
+        carved_out=given.carved_out,
         driver_reserved=int(given.driver_reserved_mib * MIB),
         programs=tuple(programs),
         pcie=Pcie(given.pcie.generation, given.pcie.width) if given.pcie else None,

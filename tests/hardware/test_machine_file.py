@@ -2,12 +2,16 @@
 
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from elbowroom.app.common.errors import Problem
+from elbowroom.app.common.units import GIB
+from elbowroom.app.hardware.gpu_table import describe_integrated
 from elbowroom.app.hardware.machine_file import machine_to_json, read_machine_file
+from tests.support import machines
 
 CARD = {"backend": "Vulkan", "total_mib": 4096, "free_mib": 2250, "processes": [{"name": "firefox", "mib": 746}]}
 TEXT = json.dumps(
@@ -85,3 +89,11 @@ def test_the_power_source_and_the_driver_are_read_as_they_were_written(tmp_path)
     again = read(tmp_path, json.dumps(machine_to_json(laptop)))
     assert (again.on_battery, again.gpus[0].driver) == (True, "581.57")
     assert read(tmp_path, TEXT).on_battery is None
+
+
+@pytest.mark.parametrize("set_aside", [1, 32])
+def test_an_integrated_gpu_is_planned_from_its_file_as_on_its_own_computer(tmp_path, set_aside):
+    gpu = describe_integrated("AMD Radeon 780M Graphics", set_aside * GIB, GIB, 16 * GIB, 0)
+    here = replace(machines.machine(bandwidth=80), gpus=(gpu,))
+    described = read(tmp_path, json.dumps(machine_to_json(here)))
+    assert machines.plan("llama-3.1-8b", described).speed.decode == machines.plan("llama-3.1-8b", here).speed.decode
