@@ -11,6 +11,7 @@ from elbowroom.app.hardware.machine import Backend
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.settings import MIN_BATCH_VARIABLE
+from elbowroom.app.planning.speed.ranges import is_laptop
 
 _KEEPALIVE, _KEEPALIVE_SECONDS = "GGML_VK_KEEPALIVE", 3
 
@@ -34,7 +35,9 @@ def _keepalive(plan: Plan) -> dict[str, str]:
     """
     cards = (gpu for gpu in plan.used_gpus if gpu.backend is Backend.VULKAN and not gpu.unified)
     may_page = any(maker_of(gpu.name) != "NVIDIA" for gpu in cards)
-    if may_page and _KEEPALIVE not in os.environ and not has_battery():
+    machine = plan.situation.machine
+    is_described_laptop = machine.rates is not None and is_laptop(machine)
+    if may_page and _KEEPALIVE not in os.environ and not is_described_laptop and not has_battery():
         return {_KEEPALIVE: str(_KEEPALIVE_SECONDS)}
     return {}
 

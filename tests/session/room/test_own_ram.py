@@ -37,7 +37,12 @@ def test_no_more_is_pinned_than_the_system_allows():
 
 @pytest.mark.parametrize(
     ("name", "battery", "kept_awake"),
-    [("AMD Radeon RX 6600", False, True), ("AMD Radeon RX 6600M", True, False), ("GeForce RTX 3060", False, False)],
+    [
+        ("AMD Radeon RX 6600", False, True),
+        ("AMD Radeon RX 6600", True, False),
+        ("AMD Radeon RX 6600M", False, False),  # A laptop's machine file is planned on a desktop.
+        ("GeForce RTX 3060", False, False),
+    ],
 )
 def test_a_card_that_pages_is_kept_awake_unless_a_battery_would_pay(monkeypatch, name, battery, kept_awake):
     monkeypatch.setattr(psutil, "sensors_battery", lambda: object() if battery else None)
