@@ -29,7 +29,7 @@ from elbowroom.app.comparing.tally import (
     tally_of,
     with_vote,
 )
-from elbowroom.app.engine.export import OWN_SHELL, shell_line
+from elbowroom.app.engine.export import line_to_type
 from elbowroom.app.session.status import Status
 
 _NARROWEST_COLUMN = 38
@@ -202,7 +202,7 @@ def _print_tally(record: ComparisonRecord) -> None:
         if remark := tally.remark_on(standing):
             print(one_line(f"{standing.entrant.label}: {remark}", 2000))
     if (winner := tally.winner) and winner.entrant.path:
-        print(printable(f"\nTo use it: {shell_line(['elbowroom', 'run', str(winner.entrant.path)], OWN_SHELL)}"))
+        print(printable(f"\nTo use it: {line_to_type(['elbowroom', 'run', str(winner.entrant.path)])}"))
     elif tally.ballots and not tally.votes:
         print("To pick among the answers without their names, run this in a terminal, or open Compare on Models.")
 

@@ -1,7 +1,6 @@
 """Implements `elbowroom recommend`, which picks models for this computer."""
 
 import argparse
-import shlex
 
 from elbowroom.app.cli.plan_commands import situation_of, suggest_measuring
 from elbowroom.app.cli.terminal import ProgressLine, console, print_json, say
@@ -10,6 +9,7 @@ from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import mib, size_text
 from elbowroom.app.diagnosis.plan_json import Json, plan_to_json
+from elbowroom.app.engine.export import line_to_type
 from elbowroom.app.models.catalog import HelperListing, helper_listings
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.planning.picks.also import also_worth_trying
@@ -173,5 +173,5 @@ def _print_entry(heading: str, entry: Entry, remark: str, flags: list[str]) -> N
 
 
 def _print_command(entry: Entry, flags: list[str]) -> None:
-    command = shlex.join(["elbowroom", "run", entry.reference, *flags])
+    command = line_to_type(["elbowroom", "run", entry.reference, *flags])
     console().print(printable(f"  {command}\n"), style="cyan", soft_wrap=True)

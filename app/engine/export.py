@@ -74,6 +74,19 @@ def shell_line(words: Sequence[str], form: Form) -> str:
     return " ".join(map(_for_powershell if form is Form.POWERSHELL else _for_sh, words))
 
 
+def line_to_type(words: Sequence[str]) -> str:
+    """Return one of our own commands for this system's terminal. On Windows that may be cmd or PowerShell."""
+    return " ".join(map(_for_windows if OWN_SHELL is Form.POWERSHELL else _for_sh, words))
+
+
+def _for_windows(word: str) -> str:
+    """Both shells take double quotes. Where either would expand what is inside them, only PowerShell is served."""
+    if re.fullmatch(r"[\w./:\\-]+", word):
+        return word
+    is_literal = not re.search('["$`%\u201c-\u201e]', word) and printable(word) == word
+    return f'"{word}"' if is_literal else _in_single_quotes(word)
+
+
 def _for_sh(word: str) -> str:
     """A control character must not reach a terminal, so printf makes it."""
     pieces = re.split(r"([^\n\t -~\xa0-\u2029\u202f-\u2065\u206a-\ud7ff\ue000-\U0010ffff]+)", word)

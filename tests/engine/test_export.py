@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 import pytest
 
 from elbowroom.app.common.errors import Problem
-from elbowroom.app.engine.export import Form, export
+from elbowroom.app.engine.export import Form, export, line_to_type
 from elbowroom.app.engine.flags import llama_args, server_args
 from elbowroom.app.planning.settings import MIN_BATCH_VARIABLE
 from tests.support.commands import elbowroom
@@ -40,6 +40,20 @@ def test_sh_gets_back_exactly_the_plans_words(tmp_path):
 def test_powershell_gets_single_quotes_with_every_kind_doubled():
     command = export(planned("qwen3-1.7b", AWKWARD), Form.POWERSHELL)
     assert "llama-server -m '/m/it''s $(a) `b` \u2019\u2019é; x.gguf' -c " in command
+
+
+@pytest.mark.parametrize(
+    ("word", "typed"),
+    [
+        ("unsloth/Qwen3.5-4B-GGUF:Q4_K_M", "unsloth/Qwen3.5-4B-GGUF:Q4_K_M"),
+        (r"C:\Users\Zoë\a.gguf", r"C:\Users\Zoë\a.gguf"),
+        (r"C:\Users\O'Neil\My Models (2)\a&b.gguf", r""" "C:\Users\O'Neil\My Models (2)\a&b.gguf" """.strip()),
+        (r"C:\$old's\a.gguf", r"'C:\$old''s\a.gguf'"),
+    ],
+)
+def test_a_command_to_type_on_windows_suits_both_cmd_and_powershell(monkeypatch, word, typed):
+    monkeypatch.setattr("elbowroom.app.engine.export.OWN_SHELL", Form.POWERSHELL)
+    assert line_to_type(["elbowroom", "run", word, "--goal", "coding"]) == f"elbowroom run {typed} --goal coding"
 
 
 def test_every_form_sets_the_plans_variables_before_the_engine_starts():
