@@ -51,7 +51,18 @@ def export(plan: Plan, form: Form) -> str:
     if form is Form.OLLAMA:
         return _modelfile(plan, path)
     words = ["llama-server", "-m", path, *llama_args(plan), *server_args(plan)]
+    if form is Form.POWERSHELL and any('"' in word for word in words):
+        # The PowerShell that comes with Windows drops a double quote unless it is escaped, which spoils JSON. From 7.3
+        # on it would pass the backslash too, so it is told to behave as before, within this block only.
+        escaped = [re.sub(r'\\+"?|"', _with_quote_escaped, word) for word in words]
+        line = shell_line_with(engine_environment(plan), escaped, form, inline=True)
+        return f"& {{ $PSNativeCommandArgumentPassing = 'Legacy'; {line} }}"
     return shell_line_with(engine_environment(plan), words, form, inline=True)
+
+
+def _with_quote_escaped(found: re.Match[str]) -> str:
+    """A Windows program halves the backslashes that stand before a quote, and keeps all others."""
+    return found[0][:-1] * 2 + '\\"' if found[0].endswith('"') else found[0]
 
 
 def saved_form(text: str, form: Form) -> bytes:

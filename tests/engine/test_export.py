@@ -42,6 +42,14 @@ def test_powershell_gets_single_quotes_with_every_kind_doubled():
     assert "llama-server -m '/m/it''s $(a) `b` \u2019\u2019é; x.gguf' -c " in command
 
 
+def test_json_in_a_flag_keeps_its_quotes_in_the_powershell_that_comes_with_windows():
+    chosen = plan("llama-3.2-1b", reference_desktop(), flags=("--chat-template-kwargs", r'{"a": "b\n\"c"}'))
+    command = export(chosen, Form.POWERSHELL)
+    assert command.startswith("& { $PSNativeCommandArgumentPassing = 'Legacy'; ")
+    assert r"""--chat-template-kwargs '{\"a\": \"b\n\\\"c\"}'""" in command
+    assert command.endswith(" }")
+
+
 @pytest.mark.parametrize(
     ("word", "typed"),
     [
