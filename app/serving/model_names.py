@@ -12,9 +12,16 @@ _PROVIDER = re.compile(
     r"|ollama(_chat)?|lm[_-]?studio|hosted_vllm|llama[._-]?cpp|llamafile|elbowroom|local|models"
     r"|huggingface(\.co)?|hf\.co)/"
 )
+# Sample programs fill the field with these, since a client library will not leave it out.
+_PLACEHOLDERS = frozenset(
+    {
+        *("", "local", "default", "model", "local-model", "my-model", "model-name", "model-identifier", "any", "auto"),
+        *("anything", "none", "dummy", "test", "x", "unused", "not-needed", "elbowroom", "llama.cpp", "llama-server"),
+    }
+)
 _HOSTED = re.compile(
     r"((chat)?gpt-?([3-9]\d?(\.\d+)?o?)|o[1-9]|codex|gemini|grok-([3-9]|beta|code)|(\w+\.)*claude|sonnet|opus(plan)?"
-    r"|haiku|(text-|code-)?davinci|deepseek-(chat|reasoner)|qwen[\d.]*(-coder|-vl)?-(max|plus|turbo|flash)"
+    r"|haiku|whisper-1|(text-|code-)?davinci|deepseek-(chat|reasoner)|qwen[\d.]*(-coder|-vl)?-(max|plus|turbo|flash)"
     r"|(mistral|magistral|devstral|codestral)(-[a-z]+)?-latest)([-@:\[].*)?"
 )
 # Open models borrow hosted ones' names, as in Claude-Distill-Qwen3-8B. A size, a quant or a method gives them away.
@@ -43,7 +50,7 @@ def means_any_model(name: str) -> bool:
     if len(name) > LONGEST_NAME:
         return False
     bare = spellings(name)[-1].casefold()
-    return bare in ("", "local", "default") or bool(_HOSTED.fullmatch(bare) and not _OPEN_MODEL.search(bare))
+    return bare.replace("_", "-") in _PLACEHOLDERS or bool(_HOSTED.fullmatch(bare) and not _OPEN_MODEL.search(bare))
 
 
 def nearest_names(name: str, known: Iterable[str]) -> list[str]:

@@ -50,6 +50,7 @@ MOST_OPEN_REQUESTS = 512
 _MOST_BYTES_HELD = 4 * LARGEST_BODY
 _HEALTH = ("/health", "/v1/health")
 _KINDS = {401: "authentication_error", 413: "request_too_large", 429: "rate_limit_error"}
+_NOT_PACKED = ("", "identity", "utf-8", "utf8")  # Some clients put the character set there, and llama.cpp bears it.
 _UNPACKERS: dict[str, Callable[[BytesIO], BufferedIOBase]] = {"gzip": gzip.open, "x-gzip": gzip.open, "zstd": zstd.open}
 
 
@@ -141,7 +142,7 @@ class Proxy:
             if (size := size + len(piece)) > declared:
                 self._hold(token, size)
         body = b"".join(pieces)
-        if body and (encoding := request.headers.get("content-encoding", "").strip().lower()) not in ("", "identity"):
+        if body and (encoding := request.headers.get("content-encoding", "").strip().lower()) not in _NOT_PACKED:
             body = await self._unpacked(body, encoding, token)
         if len(body) > MOST_SEPARATORS and sum(map(body.count, b",[{")) > MOST_SEPARATORS:
             raise _Refused(

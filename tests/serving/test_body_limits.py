@@ -34,6 +34,8 @@ def test_a_packed_body_is_unpacked_and_goes_to_the_model_that_it_names(library):
             body = PACKERS[encoding](json.dumps(chat(model=name)).encode())
             reply = app.http.post("/v1/chat/completions", content=body, headers={"Content-Encoding": encoding.upper()})
             assert reply.json()["model"] == name
+        reply = app.http.post("/v1/chat/completions", json=chat(model="beta"), headers={"Content-Encoding": "UTF-8"})
+        assert reply.json()["model"] == "beta"
 
 
 @pytest.mark.parametrize("encoding", PACKERS)

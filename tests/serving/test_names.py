@@ -61,6 +61,7 @@ def test_a_label_from_a_plan_finds_the_downloaded_file(home, surroundings, tmp_p
         *("chatgpt-4o-latest", "claude-sonnet-4-5", "claude-3-5-haiku-20241022", "claude-opus-4-1[1m]", "sonnet"),
         *("anthropic/claude-haiku-4-5", "us.anthropic.claude-sonnet-4-5-20250929-v1:0", "models/gemini-2.5-pro"),
         *("grok-4", "deepseek-chat", "qwen-max", "qwen3-coder-plus", "mistral-large-latest", "gpt-4o:latest"),
+        *("model", "local-model", "openai/local_model", "model-identifier", "any", "x", "llama.cpp", "whisper-1"),
     ],
 )
 def test_placeholders_and_hosted_models_leave_the_choice_to_us(name):
@@ -72,7 +73,7 @@ def test_placeholders_and_hosted_models_leave_the_choice_to_us(name):
     [
         *("gpt-oss", "gpt-oss-20b", "openai/gpt-oss-120b", "gpt-oss:latest", "gpt2", "gpt-j", "gpt4all", "gemma-3-27b"),
         *("google/gemma-3-27b-it", "olmo-2", "deepseek-r1", "gpt4-x-alpaca", "Claude-3.7-Distill-Qwen3-8B", "grok-2"),
-        *("gemini-flash-distill:Q4_K_M", "localmodel", "owner/repo", "x" * 10_000),
+        *("gemini-flash-distill:Q4_K_M", "localmodel", "llama3", "whisper-large-v3", "owner/repo", "x" * 10_000),
     ],
     ids=lambda name: name[:30],
 )
