@@ -130,6 +130,7 @@ class Accelerator:
     total: int | None
     free: int | None
     note: str  # This says why no plan uses it.
+    is_remote: bool = False  # It is another computer, and is named by its address.
 
 
 @dataclass(frozen=True)

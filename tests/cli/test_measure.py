@@ -7,12 +7,19 @@ import re
 import signal
 import socket
 import sys
+from dataclasses import replace
 
 import pytest
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.jobs import Job
+from elbowroom.app.common.units import GIB
+from elbowroom.app.engine.loopback import free_port
+from elbowroom.app.engine.remotes.registry import Remotes, RemoteStore
+from elbowroom.app.hardware.machine import Figure, Link, Source
 from elbowroom.app.hardware.measurements import measurements, stored_rates
+from elbowroom.app.hardware.remote import remote_gpu
+from elbowroom.app.measuring.rates.load_check import check_load
 from elbowroom.app.planning.inputs.goal import Goal
 from elbowroom.app.session.status import State
 from tests.support.commands import (
@@ -110,6 +117,21 @@ def test_it_leaves_for_a_pause_a_game_and_a_program_that_nobody_foresaw(desktop)
         said = process.stderr.read()
     assert "`elbowroom resume` ends it" in said
     assert "waits until Half Moon has closed" in said
+
+
+def test_the_report_does_not_name_another_computer_that_is_switched_off(with_engine, home):
+    RemoteStore(home).add(address := f"127.0.0.1:{free_port()}")
+    assert address in elbowroom("hardware").stdout
+    assert "127.0.0.1" not in json.dumps(elbowroom_json("measure", "--report"))
+
+
+def test_the_checked_load_stays_on_this_computer_however_fast_another_is(bench, monkeypatch):
+    link = Link(f"127.0.0.1:{free_port()}", 1e-6, Figure(1e11, Source.MEASURED))
+    fast = replace(remote_gpu(link, 24 * GIB, 24 * GIB), bandwidth=Figure(1e13, Source.MEASURED))
+    monkeypatch.setattr(Remotes, "joined", lambda _, machine, engine: replace(machine, gpus=(fast,)))
+    bench.client.engines.require(Job())
+    checked = check_load(bench.client.planner, Job())
+    assert (checked.failure, checked.cards) == (None, ())
 
 
 def test_the_report_checks_a_load_holds_nothing_personal_and_is_a_machine_file(desktop, hollow, home, tmp_path):

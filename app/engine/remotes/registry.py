@@ -181,7 +181,8 @@ class Remotes:
         if not (remotes := self.listed(engine)):
             return machine
         gpus = tuple(gpu for each in remotes for gpu in each.gpus)
-        idle = tuple(Accelerator(one_line(each.address), None, None, each.facts) for each in remotes if each.problem)
+        unused = (each for each in remotes if each.problem)
+        idle = tuple(Accelerator(one_line(each.address), None, None, each.facts, is_remote=True) for each in unused)
         return replace(machine, gpus=machine.gpus + gpus, accelerators=machine.accelerators + idle)
 
     def _is_due(self, address: str, at_once: bool, failed_too: bool) -> bool:

@@ -69,8 +69,10 @@ def check_load(planner: Planner, job: Job) -> LoadCheck:
         write_model(path := folder / "generated.gguf", job)
         model = open_file(path)
         planner.refresh_devices(job, at_once=True)
+        situation = planner.situation(_GOAL)
+        here = situation.with_gpus(gpu for gpu in situation.machine.gpus if not gpu.link)
         try:
-            plan = planner.confirm(plan_variant(model, model.variants[0], planner.situation(_GOAL)), (), job)
+            plan = planner.confirm(plan_variant(model, model.variants[0], here), (), job)
             return _load(plan, planner, folder / "engine.log", job)
         except Problem:
             return LoadCheck("the model could not be planned or started")

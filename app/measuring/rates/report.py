@@ -28,7 +28,9 @@ class _Anonymizer:
         self._ours, self._numbers = our_pids, dict[str, int]()
 
     def machine(self, machine: Machine) -> Machine:
-        return replace(machine, gpus=tuple(self._gpu(gpu) for gpu in machine.gpus if not gpu.link), notes=())
+        gpus = tuple(self._gpu(gpu) for gpu in machine.gpus if not gpu.link)
+        accelerators = tuple(each for each in machine.accelerators if not each.is_remote)
+        return replace(machine, gpus=gpus, accelerators=accelerators, notes=())
 
     def _gpu(self, gpu: Gpu) -> Gpu:
         programs = tuple(replace(each, pid=None, name=self._name(each.pid, each.name)) for each in gpu.programs)
