@@ -132,6 +132,12 @@ def test_two_cards_have_an_untried_way_to_do_more(shape):
     assert "--split-mode tensor" in verdict_on(machines.plan(shape, two)).ceiling
 
 
+@pytest.mark.parametrize("spare", [card(2048, 1900, 14, "CUDA"), card(24126, 23850, 936, "Vulkan")])
+def test_cards_that_could_not_share_layers_are_not_told_to(spare):
+    two = machine(card(24126, 23850, 936, "CUDA", "NVIDIA GeForce RTX 3090"), spare)
+    assert "--split-mode" not in verdict_on(machines.plan("llama-3.1-8b", two)).ceiling
+
+
 def test_nothing_is_claimed_of_flags_that_the_plan_does_not_count():
     assert "cannot tell" in verdict_on(machines.plan("llama-3.2-1b", RTX_4070, flags=("--no-kv-offload",))).ceiling
 

@@ -90,13 +90,19 @@ UNTUNED = Tuning()
 
 def cards_sharing_layers(situation: Situation) -> list[int]:
     """List the cards that could each take an equal part of every layer. llama.cpp needs flash attention for that."""
-    pins, gpus = situation.goal.pins, situation.machine.gpus
+    pins = situation.goal.pins
     placed = any(each is not None for each in (pins.n_gpu_layers, pins.n_cpu_moe, pins.tensor_split))
     quantized = "q" in f"{pins.cache_type_k or ''}{pins.cache_type_v or ''}"
     if placed or quantized or pins.flash_attn is False or uncounted_flags(pins):
         return []
+    return matched_cards(situation) if situation.traits.has("--split-mode") else []
+
+
+def matched_cards(situation: Situation) -> list[int]:
+    """List the cards that are near enough to the fastest to gain by sharing its layers, or none if it is alone."""
+    gpus = situation.machine.gpus
     own = [i for i in situation.usable_gpus if not (gpus[i].unified or gpus[i].carved_out or gpus[i].link)]
-    if not own or not situation.traits.has("--split-mode"):
+    if not own:
         return []
     fastest = max((gpus[index] for index in own), key=lambda gpu: gpu.bandwidth.value)
     least = _LEAST_OF_THE_FASTEST * fastest.bandwidth.value

@@ -11,7 +11,7 @@ from elbowroom.app.models.shape import ModelRole
 from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.inputs.goal import Purpose
 from elbowroom.app.planning.inputs.traits import EngineTraits
-from elbowroom.app.planning.inputs.tuning import Tuning, cards_sharing_layers, supposing
+from elbowroom.app.planning.inputs.tuning import Tuning, cards_sharing_layers, matched_cards, supposing
 from elbowroom.app.planning.pace import FELT, Grade, Pace, completion_seconds, grade_of
 from elbowroom.app.planning.plan import SLOW_WRITING, Alternative, Plan
 from elbowroom.app.planning.search.alternatives import alternatives_for, felt_alternatives
@@ -151,8 +151,7 @@ def _ceiling(plan: Plan) -> str:
         return f"Elbowroom cannot tell whether your hardware could do more, since it does not plan for {flags[0]}."
     if faster := situation.traits.faster_build:
         return f"It may be somewhat quicker with {faster.name} of llama.cpp."
-    cards = [situation.machine.gpus[index] for index in situation.usable_gpus]
-    if sum(not gpu.unified and not gpu.link for gpu in cards) > 1 and not plan.settings.split_tensors:
+    if matched_cards(situation) and not plan.settings.split_tensors:
         trial = " Tuning tries that." if cards_sharing_layers(situation) and _cards_could_hold(plan) else ""
         return f"Your cards may do more if they share each layer (--split-mode tensor).{trial}"
     return f"It would be somewhat quicker with {plan.quicker_with}." if plan.quicker_with else ALL_IT_CAN_DO
