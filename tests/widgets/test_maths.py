@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from PySide6.QtCore import QPoint, QPointF, Qt
-from PySide6.QtGui import QWheelEvent
+from PySide6.QtCore import QEvent, QPoint, QPointF, Qt
+from PySide6.QtGui import QAccessible, QHelpEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication
 
 from elbowroom.app.chat.store import Chat, Turn
@@ -66,6 +66,14 @@ def test_a_streamed_answer_is_typeset_and_a_selection_copies_its_source(reader):
     prose.selectAll()
     reader.user.qtbot.keyClick(prose, Qt.Key.Key_C, CTRL)
     assert QApplication.clipboard().text() == text
+
+
+def test_a_screen_reader_gets_each_formulas_source_in_its_sentence(reader):
+    prose = prose_of(reader, text := "Half is $\\frac{1}{2}$, and $a < b$.")
+    QApplication.sendEvent(prose.viewport(), QHelpEvent(QEvent.Type.ToolTip, QPoint(), QPoint()))
+    assert QAccessible.queryAccessibleInterface(prose).text(QAccessible.Text.Description) == text
+    prose.set("<p>No maths</p>")
+    assert prose.accessibleDescription() == ""
 
 
 def test_a_formula_sits_on_the_baseline_in_the_colour_of_each_theme(reader):

@@ -206,7 +206,9 @@ class Prose(Text):
 
     def viewportEvent(self, event: QEvent) -> bool:
         if isinstance(event, QHelpEvent):
+            spoken = self.accessibleDescription()
             explain(self, self.anchorAt(event.pos()))
+            self.setAccessibleDescription(spoken)
         return super().viewportEvent(event)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:

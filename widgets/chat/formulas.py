@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from html import unescape
+from itertools import chain, zip_longest
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -143,7 +144,10 @@ def _set_some(sources: list[str], job: Job) -> Drawings:
 
 
 def set_html(text: QTextEdit, html: str, drawings: Drawings) -> None:
-    """Show an answer's HTML. A formula that is not in `drawings` yet is a gap of about its size."""
+    """Show an answer's HTML. A formula that is not in `drawings` yet is a gap of about its size.
+
+    Qt gives a screen reader no text for a formula, so the description repeats the words with each one's source.
+    """
     sources: list[str] = []
     pieces = FORMULA.split(html)
     for index in range(1, len(pieces), 2):
@@ -153,6 +157,8 @@ def set_html(text: QTextEdit, html: str, drawings: Drawings) -> None:
         else:
             pieces[index] = f'<code style="white-space: pre-wrap">{pieces[index].replace(chr(10), "<br>")}</code>'
     text.setHtml("".join(pieces))
+    words = text.toPlainText().split(_OBJECT) if sources else []
+    text.setAccessibleDescription("".join(chain.from_iterable(zip_longest(words, sources, fillvalue=""))))
     if not sources:
         return
     document = text.document()
