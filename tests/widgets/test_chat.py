@@ -317,6 +317,23 @@ def test_images_are_sent_to_a_model_that_sees_them(chatter, user, monkeypatch, t
     assert chatter.sent()[0][0]["image_url"]["url"].startswith("data:image/jpeg;base64,/9j/")
 
 
+def test_a_send_waits_for_every_image_that_was_pasted_just_before(chatter, user, monkeypatch, tmp_path):
+    monkeypatch.setattr(ChatState, "sees_images", True)
+    composer = chatter.view.composer
+    chatter.box.insertPlainText("What are they?")
+    composer.add_images([str(tmp_path / "missing.png")])
+    chatter.chats.send()
+    user.wait(lambda: "cannot be read" in chatter.view.problem.text())
+    assert not chatter.chats.chat.turns
+    for width in (10, 20, 30):
+        (image := QImage(width, 30, QImage.Format.Format_RGB32)).fill(0)
+        composer.add_images([image])
+    chatter.chats.send()
+    user.wait(lambda: chatter.chats.chat.turns)
+    chatter.settle()
+    assert (len(chatter.chats.chat.turns[0].images), chatter.chats.chat.draft_images) == (3, ())
+
+
 def test_a_long_chat_is_found_opened_scrolled_renamed_exported_and_deleted(chatter, user, home, tmp_path):
     (store := ChatStore(home)).save(chat := long_chat(500), chat.turns)
     store.close()

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QApplication, QFileDialog
 from elbowroom.app.chat.store import Chat, ChatStore, Options, Turn
 from elbowroom.app.session.status import State
 from elbowroom.widgets.chat.actions import UndoBar
+from elbowroom.widgets.common.worker import Worker
 from tests.widgets import test_chat
 
 chatter = test_chat.chatter
@@ -155,6 +156,16 @@ def test_the_icons_appear_for_the_keyboard_in_reading_order(chatter, user):
         assert (control.hasFocus(), control.is_drawn) == (True, True), control.accessibleName()
 
 
+def test_two_changes_to_a_chat_that_is_still_being_read_are_both_kept(chatter, user):
+    old, store = stored(chatter, Turn("user", "Old words"), title="Old"), chatter.chats.store
+    chatter.chats.new_chat()
+    revisions = chatter.page.revisions
+    revisions.rename(old.id, "Kept")
+    revisions.pin(old.id, True)
+    user.wait(lambda: not any(each.busy for each in revisions.findChildren(Worker)))
+    assert ((chat := store.load(old.id)).title, chat.pinned) == ("Kept", True)
+
+
 def test_a_chats_menu_works_without_opening_it(chatter, user, monkeypatch, tmp_path):
     old = stored(chatter, Turn("user", "Old words"), title="Old", updated=1700000000)
     chatter.ask("New")
@@ -180,6 +191,12 @@ def test_a_chats_menu_works_without_opening_it(chatter, user, monkeypatch, tmp_p
     choose(0, "Export as JSON")
     user.wait((tmp_path / "kept.json").exists)
     assert json.loads((tmp_path / "kept.json").read_text())["pinned"]
+    # The dialog has not asked about replacing a file whose suffix we add.
+    answers, offered = [str(tmp_path / "kept"), str(tmp_path / "other.JSON")], []
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *given: offered.append(given[2]) or (answers.pop(0), ""))
+    choose(0, "Export as JSON")
+    assert offered[1:] == [str(tmp_path / "kept.json")]
+    user.wait((tmp_path / "other.JSON").exists)
     choose(0, "Delete")
     user.wait(lambda: len(chatter.saved()) == 1)
     assert undo_bar(chatter).geometry() == rows.body(0)

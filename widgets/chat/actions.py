@@ -1,5 +1,6 @@
 """Shows the actions on messages and chats: icons that appear when wanted, a chat's menu, and Undo."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -74,8 +75,12 @@ def add_exports(menu: QMenu, revisions: Revisions, chat: Callable[[], tuple[str,
     def export(suffix: str) -> None:
         chat_id, title = chat()
         suggested, parent = str(Path.home() / file_name(title, suffix)), menu.parentWidget()
-        if chosen := QFileDialog.getSaveFileName(parent, "Export the chat", suggested, f"*{suffix}")[0]:
-            revisions.export(chat_id, Path(chosen if chosen.endswith(suffix) else chosen + suffix))
+        while chosen := QFileDialog.getSaveFileName(parent, "Export the chat", suggested, f"*{suffix}")[0]:
+            suggested = chosen if chosen.lower().endswith(suffix) else chosen + suffix
+            # The dialog asks before a file is replaced, but only about the name as it was typed.
+            if suggested == chosen or not os.path.lexists(suggested):
+                revisions.export(chat_id, Path(suggested))
+                return
 
     for name, suffix in (("Markdown", ".md"), ("JSON", ".json")):
         menu.addAction(icon("icons/export"), f"Export as {name}…", partial(export, suffix))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
 from PySide6.QtCore import QMimeData, Signal
@@ -20,7 +19,7 @@ from elbowroom.widgets.chat.images import SUFFIXES
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.too_long import TooLongCard
 from elbowroom.widgets.common.controls import ProgressView, button
-from elbowroom.widgets.common.layouts import boxed, column, refill, row, scrolling
+from elbowroom.widgets.common.layouts import boxed, column, refill, row, scrolling, tab_through
 from elbowroom.widgets.common.text import Label, Line, explain
 from elbowroom.widgets.common.worker import Worker
 
@@ -68,14 +67,14 @@ class AttachmentList(QWidget):
         if self._waiting and not self.reader.busy:
             paths, self._waiting, held = self._waiting, [], len(self._chats.chat.draft_attachments)
             self.reader.run(lambda job: read_documents(paths, held, job))
-            self._chats.set_reading_files(True)
+            self._chats.set_reading_files(self.reader)
 
     def _attach(self, outcome: tuple[list[Attachment], Problem | None]) -> None:
         chats, (read, problem) = self._chats, outcome
         chats.set_attachments(list(dict.fromkeys([*chats.chat.draft_attachments, *read])))
         chats.report(problem)
         self.add([])
-        chats.set_reading_files(self.reader.busy, failed=problem is not None)
+        chats.set_reading_files(self.reader, failed=problem is not None)
 
     def _fail(self, problem: Problem) -> None:
         self._attach(([], problem))
@@ -83,7 +82,7 @@ class AttachmentList(QWidget):
     def _cancel(self) -> None:
         self._waiting = []
         self.reader.cancel()
-        self._chats.set_reading_files(False, failed=True)
+        self._chats.set_reading_files(self.reader, failed=True)
         self.left.emit()
 
     def _remove(self, attachment: Attachment) -> None:
@@ -115,13 +114,6 @@ class AttachmentList(QWidget):
         made.setFixedHeight(_ROW_HEIGHT)
         return made
 
-    def _keep_tab_order(self) -> None:
-        """Put the list's buttons into the tab order, since Qt puts new widgets at the end of the window's."""
-        for before, after in pairwise(
-            [self._cancel_button, *self._list.findChildren(QPushButton), self.too_long.buttons[0]]
-        ):
-            self.setTabOrder(before, after)
-
     def _refresh(self) -> None:
         chats, chat, status = self._chats, self._chats.chat, self._chats.link.status
         if chat.id != self._chat_id:
@@ -132,7 +124,7 @@ class AttachmentList(QWidget):
             self._shown, self.forecast = chat.draft_attachments, None
             self._wholes = {each: self._wholes[each] for each in self._shown if each in self._wholes}
             refill(self.rows, map(self._row, self._shown))
-            self._keep_tab_order()
+            tab_through(self._cancel_button, *self._list.findChildren(QPushButton), self.too_long.buttons[0])
             self._list.setFixedHeight(_ROW_HEIGHT * min(len(self._shown), _MOST_ROWS))
         self.setVisible(bool(self._shown) or self.reader.busy)
         self._reading.setVisible(self.reader.busy)

@@ -8,6 +8,8 @@ from PySide6.QtCore import QMimeData, QSignalBlocker, QSize, Qt, QUrl, Signal
 from PySide6.QtGui import QImage, QKeyEvent
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QPlainTextEdit, QPushButton, QWidget
 
+from elbowroom.app.chat.conversation import Conversation
+from elbowroom.app.common.errors import Problem
 from elbowroom.widgets.chat.attachments import AttachmentList, documents_in
 from elbowroom.widgets.chat.images import as_address, images_in, thumbnail
 from elbowroom.widgets.chat.model_picker import ModelPicker
@@ -65,7 +67,8 @@ class QuestionBox(QPlainTextEdit):
 class Composer(QWidget):
     def __init__(self, chats: ChatState) -> None:
         super().__init__()
-        self._chats, self.worker = chats, Worker(self, lambda read: chats.add_images(*read), chats.report)
+        self._chats, self.worker = chats, Worker(self, self._on_images, self._on_bad_image)
+        self._waiting: list[tuple[Conversation, Sequence[str | QImage]]] = []
         self.question, self.thinking = QuestionBox(), QCheckBox("Think")
         self.send = button("Send", lambda: (chats.stop if chats.answering else chats.send)(), "primary")
         self.attach, self.options = (
@@ -100,8 +103,22 @@ class Composer(QWidget):
         self.question.setFocus()
 
     def add_images(self, sources: Sequence[str | QImage]) -> None:
-        conversation = self._chats.conversation
-        self.worker.follow(lambda job: (conversation, [as_address(source) for source in sources]))
+        self._waiting.append((self._chats.conversation, sources))
+        self._read_images()
+
+    def _read_images(self, after_failure: bool = False) -> None:
+        if self._waiting and not self.worker.busy:
+            conversation, sources = self._waiting.pop(0)
+            self.worker.run(lambda job: (conversation, [as_address(source) for source in sources]))
+        self._chats.set_reading_files(self.worker, after_failure)
+
+    def _on_images(self, read: tuple[Conversation, list[str]]) -> None:
+        self._chats.add_images(*read)
+        self._read_images()
+
+    def _on_bad_image(self, problem: Problem) -> None:
+        self._chats.report(problem)
+        self._read_images(after_failure=True)
 
     def _choose(self) -> None:
         chosen = QMimeData()

@@ -42,6 +42,8 @@ class Revisions(QObject):
         super().__init__(chats)
         self._chats = chats
         self._deletions: list[_Deletion] = []
+        self._queue: list[tuple[Work, Callable[..., None], Callable[[Problem], None]]] = []
+        self._worker = Worker(self, self._on_end, self._on_end)
         self.expiry = QTimer(self, singleShot=True, interval=_UNDO_MS)
         self.expiry.timeout.connect(lambda: self._keep(lambda deletion: False))
         chats.changed.connect(lambda: self._keep(self._can_be_undone))
@@ -78,7 +80,7 @@ class Revisions(QObject):
     def export(self, chat_id: str, path: Path) -> None:
         def write(conversation: Conversation) -> None:
             chat = replace(conversation.chat, turns=list(conversation.chat.turns))
-            self._run(lambda job: export_chat(chat, path), lambda: None, self._chats.report)
+            self._run(lambda job: export_chat(chat, path), lambda _: None, self._chats.report)
 
         self._with(chat_id, write)
 
@@ -182,8 +184,13 @@ class Revisions(QObject):
             self._run(lambda job: chats.store.load(chat_id), on_read, on_failure or chats.report)
 
     def _run(self, work: Work, on_result: Callable[..., None], on_failure: Callable[[Problem], None]) -> None:
-        """Give each piece of work its own worker, so that a second click does not cancel the first."""
-        worker = Worker(self, on_result, on_failure)
-        worker.finished.connect(worker.deleteLater)
-        worker.failed.connect(worker.deleteLater)
-        worker.run(work)
+        """Do the work in turn. Two copies of a chat that were read together would each undo the other's change."""
+        self._queue.append((work, on_result, on_failure))
+        if len(self._queue) == 1:
+            self._worker.run(work)
+
+    def _on_end(self, outcome: object) -> None:
+        _, on_result, on_failure = self._queue.pop(0)
+        if self._queue:  # It begins only after this call has returned.
+            self._worker.run(self._queue[0][0])
+        on_failure(outcome) if isinstance(outcome, Problem) else on_result(outcome)

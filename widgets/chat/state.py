@@ -47,7 +47,8 @@ class ChatState(QObject):
         self._answers.model_gone.connect(self.look_for_models)
         self.worker = self._answers.worker
         self.opening = Worker(self, lambda then: then(), self.report)
-        self._reading_files = self._sends_once_read = False
+        self._readers: set[Worker] = set()  # These are reading documents or images for the draft.
+        self._sends_once_read = False
         link.status_changed.connect(lambda: self.changed.emit())
 
     @classmethod
@@ -152,16 +153,16 @@ class ChatState(QObject):
         self.send_with(None)
 
     def send_with(self, longer: Plan | None) -> None:
-        if self._reading_files:
+        if self._readers:
             self._sends_once_read = True
         elif self.can_ask and self.chat.has_draft:
             self._run(Asking.QUESTION, longer)
 
-    def set_reading_files(self, reading: bool, failed: bool = False) -> None:
-        """Note whether files are being read. A Send waits for them, and is dropped if one of them fails."""
-        self._reading_files = reading
+    def set_reading_files(self, reader: Worker, failed: bool = False) -> None:
+        """Note whether `reader` is reading files. A Send waits for them, and is dropped if one of them fails."""
+        self._readers = {each for each in (*self._readers, reader) if each.busy}
         self._sends_once_read &= not failed
-        if self._sends_once_read and not reading:
+        if self._sends_once_read and not self._readers:
             self._sends_once_read = False
             self.send()
         self.changed.emit()

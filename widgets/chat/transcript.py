@@ -1,7 +1,7 @@
 """Shows the messages. Only those in sight have a view, so a long conversation costs no more than a short one."""
 
 from bisect import bisect_right
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 from PySide6.QtCore import QEvent, QPoint, Qt
 from PySide6.QtGui import QFocusEvent, QKeyEvent, QPainter, QPaintEvent, QResizeEvent, QShowEvent
@@ -11,7 +11,7 @@ from elbowroom.widgets.chat.blocks import Text
 from elbowroom.widgets.chat.formulas import typesetter
 from elbowroom.widgets.chat.state import ChatState
 from elbowroom.widgets.chat.turn_view import AnswerView, QuestionView, TurnView
-from elbowroom.widgets.common.layouts import discard
+from elbowroom.widgets.common.layouts import discard, tab_through
 from elbowroom.widgets.common.theme import color
 
 COLUMN_WIDTH = 760
@@ -100,9 +100,7 @@ class Transcript(QAbstractScrollArea):
 
     def order_buttons(self) -> None:
         """Put the buttons in reading order for Tab, since the views are made and reused in any order."""
-        chain = [self, *(control for _, view in sorted(self.views.items()) for control in view.controls())]
-        for earlier, later in pairwise(chain):
-            self.setTabOrder(earlier, later)
+        tab_through(self, *(control for _, view in sorted(self.views.items()) for control in view.controls()))
 
     def scroll_to_focus(self) -> None:
         viewport, bar = self.viewport(), self.verticalScrollBar()

@@ -1,6 +1,7 @@
 """Short ways to arrange widgets."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TypeVar
 
 from PySide6.QtCore import QEvent, QObject, QSize, Qt
@@ -81,6 +82,12 @@ def refill(layout: QLayout, widgets: Iterable[QWidget]) -> None:
             discard(old)
     for widget in widgets:
         layout.addWidget(widget)
+
+
+def tab_through(*widgets: QWidget) -> None:
+    """Let Tab go from the first widget through the others. Qt puts new ones at the end of the window's order."""
+    for before, after in pairwise(widgets):
+        QWidget.setTabOrder(before, after)
 
 
 def _fill(box: Box, items: tuple[Item, ...], spacing: int, margins: Margins) -> Box:
