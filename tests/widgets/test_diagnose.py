@@ -51,6 +51,9 @@ def test_a_long_paste_is_read_whole_and_copied_without_secrets(owner):
     owner.click(page.copy)
     report = QApplication.clipboard().text()
     assert "unsupported_model" in report and "~/run" in report and "novel" not in page.box.toPlainText()
+    QApplication.clipboard().setText(SLOW)
+    owner.qtbot.keyClick(page.box, Qt.Key.Key_V, Qt.KeyboardModifier.ControlModifier)
+    assert page.box.log == SLOW
     owner.click(page.clear)
     owner.wait(lambda: page.diagnosis is None)
     assert not page.findings.cards and not page.copy.isEnabled()
@@ -71,3 +74,15 @@ def test_the_card_is_green_only_on_evidence(owner, log, tone):
     page.box.set_log(log)
     owner.wait(lambda: page.diagnosis)
     assert page.verdict.property("tone") == tone
+
+
+def test_in_a_small_window_the_button_does_not_squeeze_the_advice(owner):
+    page = owner.app.diagnose
+    owner.window.resize(900, 600)
+    owner.app.show_page(page)
+    page.here.setChecked(True)
+    page.box.set_log(SLOW)
+    owner.wait(page.verdict.fix.isVisible)
+    for _ in range(5):
+        QApplication.processEvents()
+    assert page.verdict.advice.width() > page.verdict.fix.width()

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from PySide6.QtWidgets import QFrame
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QBoxLayout, QFrame
 
 from elbowroom.app.client import Client
 from elbowroom.app.common.remedies import advice_for_window
@@ -13,6 +15,8 @@ from elbowroom.widgets.common.controls import RemedyButton, button
 from elbowroom.widgets.common.engine_update import EngineUpdate
 from elbowroom.widgets.common.layouts import boxed, column, row
 from elbowroom.widgets.common.text import Label, restyle
+
+_NARROW = 480  # In a card of fewer pixels, the button goes under the advice.
 
 
 class VerdictCard(QFrame):
@@ -26,9 +30,10 @@ class VerdictCard(QFrame):
         self.advice, self.why = Label(role="strong", wrap=True), Label(role="muted", wrap=True)
         self.fix = button("Apply", self._apply, "primary")
         self.remedy = RemedyButton()
-        self._change = boxed(
-            row((self.advice, 1), self.remedy, self.fix, self.update_engine.button, margins=(0, 6, 0, 2))
-        )
+        self._row = row((self.advice, 1), self.remedy, self.fix, self.update_engine.button, margins=(0, 6, 0, 2))
+        for each in (self.remedy, self.fix, self.update_engine.button):
+            self._row.setAlignment(each, Qt.AlignmentFlag.AlignLeft)
+        self._change = boxed(self._row)
         parts = (self.feel, self.ceiling, self._change, self.update_engine, self.why)
         self.setLayout(column(*parts, spacing=4, margins=(18, 14, 18, 14)))
         self.hide()
@@ -58,6 +63,10 @@ class VerdictCard(QFrame):
         self.remedy.offer(fix.summary if fix and not fix.button else "")
         self.fix.setVisible(bool(fix and fix.button and fix.plan))
         self.update_engine.button.setVisible(bool(fix and fix.button and not fix.plan))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        ways = QBoxLayout.Direction
+        self._row.setDirection(ways.TopToBottom if self.width() < _NARROW else ways.LeftToRight)
 
     def _apply(self) -> None:
         if self.verdict and self.verdict.fix and self.verdict.fix.plan:

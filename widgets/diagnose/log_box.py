@@ -1,8 +1,8 @@
 """Provides the box that a log is pasted or dropped into."""
 
 from PySide6.QtCore import QMimeData, QSignalBlocker, Signal
-from PySide6.QtGui import QTextCursor, QTextOption
-from PySide6.QtWidgets import QPlainTextEdit
+from PySide6.QtGui import QKeyEvent, QKeySequence, QTextCursor, QTextOption
+from PySide6.QtWidgets import QApplication, QPlainTextEdit
 
 from elbowroom.app.diagnosis.logs.source import PREVIEW_LENGTH, preview
 
@@ -38,6 +38,15 @@ class LogBox(QPlainTextEdit):
         self._whole = text
         self.setReadOnly(self.is_cut)  # an edit would lose the part that is not shown
         self.edited.emit()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        """Let a paste replace a long log, which cannot be edited."""
+        if self.is_cut and event.matches(QKeySequence.StandardKey.Paste):
+            if self.canInsertFromMimeData(pasted := QApplication.clipboard().mimeData()):
+                self.set_log("")
+                self.insertFromMimeData(pasted)
+        else:
+            super().keyPressEvent(event)
 
     def canInsertFromMimeData(self, source: QMimeData) -> bool:
         return source.hasUrls() or source.hasText()
