@@ -78,7 +78,7 @@ class WizardState(QObject):
     def has_profile(self) -> bool:
         """Tell whether the chosen file has run before, and nothing is left to download for these settings."""
         plan = self.plan
-        is_whole = plan and plan.variant.path and not (plan.projector and not plan.projector.path)
+        is_whole = plan and plan.variant.path and not plan.download_size
         return bool(plan and is_whole and self.client.planner.last_loads.latest([plan.variant]))
 
     def prepare_engine(self) -> None:
