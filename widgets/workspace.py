@@ -283,6 +283,9 @@ class Workspace(QObject):
                 worker.close()
         if "downloads" in vars(self):
             self.downloads.queue.close()
+        if "models" in vars(self):
+            with suppress(Problem):
+                self.models.comparisons.save_votes()
         self._client.close()
 
     def _remember_and_close(self, answer: str) -> None:

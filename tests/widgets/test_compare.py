@@ -2,13 +2,15 @@ from contextlib import closing
 
 import pytest
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QAbstractButton, QLabel, QTextEdit, QWidget
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QAbstractButton, QApplication, QLabel, QTextEdit, QWidget
 
 from elbowroom.app.chat.store import Chat, ChatStore, Turn
 from elbowroom.app.client import Client
 from elbowroom.app.comparing.comparison import ComparisonStore
 from elbowroom.app.comparing.tally import tally_of
 from elbowroom.app.session.status import State
+from elbowroom.widgets.chat.formulas import typesetter
 from tests.comparing.test_tally import stored
 from tests.support.hollow import write_hollow
 from tests.widgets.conftest import User
@@ -31,6 +33,17 @@ def press(user, key):
     user.qtbot.keyClick(user.window.focusWidget(), key)
 
 
+def tabbed_to(user, start, count):
+    start.setFocus()
+    return [press(user, Qt.Key.Key_Tab) or user.window.focusWidget() for _ in range(count)]
+
+
+def picking_among(user, home, *texts):
+    stored(home, [[{"text": text}] * 2 for text in texts])
+    user.click(open_page(user).open_comparison)
+    return user.app.compare
+
+
 def test_from_choosing_through_a_restart_to_using_the_winner(user, qtbot, home, hub, tmp_path):
     files = {
         each.name: each for each in (write_hollow("tiny", q, tmp_path / f"zed-{q}.gguf") for q in ("Q8_0", "Q4_0"))
@@ -51,18 +64,23 @@ def test_from_choosing_through_a_restart_to_using_the_winner(user, qtbot, home, 
     user.click(prompts.from_chats)
     user.wait(lambda: prompts.dialog)
     prompts.dialog.list.selectAll()
+    assert prompts.dialog.list.item(0).checkState() is Qt.CheckState.Checked
     user.click(prompts.dialog.add)
     setup.limit.insertItem(0, "4 tokens", 4)
     setup.limit.setCurrentIndex(0)
     setup.limit.activated.emit(0)
     user.wait(lambda: setup.proposal)
+    rows = [control for each in setup.models.rows for control in (each.quant, each.remove)]
+    assert tabbed_to(user, setup.models.add_button, 4) == rows
     assert setup.proposal.download == sum(each.stat().st_size for each in files.values())
     assert "to download. The disk has" in setup.cost.text()
     assert "Predicted time" in setup.time.text()
     user.app.link.supervisor.pause()
     user.click(setup.start)
     user.wait(lambda: user.app.link.status.request)
-    user.click(page.progress.stop)
+    page.progress.stop.setFocus()
+    press(user, Qt.Key.Key_Return)
+    assert user.window.focusWidget() is page.progress.resume
     user.app.link.supervisor.resume()
     user.app.link.supervisor.catch_up()
     user.window.close()
@@ -145,3 +163,50 @@ def test_the_delete_key_removes_a_prompt_only_in_the_list(user):
         focused.setFocus()
         press(user, Qt.Key.Key_Delete)
         assert len(prompts.prompts) == left
+
+
+def test_a_double_click_picks_for_one_prompt(user, home):
+    picking = picking_among(user, home, *"abcd").picking
+    for control in (lambda: picking.cards[0].pick, lambda: picking.tie):
+        user.wait(control().isVisible)
+        place = control().mapTo(user.window, control().rect().center())
+        QTest.mouseClick(user.window.windowHandle(), Qt.MouseButton.LeftButton, pos=place)
+        user.wait(control().isVisible)
+        user.qtbot.mouseDClick(control(), Qt.MouseButton.LeftButton)  # This sends only the second press.
+        user.qtbot.mouseRelease(control(), Qt.MouseButton.LeftButton)
+    assert [each.picked for each in picking.ballots] == ["A", "tie", None, None]
+
+
+def test_the_last_pick_is_kept_when_the_window_closes_at_once(user, home):
+    page = picking_among(user, home, "a")
+    page.picking.tie.click()
+    user.window.close()
+    assert tally_of(ComparisonStore(home).record(page.record.comparison.id)).ties == 1
+
+
+def test_a_new_theme_leaves_the_focus_where_it_is(user, home):
+    picking_among(user, home, "a")
+    user.app.show_page(user.app.diagnose)
+    user.window.set_theme("dark")
+    QApplication.processEvents()
+    assert user.window.focusWidget() is user.app.diagnose.box
+
+
+def test_a_formula_that_was_set_before_has_its_size_again(user, home):
+    tall = "$$\\begin{matrix} 1 \\\\ 2 \\\\ 3 \\\\ 4 \\\\ 5 \\\\ 7 \\end{matrix}$$"
+    picking = picking_among(user, home, tall, tall).picking
+    for _ in range(2):
+        user.wait(lambda: picking.cards[0].isVisible() and not typesetter().worker.busy)
+        assert picking.cards[0].passage.blocks[0].height() > 80
+        picking.tie.click()
+
+
+def test_tab_goes_down_the_tally(user, home):
+    page = picking_among(user, home, "a")
+    page.picking.tie.click()
+    tally = page.tally
+    user.wait(tally.use_buttons[0].isVisible)
+    assert tabbed_to(user, tally.use_winner, 3) == [*tally.use_buttons, tally.review]
+    page.open()
+    user.wait((opener := page.setup.open_buttons[next(iter(page.state.records))]).isVisible)
+    assert tabbed_to(user, page.setup.limit, 2)[1] is opener

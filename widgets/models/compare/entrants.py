@@ -18,12 +18,13 @@ from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.picks.picks import Pick, picks
 from elbowroom.app.planning.plan import Plan
 from elbowroom.widgets.common.controls import Card, button, drop_down, line_edit
-from elbowroom.widgets.common.layouts import boxed, column, discard, row
+from elbowroom.widgets.common.layouts import boxed, column, discard, row, tab_through
 from elbowroom.widgets.common.text import Label, Line
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.models.state import LibraryState
 
 _MOST_IN_MENU = 12  # Any more of this computer's models go into a menu of their own.
+_ABOUT = "They answer the same prompts, and you pick the best without seeing their names."
 
 
 def _situation(client: Client, job: Job) -> Situation:
@@ -89,7 +90,7 @@ class EntrantsCard(Card):
         self.rows: list[EntrantRow] = []
         self._picks: list[Pick] = []
         self.add_button = button("Add a model…", role="link")
-        self.hint = Label("To try another quant of a model, add the model again.", "muted", wrap=True)
+        self.hint = Label(_ABOUT, "muted", wrap=True)
         self.address = line_edit(
             "A file or a repository", "A GGUF file, or owner/repo on Hugging Face", self._add_typed
         )
@@ -117,6 +118,7 @@ class EntrantsCard(Card):
         added.remove.clicked.connect(lambda: self._remove(added))
         self.rows.append(added)
         self._rows.addWidget(added)
+        tab_through(self.add_button, *(control for each in self.rows for control in (each.quant, each.remove)))
         self._on_count()
 
     def _remove(self, removed: EntrantRow) -> None:
@@ -128,6 +130,7 @@ class EntrantsCard(Card):
 
     def _on_count(self) -> None:
         self.add_button.setEnabled(len(self.rows) < MOST_MODELS)
+        self.hint.setText("To try another quant of this model, add it again." if self.rows else _ABOUT)
         self.hint.setVisible(not self.rows[1:])
         self._typing.hide()
         self.changed.emit()

@@ -9,13 +9,14 @@ from elbowroom.app.common.units import count_text
 from elbowroom.app.comparing.comparison import ComparisonRecord
 from elbowroom.app.comparing.tally import TALLY_HEADINGS, Standing, Tally, state_text
 from elbowroom.widgets.common.controls import Banner, Card, ProgressView, button
-from elbowroom.widgets.common.layouts import boxed, column, refill, row, scrolling
+from elbowroom.widgets.common.layouts import boxed, column, refill, row, scrolling, tab_through
 from elbowroom.widgets.common.text import Label, Line
 
 _UNATTENDED = (
     "Each model has the card to itself in turn. You can leave this page, and it gives way to a game. "
     "If you close Elbowroom, resume it here later."
 )
+_STOPPED = "The answers so far are kept. Resume asks only for the rest."
 
 
 def _bar(name: str, done: int, total: int) -> QProgressBar:
@@ -31,13 +32,18 @@ class CompareProgress(QWidget):
         self.headline, self.now, self.sharing = Label(role="verdict"), ProgressView(), Banner()
         self.stop, self.resume = button("Stop"), button("Resume", role="primary")
         self._rows = column(spacing=14)
-        top = Card(row((self.headline, 1), self.stop, self.resume), self.now, Label(_UNATTENDED, "muted", wrap=True))
+        self._about = Label(role="muted", wrap=True)
+        top = Card(row((self.headline, 1), self.stop, self.resume), self.now, self._about)
         self.setLayout(column(scrolling(column(top, self.sharing, Card(self._rows), None, spacing=12))))
 
     def set(self, record: ComparisonRecord, is_running: bool) -> None:
         self.headline.setText(state_text(record) if is_running else f"Stopped with {state_text(record)}")
-        self.stop.setVisible(is_running)
-        self.resume.setVisible(not is_running)
+        self._about.setText(_UNATTENDED if is_running else _STOPPED)
+        shown, gone = (self.stop, self.resume) if is_running else (self.resume, self.stop)
+        shown.show()
+        if self.window().focusWidget() is gone:  # Otherwise the focus would go to the sidebar.
+            shown.setFocus()
+        gone.hide()
         total, rows = len(record.comparison.asked), []
         for number, entrant in enumerate(record.comparison.entrants):
             done = len(record.answered(number))
@@ -81,6 +87,7 @@ class TallyView(QWidget):
         for rank, standing in enumerate(tally.ranked):
             self._add_row(grid, 1 + 3 * rank, standing, tally)
         refill(self._table, [boxed(grid)])
+        tab_through(self.use_winner, *self.use_buttons)
 
     def _add_row(self, grid: QGridLayout, at: int, standing: Standing, tally: Tally) -> None:
         label, wins, *speeds, _ = standing.cells()

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtCore import QEvent, QObject, Qt, Signal
 from PySide6.QtGui import QKeySequence, QResizeEvent, QShortcut
 from PySide6.QtWidgets import QFrame, QGridLayout, QScrollArea, QWidget
 
@@ -11,7 +11,7 @@ from elbowroom.app.comparing.prompts import shortened_text, summary_of
 from elbowroom.app.comparing.tally import LETTERS, NONE, TIE, Ballot, BlindAnswer
 from elbowroom.widgets.chat.blocks import Code, Prose, Text
 from elbowroom.widgets.common.controls import Card, button
-from elbowroom.widgets.common.layouts import column, refill, row
+from elbowroom.widgets.common.layouts import column, refill, row, tab_through
 from elbowroom.widgets.common.text import Label, Line, explain, restyle
 from elbowroom.widgets.common.theme import icon
 
@@ -60,13 +60,13 @@ class _Passage(QScrollArea):
 
 
 class AnswerCard(Card):
-    def __init__(self, answer: BlindAnswer, is_picked: bool, shows_thinking: bool) -> None:
+    def __init__(self, answer: BlindAnswer, is_picked: bool, shows_thinking: bool, host: QWidget) -> None:
         name = f"Answer {answer.letter}"
         self.pick = button("Picked" if is_picked else "Pick", role="pick", name=f"Pick answer {answer.letter}")
         self.pick.setCheckable(True)
         self.pick.setChecked(is_picked)
         explain(self.pick, f"Or press {answer.letter}")
-        self.passage = _Passage(name)
+        self.passage = _Passage(name, host)  # Formulas and code are sized by the font that it inherits.
         if shows_thinking and answer.thinking:
             self.passage.add_text(answer.thinking, "reasoning", "Thinking")
         self.passage.add_markdown(answer.text)
@@ -118,6 +118,8 @@ class Picking(QWidget):
         self.setLayout(column(heading, (self._grid, 1), footer))
         self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self._add_keys()
+        for each in (self.tie, self.none):
+            each.installEventFilter(self)
 
     def open(self, ballots: list[Ballot]) -> None:
         """Begin at the first prompt that has no pick."""
@@ -126,6 +128,10 @@ class Picking(QWidget):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._arrange()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Drop the second half of a double click, which would pick for the next prompt before it is read."""
+        return event.type() is QEvent.Type.MouseButtonDblClick
 
     def changeEvent(self, event: QEvent) -> None:
         if event.type() is QEvent.Type.PaletteChange and self.cards:  # The prose has its colours in it.
@@ -162,16 +168,16 @@ class Picking(QWidget):
         self.thinking.setVisible(any(each.thinking for each in ballot.answers))
         for fold in (self.whole, self.thinking):
             fold.setIcon(icon("icons/down" if fold.isChecked() else "icons/right"))
-        self.setFocus()  # Otherwise it would go to the sidebar with the old cards.
+        if self.isVisible():
+            self.setFocus()  # Otherwise it would go to the sidebar with the old cards.
         self.cards = [
-            AnswerCard(each, each.letter == ballot.picked, self.thinking.isChecked()) for each in ballot.answers
+            AnswerCard(each, each.letter == ballot.picked, self.thinking.isChecked(), self) for each in ballot.answers
         ]
         refill(self._grid, self.cards)
-        before: QWidget = self.thinking
         for card, answer in zip(self.cards, ballot.answers, strict=True):
             card.pick.clicked.connect(lambda _=False, letter=answer.letter: self._pick(letter))
-            QWidget.setTabOrder(before, card.pick)
-            QWidget.setTabOrder(card.pick, before := card.passage)
+            card.pick.installEventFilter(self)
+        tab_through(self.thinking, *(part for card in self.cards for part in (card.pick, card.passage)))
         self._arrange()
         self.tie.setChecked(ballot.picked == TIE)
         self.none.setChecked(ballot.picked == NONE)

@@ -34,7 +34,7 @@ _MOST_ROWS = 5
 def _prompt_list(name: str, mode: QAbstractItemView.SelectionMode) -> QListWidget:
     made = QListWidget()
     made.setAccessibleName(name)
-    made.setProperty("role", "chats")
+    made.setProperty("role", "prompts")
     made.setSelectionMode(mode)
     made.setUniformItemSizes(True)
     made.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -60,16 +60,23 @@ class PastChatsDialog(QDialog):
         self.list = _prompt_list("Past chats", QAbstractItemView.SelectionMode.MultiSelection)
         self.list.addItems([summary_of(each) for each in prompts])
         self.add = button("Add", self.accept, "primary")
-        about = "Click the ones to use. Each is a chat's first question, with its documents and its system prompt."
+        about = "Tick the ones to use. Each is a chat's first question, with its documents and its system prompt."
         buttons = row(button("Select all", self.list.selectAll, "link"), None, button("Cancel", self.reject), self.add)
         heading = (Label("Prompts from past chats", "brand"), Label(about, "muted", wrap=True))
         self.setLayout(column(*heading, (self.list, 1), buttons, margins=(24, 20, 24, 20)))
         self.add.setDefault(True)
-        self.add.setEnabled(False)
-        self.list.itemSelectionChanged.connect(lambda: self.add.setEnabled(bool(self.list.selectedItems())))
+        self.list.itemSelectionChanged.connect(self._tick)
+        self._tick()
         self.accepted.connect(lambda: take([prompts[at] for at in _selected(self.list)]))
         self.finished.connect(self.deleteLater)
         self.open()
+
+    def _tick(self) -> None:
+        """Let the ticks follow the selection, so that a click anywhere on a row counts."""
+        for item in map(self.list.item, range(self.list.count())):
+            item.setFlags(item.flags() & ~Qt.ItemFlag.ItemIsUserCheckable)
+            item.setCheckState(Qt.CheckState.Checked if item.isSelected() else Qt.CheckState.Unchecked)
+        self.add.setEnabled(bool(self.list.selectedItems()))
 
 
 def _selected(listed: QListWidget) -> list[int]:

@@ -11,7 +11,7 @@ from elbowroom.app.comparing.comparison import FEWEST_MODELS, USUAL_LIMIT
 from elbowroom.app.comparing.proposal import Proposal, propose
 from elbowroom.app.comparing.tally import state_text
 from elbowroom.widgets.common.controls import Banner, Card, button, drop_down
-from elbowroom.widgets.common.layouts import boxed, column, refill, row, scrolling
+from elbowroom.widgets.common.layouts import boxed, column, refill, row, scrolling, tab_through
 from elbowroom.widgets.common.text import Label, Line
 from elbowroom.widgets.common.worker import Worker
 from elbowroom.widgets.models.compare.entrants import EntrantsCard
@@ -72,6 +72,7 @@ class CompareSetup(QWidget):
 
     def _say(self, next_step: str) -> None:
         self.cost.setText(next_step)
+        self.start.setText("Start")
         self.time.setText("The downloads and the time are shown here before anything starts.")
         self.warnings.hide()
 
@@ -107,7 +108,8 @@ class CompareSetup(QWidget):
         self.earlier.setVisible(bool(listed))
         if listed != self._listed:
             self._listed, self.open_buttons = listed, {}
-            refill(self._earlier_rows, [self._row(*each) for each in listed])
+            refill(self._earlier_rows, rows := [self._row(*each) for each in listed])
+            tab_through(self.limit, *(control for each in rows for control in each.findChildren(QPushButton)))
 
     def _row(self, name: str, title: str, about: str) -> QWidget:
         delete = button("Delete…", partial(self.delete_wanted.emit, name), "quiet", name=f"Delete {title}")
