@@ -2,9 +2,8 @@
 
 import os
 import re
+from typing import TYPE_CHECKING
 
-from elbowroom.app.engine.build import Engine
-from elbowroom.app.engine.executable import Executable
 from elbowroom.app.hardware.gpu_table import maker_of
 from elbowroom.app.hardware.host import has_battery
 from elbowroom.app.hardware.machine import Backend
@@ -12,6 +11,10 @@ from elbowroom.app.planning.inputs.extra_flags import uncounted_flags
 from elbowroom.app.planning.plan import Plan
 from elbowroom.app.planning.settings import MIN_BATCH_VARIABLE
 from elbowroom.app.planning.speed.ranges import is_laptop
+
+if TYPE_CHECKING:  # They bring asyncio and the HTTP client, which a plan for a described machine does not need.
+    from elbowroom.app.engine.build import Engine
+    from elbowroom.app.engine.executable import Executable
 
 _KEEPALIVE, _KEEPALIVE_SECONDS = "GGML_VK_KEEPALIVE", 3
 
@@ -42,7 +45,7 @@ def _keepalive(plan: Plan) -> dict[str, str]:
     return {}
 
 
-def server_for(engine: Engine, plan: Plan) -> Executable:
+def server_for(engine: "Engine", plan: Plan) -> "Executable":
     """Return the engine's server, which is shown no GPU if the plan uses none.
 
     Merely asking a CUDA card for its free memory takes hundreds of MiB of it, which belong to a game or another model.
