@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import psutil
@@ -145,10 +145,11 @@ def _cpu_name() -> str:
 
 def cpu_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> float | None:
     """Return how many cores' worth of time this process may use, or None if there is no limit."""
-    quotas = [file_text(group / "cpu.max").split() for group in _groups(root, membership, "")]
+    groups = file_text(membership)
+    quotas = [file_text(group / "cpu.max").split() for group in _groups(root, groups, "")]
     quotas += [
         file_text(group / "cpu.cfs_quota_us").split() + file_text(group / "cpu.cfs_period_us").split()
-        for group in _groups(root, membership, "cpu")
+        for group in _groups(root, groups, "cpu")
     ]
     return min((int(q[0]) / int(q[1]) for q in quotas if len(q) == 2 and q[0].isdigit()), default=None)
 
@@ -158,14 +159,14 @@ def memory_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple
 
     Cached files count as available, since the system drops them.
     """
-    limits = []
+    limits, groups = [], file_text(membership)
     for controller, limit_file, usage_file, prefix in (
         ("", "memory.max", "memory.current", ""),
         ("memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
     ):
-        for group in _groups(root, membership, controller):
-            limit, used = file_number(group / limit_file) or 0, file_number(group / usage_file) or 0
-            if 0 < limit < _UNLIMITED:
+        for group, path in _limit_files(root, groups, controller, limit_file):
+            if 0 < (limit := file_number(path) or 0) < _UNLIMITED:
+                used = file_number(group / usage_file) or 0
                 words = file_text(group / "memory.stat").split()
                 stat = dict(zip(words[::2], words[1::2], strict=False))
                 cached = sum(int(stat.get(f"{prefix}{key}", 0)) for key in ("active_file", "inactive_file"))
@@ -173,9 +174,15 @@ def memory_limit(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> tuple
     return (min(limit for limit, _ in limits), min(free for _, free in limits)) if limits else None
 
 
-def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:
+@lru_cache(maxsize=4)
+def _limit_files(root: Path, membership: str, controller: str, name: str) -> list[tuple[Path, Path]]:
+    """Pair each cgroup with its file of that name. The monitor asks twice a second, and they seldom change."""
+    return [(group, group / name) for group in _groups(root, membership, controller)]
+
+
+def _groups(root: Path, membership: str, controller: str) -> Iterator[Path]:
     """Yield this process's cgroup and all above it. In version 2 the controller's name is empty."""
-    for line in file_text(membership).split():
+    for line in membership.split():
         fields = line.split(":", 2)
         if len(fields) == 3 and controller in fields[1].split(","):
             group = Path(fields[2].lstrip("/"))

@@ -6,7 +6,7 @@ lock.
 
 import threading
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from elbowroom.app.common.errors import Problem, log_unexpected
@@ -132,16 +132,14 @@ class EngineHistory:
         self._judged: tuple[Sequence[RequestRecord], float, Finding | None] = ((), 0.0, None)
         recorder.follow(setup)
 
-    def slowdown(self, newest: Sequence[RequestRecord]) -> Finding | None:
-        """Return a finding if the model has become slower.
+    def slowdown(self, latest: float, newest: Iterable[RequestRecord]) -> Finding | None:
+        """Return a finding if the model has become slower. The last of the `newest` requests ended at `latest`.
 
         This is asked twice a second, so it is worked out again only after a request.
         """
-        if not newest:
-            return None
         stored, (judged, until, finding) = self._recorder.recent(self.setup), self._judged
-        if stored is not judged or newest[-1].time != until:
+        if stored is not judged or latest != until:
             unwritten = [each for each in newest if not stored or each.time > stored[-1].time]
             finding = slower_than_before([*stored, *unwritten])
-            self._judged = (stored, newest[-1].time, finding)
+            self._judged = (stored, latest, finding)
         return finding

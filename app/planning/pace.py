@@ -43,11 +43,7 @@ class Pace:
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
-        turn = plan.situation.goal.turn
-        reading = plan.prompt_time_at(turn.prompt, turn.history).total
-        return cls(
-            turn, reading, 1 / plan.token_time_at(turn.history + turn.prompt).total, plan.first_prompt_seconds or 0
-        )
+        return cls(plan.situation.goal.turn, *plan.turn_speeds, plan.first_prompt_seconds or 0)
 
     @property
     def seconds(self) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cached_property
 
 from elbowroom.app.hardware.machine import Gpu
 from elbowroom.app.models.model import HubFile, Model, Projector, SideHead, Variant
@@ -226,6 +227,13 @@ class Plan:
         longest = context.per_slot - (CELL_PADDING if shape.has_cache and not shape.role.writes else 0)
         longest = longest if shape.reads_in_pieces else min(longest, context.ubatch)
         return min(longest, shape.trained_context)  # llama.cpp uses no more than the model was trained on.
+
+    @cached_property
+    def turn_speeds(self) -> tuple[float, float]:
+        """Return the seconds for the goal's typical prompt, and the tokens a second that are written after it."""
+        turn = self.situation.goal.turn
+        reading = self.prompt_time_at(turn.prompt, turn.history).total
+        return reading, 1 / self.token_time_at(turn.history + turn.prompt).total
 
     @property
     def first_prompt_seconds(self) -> float | None:

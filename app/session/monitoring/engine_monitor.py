@@ -140,7 +140,8 @@ class EngineMonitor:
     def findings_now(self) -> Findings:
         with self._lock:
             found = examine(self._observation())
-            slowdown = self._history.slowdown([self.record(each) for each in self._newest])
+            newest = self._newest
+            slowdown = self._history.slowdown(newest[-1].time, map(self.record, newest)) if newest else None
         if not slowdown or any(each.id == "gpu_lost" for each in found.others):
             return found
         # This ranks after a finding that names a cause, since it names only what has changed.

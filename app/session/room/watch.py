@@ -195,7 +195,8 @@ class RoomWatch:
         reader, share = self._planner.engines.reader, self._share
         glances = reader.glance(share.largest_pid if share else None)
         free = {key: each.free or 0 for key, each in glances.items()}
-        free, cards = (share.free_without(free), share.cards(share.free_without(free))) if share else (free, [])
+        free = share.free_without(free) if share else free
+        cards = share.cards(free) if share else []
         is_learning = self._claims.is_learning and now - self._read_at >= _LEARNING_INTERVAL
         is_unsure = share and (not share.is_loaded or any(card.is_pressed for card in cards))
         if not is_learning and not is_unsure and not _have_moved(self._seen, glances):
