@@ -1,5 +1,6 @@
 """Starts the window, as the `elbowroom-gui` command."""
 
+import builtins
 import os
 import signal
 import sys
@@ -19,6 +20,8 @@ def main() -> int:
         from PySide6.QtWidgets import QApplication
     except ImportError as error:
         return _refuse(f"Qt could not be loaded: {error}.", "Install that library; `python3 start.py` says how.")
+    # For `from __feature__ import`, which we never use, PySide's own import reads the source of every new module.
+    builtins.__import__ = getattr(builtins, "__orig_import__", builtins.__import__)
     from elbowroom.widgets.desktop.instance import Instance
 
     restore_library_path()

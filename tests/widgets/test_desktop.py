@@ -49,6 +49,16 @@ def test_a_logout_closes_the_window_in_good_order(library, home):
     assert load_window_state(home).width
 
 
+def test_the_window_imports_without_reading_each_module_s_source(home):
+    script = """
+import builtins, sys
+import elbowroom.widgets.desktop.start, elbowroom.widgets.main
+elbowroom.widgets.desktop.start.run_window = lambda *_: int("feature" in builtins.__import__.__name__)
+sys.exit(elbowroom.widgets.main.main())
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, check=True, timeout=120)
+
+
 def test_the_frame_loads_none_of_the_planner():
     listing = "import sys, elbowroom.widgets.main, elbowroom.widgets.desktop.start; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", listing], cwd=ROOT, capture_output=True, text=True, check=True)
