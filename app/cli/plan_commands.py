@@ -12,7 +12,6 @@ from elbowroom.app.common.errors import Problem
 from elbowroom.app.common.jobs import Job
 from elbowroom.app.common.text import printable
 from elbowroom.app.common.units import count_text
-from elbowroom.app.diagnosis.plan_json import recommendation_to_json
 from elbowroom.app.engine.environment import own_min_batch
 from elbowroom.app.engine.export import OWN_SHELL, Form, export, saved_form
 from elbowroom.app.hardware.machine_file import read_machine_file
@@ -34,6 +33,8 @@ if TYPE_CHECKING:
 def plan_command(options: argparse.Namespace) -> None:
     recommendation = recommendation_for(options)
     if options.json:
+        from elbowroom.app.diagnosis.plan_json import recommendation_to_json
+
         print_json(recommendation_to_json(recommendation))
     else:
         from elbowroom.app.cli.plan_text import print_recommendation

@@ -5,6 +5,7 @@ packaging/refresh_families.py reads it out of llama.cpp's source, into resources
 
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 
 from elbowroom.app.common.tables import json_table
 
@@ -26,6 +27,7 @@ class Family:
     kind: str | None = None  # where it is no chat model: projector, embedding, speech, draft or diffusion
 
 
+@lru_cache(maxsize=256)
 def family_of(architecture: str) -> Family:
     return Family(**json_table("families.json")["families"].get(architecture, {}))
 

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -18,6 +20,17 @@ def plan(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def test_a_plan_for_a_described_machine_loads_no_network_code(hollow, home):
+    script = """
+import sys
+from elbowroom.app.cli.main import main
+assert main(sys.argv[1:]) == 0
+assert not {"asyncio", "h11", "ssl"} & sys.modules.keys()
+"""
+    arguments = ("plan", hollow("llama-3.2-1b", "Q4_K_M"), "--machine", REFERENCE_DESKTOP)
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True, timeout=120)
 
 
 def test_the_json_has_the_promised_keys(plan, hollow, home):

@@ -1,18 +1,20 @@
 """The planner skips work by lower bounds. These tests show that the bounds hold, and that skipping changes nothing."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from elbowroom.app.models.catalog import catalog
-from elbowroom.app.planning.inputs.goal import Goal, Purpose
+from elbowroom.app.planning.inputs.goal import Goal, Preference, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import Pace
-from elbowroom.app.planning.picks import picks
+from elbowroom.app.planning.picks import options, picks
 from elbowroom.app.planning.search import levers
-from elbowroom.app.planning.search.catalog_filter import least_turn, plan_listed
+from elbowroom.app.planning.search.catalog_filter import least_turn, twin_model
 from elbowroom.app.planning.search.optimizer import Search
-from tests.support.machines import card, machine, reference_desktop
+from elbowroom.app.planning.search.quant_choice import choose_quant
+from tests.support.machines import card, machine, plan_listed, reference_desktop
 
 
 def case(seed):
@@ -42,5 +44,22 @@ def test_the_bounds_hold_and_change_no_plan(seed, monkeypatch):
 def test_the_models_that_are_passed_over_would_not_have_been_picked(monkeypatch):
     situation = Situation(reference_desktop())
     chosen = picks.picks(situation)
-    monkeypatch.setattr(picks, "could_outpace", lambda *_: True)
+    monkeypatch.setattr(options, "least_turn", lambda *_: 0)
     assert chosen == picks.picks(situation)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_the_quants_that_are_passed_over_would_not_have_been_recommended(seed, monkeypatch):
+    everyday, situation = case(seed)
+    listing = next(each for each in catalog() if each.everyday is everyday)
+    situation = replace(situation, goal=replace(situation.goal, preference=list(Preference)[seed % 3]))
+    monkeypatch.setattr(options, "could_be_usable", lambda *_: True)
+    best, _ = choose_quant(twin_model(listing.model) or listing.model, situation)
+    assert options.Quants(listing, situation).recommended.plan.variant.quant == best.variant.quant
+
+
+def test_the_reference_desktop_s_picks_plan_few_of_the_catalog_s_quants(monkeypatch):
+    planned, plan_variant = [], options.plan_variant
+    monkeypatch.setattr(options, "plan_variant", lambda *given: planned.append(given) or plan_variant(*given))
+    picks.picks(Situation(reference_desktop()))
+    assert 3 <= len(planned) <= sum(len(each.quants) for each in catalog()) // 4

@@ -10,6 +10,8 @@ from elbowroom.app.models.variants import variant_of
 from elbowroom.app.planning.inputs.goal import Goal, Pins
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.recommendation import recommend
+from elbowroom.app.planning.search.catalog_filter import twin_model, uses_head
+from elbowroom.app.planning.search.variant_plan import plan_variant
 from tests.support import hollow
 from tests.support.commands import REFERENCE_DESKTOP
 
@@ -50,6 +52,13 @@ def variant_from(content, infos, name="model.gguf"):
 
 def model(shape, *quants):
     return Model(shape, shape, tuple(variant(shape, quant) for quant in quants or ["Q4_K_M"]))
+
+
+def plan_listed(listed, situation):
+    """Plan a model of one quant. The plan is for its twin where the head is worth its memory."""
+    if (twin := twin_model(listed)) and uses_head(plan := plan_variant(twin, twin.variants[0], situation)):
+        return plan
+    return plan_variant(listed, listed.variants[0], situation)
 
 
 def plan(of, on, goal=None, **pins):

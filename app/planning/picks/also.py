@@ -7,7 +7,7 @@ from itertools import islice
 from elbowroom.app.models.catalog import Listing, catalog
 from elbowroom.app.models.shape import Shape
 from elbowroom.app.planning.inputs.situation import Situation
-from elbowroom.app.planning.picks.options import Option, is_hopeful, options_for
+from elbowroom.app.planning.picks.options import Option, Quants, is_hopeful
 from elbowroom.app.planning.picks.picks import Pick
 from elbowroom.app.planning.picks.shortlist import Entry, listed_entry, once_updated
 
@@ -28,7 +28,7 @@ def also_worth_trying(situation: Situation, chosen: Sequence[Pick], gone: Collec
 def _new_models(suited: Sequence[Listing], situation: Situation, gone: Collection[str]) -> Iterator[Option]:
     for listing in sorted((each for each in suited if each.new), key=lambda each: each.new):
         if is_hopeful(listing, updated := once_updated(listing, situation)):
-            yield from islice(filter(_suits, options_for(listing, updated, gone)), 1)
+            yield from islice(filter(_suits, Quants(listing, updated, gone)), 1)
 
 
 def _suits(option: Option) -> bool:
@@ -52,7 +52,7 @@ def _mixtures(
     for listing in sorted(mixtures, key=lambda each: _shape(each).active_parameters):
         if not is_hopeful(listing, situation):
             continue
-        option = options_for(listing, situation, gone)[0]
+        option = Quants(listing, situation, gone).first
         adds_weights = all(pick.parameters < option.parameters for pick in picked if pick.seconds <= option.seconds)
         if option.is_usable and option.outpaces(picked[-1]) and adds_weights:
             yield option

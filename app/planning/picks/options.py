@@ -1,6 +1,6 @@
 """Describes a model of the catalog as it would run here, in the terms by which models are compared."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,12 +15,12 @@ from elbowroom.app.planning.search.ability import ability, rating
 from elbowroom.app.planning.search.catalog_filter import (
     could_be_usable,
     least_turn,
-    plan_listed,
     twin_model,
     unpinned,
     uses_head,
 )
-from elbowroom.app.planning.search.quant_choice import choose_quant
+from elbowroom.app.planning.search.optimizer import planned_answer
+from elbowroom.app.planning.search.quant_choice import best_rank, rank
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 CLEARLY_FASTER = 1.2
@@ -100,27 +100,74 @@ class Option:
         return self.seconds * CLEARLY_FASTER <= other.seconds
 
 
-def plan_listing(listing: Listing, situation: Situation, gone: Collection[str] = ()) -> tuple[Plan, list[Plan]]:
-    """Return the recommended quant's plan and each hopeful quant's. A plan that uses a twin's head is for that twin."""
-    situation = unpinned(situation)
-    model = replace(listing.model, variants=_hopeful_variants(listing, situation) or listing.model.variants)
-    twin = twin_model(model)
-    if not twin or twin.reference in gone:
-        best, plans = choose_quant(replace(model, twin=None), situation)
-        return best, list(plans)
-    best, plans = choose_quant(twin, situation)
-    by_quant = {
-        variant.quant: plan if uses_head(plan) else plan_variant(model, variant, situation)
-        for variant, plan in zip(model.variants, plans, strict=True)
-    }
-    return by_quant[best.variant.quant], list(by_quant.values())
+class Quants:
+    """Gives a listing's hopeful quants as options, the best first. Planning takes time, so each waits until needed.
 
+    A plan that uses a twin's head is for that twin.
+    """
 
-def options_for(listing: Listing, situation: Situation, gone: Collection[str]) -> list[Option]:
-    """First comes the quant that the planner recommends, or else the best that is usable."""
-    best, plans = plan_listing(listing, situation, gone)
-    options = (Option(listing, plan) for plan in plans)
-    return sorted(options, key=lambda option: (not option.is_usable, option.plan is not best, -option.ability))
+    def __init__(self, listing: Listing, situation: Situation, gone: Collection[str] = ()) -> None:
+        self.listing, self._situation = listing, unpinned(situation)
+        model = listing.model
+        hopeful = tuple(each for each in model.variants if could_be_usable(model, each, self._situation))
+        twin = None if model.twin and model.twin.reference in gone else model.twin
+        self._model = replace(model, variants=hopeful or model.variants, twin=twin)
+        self._compared = twin_model(self._model) or self._model  # The quants are ranked as the twin has them.
+        self._places = range(len(self._model.variants))
+        self._plans: dict[int, Plan] = {}
+        self._options: dict[int, Option] = {}
+
+    def __iter__(self) -> Iterator[Option]:
+        yield self.first
+        yield from self._in_order[1:]
+
+    @cached_property
+    def first(self) -> Option:
+        """Return the recommended quant, or else the best that is usable."""
+        return self.recommended if self.recommended.is_usable else self._in_order[0]
+
+    @cached_property
+    def recommended(self) -> Option:
+        """Return the quant that the planner would choose. One that cannot win is not planned."""
+        bounds = [self._best_rank(each) for each in self._compared.variants]
+        best, *others = sorted(self._places, key=bounds.__getitem__)
+        for place in others:
+            if bounds[place] <= rank(self._plan(best)):
+                best = min(best, place, key=lambda each: (rank(self._plan(each)), each))
+        return self._option(best)
+
+    def could_outpace(self, option: Option) -> bool:
+        """Return False only where no quant's plan would be clearly faster than `option`."""
+        least = [
+            least_turn(self.listing.model, each, self._situation) * CLEARLY_FASTER for each in self._model.variants
+        ]
+        close = [place for place in self._places if least[place] <= option.seconds]
+        if len(close) == len(least) or min(least) * _LOOSEST_BOUND <= option.seconds:
+            return True
+        # Planning the few that come close, smallest first, often spares planning the rest.
+        return any(self._option(place).outpaces(option) for place in reversed(close))
+
+    @cached_property
+    def _in_order(self) -> list[Option]:
+        options = map(self._option, self._places)
+        return sorted(options, key=lambda each: (not each.is_usable, each is not self.recommended, -each.ability))
+
+    def _best_rank(self, variant: Variant) -> tuple[int, bool, bool, float, int]:
+        answer = planned_answer(variant.shape, self._situation)
+        return best_rank(variant, self._situation, least_turn(self._compared, variant, self._situation, answer))
+
+    def _plan(self, place: int) -> Plan:
+        if place not in self._plans:
+            self._plans[place] = plan_variant(self._compared, self._compared.variants[place], self._situation)
+        return self._plans[place]
+
+    def _option(self, place: int) -> Option:
+        if place not in self._options:
+            plan = self._plan(place)
+            if self._model.twin and not uses_head(plan):
+                plan = plan_variant(self._model, self._model.variants[place], self._situation)
+            self._options[place] = Option(self.listing, plan)
+        return self._options[place]
 
 
 def is_hopeful(listing: Listing, situation: Situation) -> bool:
@@ -133,21 +180,3 @@ def is_surely_outclassed(listing: Listing, by: Option, situation: Situation) -> 
     if by.fills_ram or by.ability <= rating(listing, situation.goal.purpose) + margin:
         return False
     return all(least_turn(listing.model, each, unpinned(situation)) > by.seconds for each in listing.model.variants)
-
-
-def could_outpace(listing: Listing, option: Option, situation: Situation, gone: Collection[str]) -> bool:
-    """Return False only where no quant's plan would be clearly faster than `option`."""
-    situation, model = unpinned(situation), listing.model
-    variants = _hopeful_variants(listing, situation) or model.variants
-    least = [least_turn(model, each, situation) * CLEARLY_FASTER for each in variants]
-    close = [each for each, seconds in zip(variants, least, strict=True) if seconds <= option.seconds]
-    if len(close) == len(variants) or min(least) * _LOOSEST_BOUND <= option.seconds:
-        return True
-    # Planning the few that come close, smallest first, often spares planning the rest.
-    twin = None if model.twin and model.twin.reference in gone else model.twin
-    plans = (plan_listed(replace(model, variants=(each,), twin=twin), situation) for each in reversed(close))
-    return any(Option(listing, plan).outpaces(option) for plan in plans)
-
-
-def _hopeful_variants(listing: Listing, situation: Situation) -> tuple[Variant, ...]:
-    return tuple(each for each in listing.model.variants if could_be_usable(listing.model, each, situation))

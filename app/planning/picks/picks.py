@@ -1,7 +1,7 @@
 """Picks three models for this machine and goal: the fastest, a balanced one, and the smartest that is usable."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, pairwise
 
@@ -15,10 +15,9 @@ from elbowroom.app.planning.picks.options import (
     NOISE,
     WORTH_THE_RAM,
     Option,
-    could_outpace,
+    Quants,
     is_hopeful,
     is_surely_outclassed,
-    options_for,
 )
 from elbowroom.app.planning.picks.shortlist import Entry, listed_entry
 from elbowroom.app.planning.plan import Plan
@@ -64,13 +63,13 @@ def picks(situation: Situation, gone: Collection[str] = ()) -> list[Pick]:
     if not listings:
         return []
     hopeful = [each for each in listings if is_hopeful(each, situation)]
-    by_model = _sparing_ram(_planned(hopeful or listings[:1], situation, gone))
-    if not (usable := [options[0] for options in by_model if options[0].is_usable]):
-        return [_last_resort([option for options in by_model for option in options])]
+    models = _planned(hopeful or listings[:1], situation, gone)
+    if not (usable := _usable_firsts(models)):
+        return [_last_resort(list(_every_quant(models)))]
     smartest = max(usable, key=lambda option: option.ability)
-    every_quant = [option for options in by_model for option in options if option.is_usable]
-    chosen = max(_choose(smartest, usable), _choose(smartest, every_quant), key=len)
-    chosen, preferred = _without_a_bad_trade(chosen, every_quant), situation.goal.preference
+    if len(chosen := _choose(smartest, usable)) < len(_TITLES):
+        chosen = max(chosen, _choose(smartest, [each for each in _every_quant(models) if each.is_usable]), key=len)
+    chosen, preferred = _without_a_bad_trade(chosen, models), situation.goal.preference
     if preferred not in chosen:
         fair = [taste for taste, option in chosen.items() if _is_fair_trade(option, smartest)]
         preferred = max(fair, key=lambda taste: _bargain(chosen[taste]))
@@ -90,58 +89,71 @@ def instead_of(situation: Situation) -> list[Plan]:
     return last[1]
 
 
-def _sparing_ram(by_model: Collection[list[Option]]) -> list[list[Option]]:
-    """Drop each option that fills the RAM for little, so that no later rule can pick or mark it."""
-    rivals = [option for options in by_model for option in options if option.is_usable and option.is_suited]
-    rivals = rivals or [option for options in by_model for option in options if option.is_usable]
-    kept = []
-    for options in by_model:
-        left = [each for each in options if not (each.fills_ram and any(map(each.wastes_ram_beside, rivals)))]
-        if left and left[0].ability >= options[0].ability - WORTH_THE_RAM:  # A poor quant is no stand-in for the model.
-            kept.append(left)
-    return kept
+def _sparing_ram(quants: Quants, models: Sequence[Quants]) -> Iterator[Option]:
+    """Leave out each option that fills the RAM for little, so that no later rule can pick or mark it."""
+    left = (each for each in quants if not (each.fills_ram and _wastes_ram(each, models)))
+    # A poor quant is no stand-in for the model.
+    if (first := next(left, None)) and first.ability >= quants.first.ability - WORTH_THE_RAM:
+        yield first
+        yield from left
 
 
-def _planned(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> list[list[Option]]:
+def _wastes_ram(option: Option, models: Sequence[Quants]) -> bool:
+    usable = [each for each in models if each.first.is_usable]
+    rivals = [each for each in usable if each.first.is_suited] or usable
+    close = (each for each in rivals if option.ability - rating(each.listing, option.goal.purpose) <= WORTH_THE_RAM)
+    return any(other.is_usable and option.wastes_ram_beside(other) for quants in close for other in quants)
+
+
+def _usable_firsts(models: Sequence[Quants]) -> list[Option]:
+    firsts = (next(_sparing_ram(each, models), None) for each in models)
+    return [option for option in firsts if option and option.is_usable]
+
+
+def _every_quant(models: Sequence[Quants]) -> Iterator[Option]:
+    return (option for each in models for option in _sparing_ram(each, models))
+
+
+def _planned(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> list[Quants]:
     """Planning takes time, so models that were not made for the goal get it only if one could be the smartest."""
     purpose = situation.goal.purpose
     suited = [each for each in listings if purpose in each.purposes]
     others = [each for each in listings if purpose not in each.purposes]
-    by_model = _contenders(suited, situation, gone)
-    best = max((options[0].ability for options in by_model.values() if options[0].is_usable), default=0)
+    by_model = {each.listing.reference: each for each in _contenders(suited, situation, gone)}
+    best = max((each.first.ability for each in by_model.values() if each.first.is_usable), default=0)
     if any(rating(each, purpose) >= best for each in others):
         for each in (*suited, *others):  # the smartest may change, and with it who is a contender
-            by_model[each.reference] = by_model.get(each.reference) or options_for(each, situation, gone)
+            by_model[each.reference] = by_model.get(each.reference) or Quants(each, situation, gone)
     return [by_model[each.reference] for each in (*suited, *others) if each.reference in by_model]
 
 
-def _contenders(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> dict[str, list[Option]]:
+def _contenders(listings: Sequence[Listing], situation: Situation, gone: Collection[str]) -> list[Quants]:
     """Plan the ablest models first. One that is outclassed, or neither the smartest nor faster, is never picked."""
-    purpose = situation.goal.purpose
-    by_model: dict[str, list[Option]] = {}
+    purpose, models = situation.goal.purpose, list[Quants]()
     for listing in sorted(listings, key=lambda each: -rating(each, purpose)):
         # A quant that is dropped for filling the RAM stays dropped, whichever models come after it.
-        usable = [options[0] for options in _sparing_ram(by_model.values()) if options[0].is_usable]
+        usable = _usable_firsts(models)
         if usable and is_surely_outclassed(listing, min(usable, key=lambda option: option.seconds), situation):
             continue
         # One that fills the RAM may yet be dropped, so it rules no other out.
         roomy = (option for option in usable if not option.fills_ram)
         smartest = max(roomy, key=lambda option: (option.ability, option.seconds), default=None)
-        is_less_able = smartest and rating(listing, purpose) < smartest.ability
-        if not smartest or not is_less_able or could_outpace(listing, smartest, situation, gone):
-            by_model[listing.reference] = options_for(listing, situation, gone)
-    return by_model
+        quants = Quants(listing, situation, gone)
+        if not smartest or rating(listing, purpose) >= smartest.ability or quants.could_outpace(smartest):
+            models.append(quants)
+    return models
 
 
 def _is_fair_trade(option: Option, abler: Option) -> bool:
     return not abler.is_quick_enough or option.ability >= _NEARLY_AS_ABLE * abler.ability
 
 
-def _without_a_bad_trade(chosen: dict[Preference, Option], usable: Sequence[Option]) -> dict[Preference, Option]:
+def _without_a_bad_trade(chosen: dict[Preference, Option], models: Sequence[Quants]) -> dict[Preference, Option]:
     """Balanced must not give up much to outrun a model that already writes faster than anyone reads."""
     balanced, smartest = chosen.get(Preference.BALANCED), chosen[Preference.SMARTER]
     if not balanced or _is_fair_trade(balanced, smartest):
         return chosen
+    usable = [each for each in _every_quant(models) if each.is_usable]
     quicker = (each for each in _faster_than(smartest, usable) if each.is_suited and _is_fair_trade(each, smartest))
     fair = [each for each in quicker if _faster_than(each, [chosen[Preference.FASTER]])]
     middle = {Preference.BALANCED: max(fair, key=_bargain)} if fair else {}

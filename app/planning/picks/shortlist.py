@@ -8,7 +8,7 @@ from elbowroom.app.models.catalog import UNNAMED_QUANT, Listing, bundled_build, 
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.pace import Grade, grade_of
-from elbowroom.app.planning.picks.options import plan_listing
+from elbowroom.app.planning.picks.options import Quants
 from elbowroom.app.planning.plan import Plan
 
 
@@ -109,7 +109,7 @@ def listed_entry(listing: Listing, plan: Plan, situation: Situation) -> Entry:
 
 def entry_for(listing: Listing, situation: Situation) -> Entry:
     """Plan the listing at the quant that suits this machine and goal."""
-    return listed_entry(listing, plan_listing(listing, once_updated(listing, situation))[0], situation)
+    return listed_entry(listing, Quants(listing, once_updated(listing, situation)).recommended.plan, situation)
 
 
 def catalog_entries(situation: Situation) -> list[Entry]:

@@ -10,7 +10,6 @@ from elbowroom.app.planning.memory.layout import Layout
 from elbowroom.app.planning.plan import SLOW_WRITING, Plan
 from elbowroom.app.planning.search.expert_cache import may_cache
 from elbowroom.app.planning.search.levers import MOST_GUESSES
-from elbowroom.app.planning.search.variant_plan import plan_variant
 from elbowroom.app.planning.settings import NGRAM_TYPE, Context
 from elbowroom.app.planning.speed.rates import cpu_rates
 from elbowroom.app.planning.speed.times import SpeedModel
@@ -40,8 +39,11 @@ def could_be_usable(model: Model, variant: Variant, situation: Situation) -> boo
     return (read - sum(budgets.values())) * cpu_rates(shape, situation).byte * SLOW_WRITING <= gain
 
 
-def least_turn(model: Model, variant: Variant, situation: Situation) -> float:
-    """Return a time that the `Pace` of no unpinned plan beats, with or without a head. It takes no search."""
+def least_turn(model: Model, variant: Variant, situation: Situation, answer: int | None = None) -> float:
+    """Return a time that the `Pace` of no unpinned plan beats, with or without a head. It takes no search.
+
+    `answer` is a number of tokens to write in place of the goal's.
+    """
     if situation.calibration.tunings or situation.calibration.guessing:  # what was measured may beat any calculation
         return 0
     turn, gpus = situation.goal.turn, situation.usable_gpus
@@ -50,11 +52,12 @@ def least_turn(model: Model, variant: Variant, situation: Situation) -> float:
     on_cards = sum(max(size - overheads[index], 0) for index, size in zip(gpus, budgets, strict=True))
     scale = situation.footprint(variant.shape).calculation.weights
     speed = SpeedModel(Layout(variant.shape), situation)
-    most = MOST_GUESSES if model.head_for(variant) or model.twin else 0
+    head = model.head_for(variant) or (model.twin and model.twin.head)
+    most = MOST_GUESSES if head else 0
     best = Context(1, 1, other_speculation=(NGRAM_TYPE,), expert_cache=may_cache(variant.shape, situation))
     contexts = (replace(best, guesses=guesses) for guesses in range(most + 1))
-    token = min(speed.least_token(context, gpus, on_cards / scale) for context in contexts)
-    return speed.least_reading(gpus, turn.prompt) + turn.answer * token
+    token = min(speed.least_token(context, gpus, on_cards / scale, head) for context in contexts)
+    return speed.least_reading(gpus, turn.prompt) + (answer or turn.answer) * token
 
 
 def twin_model(model: Model) -> Model | None:
@@ -65,13 +68,6 @@ def twin_model(model: Model) -> Model | None:
 
 def uses_head(plan: Plan) -> bool:
     return plan.settings.context.guesses > 0
-
-
-def plan_listed(model: Model, situation: Situation) -> Plan:
-    """Plan a model of one quant. The plan is for its twin where the head is worth its memory."""
-    if (twin := twin_model(model)) and uses_head(plan := plan_variant(twin, twin.variants[0], situation)):
-        return plan
-    return plan_variant(model, model.variants[0], situation)
 
 
 def _card_budgets(situation: Situation) -> dict[int, int]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from elbowroom.app.common.units import MIB
 from elbowroom.app.hardware.machine import Backend
@@ -91,7 +92,13 @@ def contexts_to_try(like: Context, shape: Shape, pins: Pins, wanted: int, may_qu
         types = [("f16", "f16"), *([("q8_0", "q8_0")] if quantizes else [])]
     # A context below the micro-batch would cut that short too.
     sizes = [size for size in sizes if size >= like.ubatch] or sizes[:1]
-    return [[replace(like, size=size, type_k=type_k, type_v=type_v) for size in sizes] for type_k, type_v in types]
+    return [[_context(like, size, *kinds) for size in sizes] for kinds in types]
+
+
+@lru_cache(maxsize=1024)
+def _context(like: Context, size: int, type_k: str, type_v: str) -> Context:
+    """Every model's search tries much the same contexts."""
+    return replace(like, size=size, type_k=type_k, type_v=type_v)
 
 
 class Compromises:

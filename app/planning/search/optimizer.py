@@ -44,6 +44,11 @@ def is_unsure(shape: Shape, situation: Situation) -> bool:
     return not shape.known_family and not situation.traits.dry_run
 
 
+def planned_answer(shape: Shape, situation: Situation) -> int:
+    """Return the tokens that a plan's turn writes, with the model's thinking."""
+    return situation.goal.turn.answer * (_THINKING if shape.thinks else 1)
+
+
 @dataclass(frozen=True)
 class ExtraMemory:
     """Counts the bytes that are loaded beside the model."""
@@ -100,7 +105,7 @@ class Search:
             self._ladders = holding_at_most(most_weights, self._ladders, self.layout)
         longest = self._limits.most_context // (goal.pins.parallel or 1) or shape.trained_context
         self._wanted = min(goal.turn.wanted_context, shape.trained_context, longest)
-        self._answer = goal.turn.answer * (_THINKING if shape.thinks else 1)
+        self._answer = planned_answer(shape, situation)
         self._compromises = Compromises(layout, situation, self._wanted)
         self._pinned_context = pinned_context(goal.pins, guesses)
         self._pins_ram = False

@@ -10,6 +10,7 @@ from elbowroom.app.planning.inputs.goal import Preference
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import felt_gain, grade_of
 from elbowroom.app.planning.plan import Plan
+from elbowroom.app.planning.search.quality import Quality, quality_of
 from elbowroom.app.planning.search.variant_plan import plan_variant
 
 # How much longer a turn (as a logarithm) is worth each unit of loss, and the most loss that is chosen unasked.
@@ -44,7 +45,17 @@ def plan_each(model: Model, situation: Situation, but: Variant | None = None) ->
 
 def rank(plan: Plan) -> tuple[int, bool, bool, float, int]:
     """Order the plans for one model's quants, the best first."""
-    worth, most_loss = _TASTES[plan.situation.goal.preference]
+    trade = _trade(plan.variant, plan.quality, plan.situation, plan.cost)
+    return plan.memory.gpu_shortfall, not plan.fits, *trade
+
+
+def best_rank(variant: Variant, situation: Situation, least_cost: float) -> tuple[int, bool, bool, float, int]:
+    """Return a rank that no plan for this quant beats, if none costs less than `least_cost`."""
+    return 0, False, *_trade(variant, quality_of(variant), situation, least_cost)
+
+
+def _trade(variant: Variant, quality: Quality, situation: Situation, cost: float) -> tuple[bool, float, int]:
+    worth, most_loss = _TASTES[situation.goal.preference]
     # Vectors from two quants differ, so the choice among them must not follow the memory that is free today.
-    burden = math.log(plan.cost + _UNNOTICED_WAIT) * plan.role.writes + worth * plan.quality.loss
-    return plan.memory.gpu_shortfall, not plan.fits, plan.quality.loss > most_loss, burden, plan.variant.size
+    burden = math.log(cost + _UNNOTICED_WAIT) * variant.shape.role.writes + worth * quality.loss
+    return quality.loss > most_loss, burden, variant.size

@@ -270,6 +270,12 @@ def overlapped(reading: float, multiplying: float) -> float:
     return float((reading**_OVERLAP + multiplying**_OVERLAP) ** (1 / _OVERLAP))
 
 
+def overlap_shares(reading: float, multiplying: float) -> tuple[float, float]:
+    """Return two factors by which any two times add up to no more than their overlap, and these two to exactly that."""
+    whole = overlapped(reading, multiplying) or 1
+    return (reading / whole) ** (_OVERLAP - 1), (multiplying / whole) ** (_OVERLAP - 1)
+
+
 def _overlapping(whole: float, one: float) -> float:
     """Return the time that, overlapped with `one`, gives `whole`."""
     return float(max(whole**_OVERLAP - one**_OVERLAP, 0) ** (1 / _OVERLAP))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from elbowroom.app.common.tables import json_table
 from elbowroom.app.hardware.machine import Backend
-from elbowroom.app.models.shape import Attention, Weights
+from elbowroom.app.models.shape import Attention, Head, Weights
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.memory import kv_cache
 from elbowroom.app.planning.memory.layout import Layout, Share
 from elbowroom.app.planning.settings import DEFAULT_MIN_BATCH, NGRAM_TYPE, Context, Placement
-from elbowroom.app.planning.speed.rates import Rates, cpu_rates, gpu_rates, overlapped
+from elbowroom.app.planning.speed.rates import Rates, cpu_rates, gpu_rates, overlap_shares, overlapped
 
 PART_NAMES = {
     "gpu_weights": "Weights on the GPU",
@@ -43,6 +43,7 @@ _STATE_OF_A_HEAD = 4 * 128 * 128  # bytes, in a gated delta net such as Qwen3.5'
 # from the second. These follow the three shares that Unsloth measured on an L4, and are no more exact than that.
 _CACHE_GAINS_FROM, _CACHE_GAINS_MOST, _FEWEST_MISSES = 0.23, 0.53, 0.2
 _CACHED_FOR_READING = 0.7  # of the cached experts, whose copy a prompt is spared
+_SURELY = 0.999  # of a lower bound, which rounding could otherwise lift above the time itself
 _HALF_CACHE = Context(1, 1)
 _MOST_WORK_KEPT = 1024  # a search needs a few hundred, and a running model asks about ever new depths
 
@@ -129,17 +130,31 @@ class SpeedModel:
         """Time an average token. `paged` is the share of the weights in RAM that do not fit there."""
         return self.step(context, placement, depth, paged).times(1 / self.tokens_per_step(context))
 
-    def least_token(self, context: Context, gpus: Sequence[int], on_cards: float) -> float:
-        """Return a time that no token beats while `gpus` hold at most `on_cards` bytes. Only weights are counted."""
-        in_ram, tokens = self.layout.least_in_ram(on_cards), 1 + context.guesses
+    def least_token(self, context: Context, gpus: Sequence[int], on_cards: float, head: Head | None = None) -> float:
+        """Return a time that no token beats while `gpus` hold at most `on_cards` bytes. The context is not counted.
+
+        `head` makes the guesses, where the layout has none.
+        """
+        in_ram, guesses = self.layout.least_in_ram(on_cards), context.guesses
         in_ram = _part_of(in_ram, _FEWEST_MISSES) if context.expert_cache else in_ram
-        fastest = min((self.cpu.byte, *(self.gpus[index].byte for index in gpus)))
-        reading = (self.layout.total.read - in_ram.read) * fastest + in_ram.read * self.cpu.byte
-        weight = min(self.cpu.weight, self.cpu.expert_weight) * (1 + _FURTHER_TOKEN_ON_CPU * context.guesses)
-        on_cpu = overlapped(self._read(in_ram, tokens) * self.cpu.byte, in_ram.active * weight)
+        total, devices = self.layout.total, (self.cpu, *(self.gpus[index] for index in gpus))
+        weight = min(self.cpu.weight, self.cpu.expert_weight) * (1 + _FURTHER_TOKEN_ON_CPU * guesses)
+        fastest = min(each.byte for each in devices)
+        reading = (total.read - in_ram.read) * fastest + in_ram.read * self.cpu.byte
+        # With the overlap made a sum, each of the other weights can be counted where it would cost least.
+        like = in_ram if in_ram.read else total
+        for_bytes, for_weights = overlap_shares(self._read(like, 1 + guesses) * self.cpu.byte, like.active * weight)
+        byte, weight = for_bytes * self.cpu.byte, for_weights * weight
+        working = self._read(in_ram, 1 + guesses) * byte + in_ram.active * weight
+        for index in gpus:
+            byte = min(byte, self.gpus[index].byte * (1 + self._checking(index) * guesses))
+            weight = min(weight, self.gpus[index].weight * (1 + guesses))
+        working += (total.read - in_ram.read) * byte + (total.active - in_ram.active) * weight
+        guessing = guesses * head.work.read * fastest if (head := head or self.layout.head) else 0
+        least = max(reading, working) + guessing + min(self._layer_time(self.layout.layers, each) for each in devices)
         scale = self._scale(context)
         scale = min(scale, self._scale(replace(context, expert_cache=0))) if context.expert_cache else scale
-        return max(reading, on_cpu) * scale / self.tokens_per_step(context)
+        return _SURELY * least * scale / self.tokens_per_step(context)
 
     def least_reading(self, gpus: Sequence[int], tokens: int) -> float:
         """Return a time that no prompt beats: every weight is multiplied on the quickest device."""
@@ -207,11 +222,15 @@ class SpeedModel:
         rates = self.gpus[index]
         if tokens == 1:
             return weights.read * rates.byte + weights.active * rates.weight
-        further = self._fitted["checking"]  # each further token adds this share of the time to read the weights
-        slower: float = further.get(self._backends[index], further["Vulkan"]) * (tokens - 1)
+        slower = self._checking(index) * (tokens - 1)
         return (
             self._read(weights, tokens) + slower * weights.read
         ) * rates.byte + tokens * weights.active * rates.weight
+
+    def _checking(self, index: int) -> float:
+        """Return the share of a card's time to read the weights that each further token adds."""
+        shares: dict[str, float] = self._fitted["checking"]
+        return shares.get(self._backends[index], shares["Vulkan"])
 
     def _guessing_times(self, placement: Placement, guesses: int) -> tuple[float, float]:
         """The head makes its guesses one after another."""

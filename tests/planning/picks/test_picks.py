@@ -14,14 +14,14 @@ from elbowroom.app.planning.inputs.traits import EngineTraits
 from elbowroom.app.planning.pace import Pace
 from elbowroom.app.planning.picks.also import also_worth_trying
 from elbowroom.app.planning.picks.from_hub import available_picks
-from elbowroom.app.planning.picks.options import plan_listing
+from elbowroom.app.planning.picks.options import Quants
 from elbowroom.app.planning.picks.picks import picks
 from elbowroom.app.planning.picks.shortlist import catalog_entries, quick_try
 from elbowroom.app.planning.plan import SLOW_WRITING
 from elbowroom.app.planning.search.ability import ability
-from elbowroom.app.planning.search.catalog_filter import could_be_usable, plan_listed
+from elbowroom.app.planning.search.catalog_filter import could_be_usable
 from tests.support.commands import ROOT
-from tests.support.machines import card, catalog_repositories, machine, reference_desktop
+from tests.support.machines import card, catalog_repositories, machine, plan_listed, reference_desktop
 
 MACHINES = {
     "reference": reference_desktop(),
@@ -145,7 +145,7 @@ def test_a_pick_counts_on_its_head_and_leads_to_the_repository_that_has_it():
     assert all(plan.settings.context.guesses for plan in with_heads)
     twinned = next(pick for pick in picks_on("24 GiB card") if pick.listing.twin)
     assert twinned.entry.plan.model.reference == twinned.listing.twin.reference
-    without, _ = plan_listing(twinned.listing, situation, gone=[twinned.listing.twin.reference])
+    without = Quants(twinned.listing, situation, gone=[twinned.listing.twin.reference]).recommended.plan
     assert speed_of(twinned.entry) > 1.2 * without.speed.decode.value
 
 

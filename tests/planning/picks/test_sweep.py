@@ -11,7 +11,7 @@ from elbowroom.app.models.catalog import catalog
 from elbowroom.app.planning.inputs.goal import Goal, Preference, Purpose
 from elbowroom.app.planning.inputs.situation import Situation
 from elbowroom.app.planning.pace import Pace, grade_of
-from elbowroom.app.planning.picks.options import options_for
+from elbowroom.app.planning.picks.options import Quants
 from elbowroom.app.planning.picks.picks import picks
 from elbowroom.app.planning.recommendation import recommend
 from elbowroom.app.planning.search.ability import rating
@@ -48,7 +48,7 @@ def test_the_marked_pick_never_fills_the_ram_to_be_slower_for_a_few_points(seed)
     if plan.memory.ram_spare > 0.2 * situation.machine.ram.available:
         return
     close = (each for each in catalog() if purpose in each.purposes and rating(each, purpose) >= pick.ability - 4)
-    rivals = (option for each in close for option in options_for(each, situation, ()) if option.is_usable)
+    rivals = (option for each in close for option in Quants(each, situation) if option.is_usable)
     quicker = (each for each in rivals if 1.3 * each.seconds <= Pace.of(plan).seconds)
     assert [each.plan.model.name for each in quicker if each.ability >= pick.ability - 4] == []
 
