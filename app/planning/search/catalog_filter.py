@@ -52,7 +52,7 @@ def least_turn(model: Model, variant: Variant, situation: Situation, answer: int
     on_cards = sum(max(size - overheads[index], 0) for index, size in zip(gpus, budgets, strict=True))
     scale = situation.footprint(variant.shape).calculation.weights
     speed = SpeedModel(Layout(variant.shape), situation)
-    head = model.head_for(variant) or (model.twin and model.twin.head)
+    head = model.head_for(variant) or (model.twin.head if model.twin else None)
     most = MOST_GUESSES if head else 0
     best = Context(1, 1, other_speculation=(NGRAM_TYPE,), expert_cache=may_cache(variant.shape, situation))
     contexts = (replace(best, guesses=guesses) for guesses in range(most + 1))
