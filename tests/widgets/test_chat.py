@@ -371,13 +371,14 @@ def test_half_an_answer_stays_when_its_engine_goes(user, real_model, event):
         supervisor.unload()
     else:
         supervisor.load_again() if event == "restart" else engine.kill()
-    user.wait(lambda: chats.chat.turns[-1].note == "Cut short")
-    assert chats.chat.turns[-1].text.startswith(half)
-    if event == "restart":
-        user.wait(lambda: chats.chat.turns[-1].note != "Cut short")
-        assert chats.chat.turns[-1].text.count(half) <= 1
-        assert chats.chat.versions(1)[0].text.startswith(half)
+    if event == "restart":  # The new answer may replace the old one on the screen at once.
+        user.wait(lambda: len(chats.chat.versions(1)) == 2 and len(chats.chat.turns[-1].text) >= len(half))
+        old, new = chats.chat.versions(1)[0], chats.chat.turns[-1]
+        assert (old.note, old.text.startswith(half)) == ("Cut short", True)
+        assert new.note != "Cut short" and new.text.count(half) <= 1
     else:
+        user.wait(lambda: chats.chat.turns[-1].note == "Cut short")
+        assert chats.chat.turns[-1].text.startswith(half)
         user.wait(lambda: not chats.answering)
         assert chats.store.load(chats.chat.id).turns[-1].text.startswith(half)
         card = user.app.chat.view.start
