@@ -59,8 +59,9 @@ def test_two_real_quants_answer_in_order_with_every_token_read(with_engine, home
         assert ("Paris" in first, "Rome" in second, third) == (True, True, first)
         stored = [json.loads(line) for line in answers.read_text().splitlines()]
         assert [each["measured"]["read_tokens"] for each in stored] == [each["prompt_tokens"] for each in stored]
-        seconds = sum(each["measured"]["write_seconds"] for each in stored)
-        assert model["decode_tps"] == pytest.approx(sum(each["answer_tokens"] - 1 for each in stored) / seconds)
+        timed = [each for each in stored if each["measured"]["alone"]] or stored  # Another test may disturb some.
+        seconds = sum(each["measured"]["write_seconds"] for each in timed)
+        assert model["decode_tps"] == pytest.approx(sum(each["answer_tokens"] - 1 for each in timed) / seconds)
         assert model["prefill_tps"] > 0
         assert (model["ram_source"], model["ram_mib"] > 50, model["error"]) == ("measured", True, None)
     assert not (home.root / "starts.json").exists()
