@@ -84,6 +84,8 @@ class ComparisonRecord:
 class ComparisonStore:
     def __init__(self, home: Home) -> None:
         self._root = home.root / "comparisons"
+        # A vote that was saved during a deletion would make the folder again. It cannot wait for a whole run's lock.
+        self._votes_lock = self._root / ".votes.lock"
 
     def ids(self) -> list[str]:
         return sorted(each.name for each in self._root.glob("[!.]*") if each.is_dir())
@@ -121,8 +123,9 @@ class ComparisonStore:
         self._document(comparison.id).write(asdict(comparison))
 
     def save_vote(self, name: str, prompt: Prompt, vote: Vote) -> None:
-        if self._document(name).path.exists():  # Another instance may have deleted it.
-            self._votes(name).save(prompt.key, vote)
+        with locked(self._votes_lock):
+            if self._document(name).path.exists():  # Another thread or instance may have deleted it.
+                self._votes(name).save(prompt.key, vote)
 
     @contextmanager
     def held(self, name: str, job: Job) -> Iterator[None]:
@@ -133,8 +136,9 @@ class ComparisonStore:
             yield
 
     def delete(self, name: str, job: Job) -> None:
-        with self.held(name, job), using_file(self._root / name), suppress(FileNotFoundError):
-            delete_folder(self._root / name)
+        folder = self._root / name
+        with self.held(name, job), locked(self._votes_lock, job), using_file(folder), suppress(FileNotFoundError):
+            delete_folder(folder)
 
     def _document(self, name: str) -> Document:
         return Document(self._root / name / "comparison.json")

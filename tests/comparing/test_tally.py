@@ -1,5 +1,6 @@
 import shutil
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import asdict, replace
 
 import pytest
@@ -12,6 +13,7 @@ from elbowroom.app.comparing.comparison import ComparisonStore, Entrant, ModelCo
 from elbowroom.app.comparing.prompts import keyed, prompt_text, typed_prompt
 from elbowroom.app.comparing.tally import NONE, TIE, Measurement, ballots, tally_of, with_vote
 from elbowroom.app.planning.request import LoadRequest
+from elbowroom.app.store.document import Records
 from tests.support.commands import ROOT
 
 
@@ -97,3 +99,17 @@ def test_the_sample_opens_whole_and_a_newer_one_is_left_alone_until_it_is_delete
     assert list(store.records()[1]) == [record.comparison.id]
     store.delete(record.comparison.id, Job())
     assert store.records() == ([], {})
+
+
+def test_a_pick_that_is_being_saved_does_not_outlive_its_comparison(home, monkeypatch):
+    record, store, save = stored(home, [[answer(), answer()]]), ComparisonStore(home), Records.save
+    name, (ballot,) = record.comparison.id, ballots(record)
+
+    def save_after_a_deletion(*given):
+        wait([pool.submit(store.delete, name, Job())], 0.5)
+        save(*given)
+
+    monkeypatch.setattr(Records, "save", save_after_a_deletion)
+    with ThreadPoolExecutor() as pool:
+        store.save_vote(name, ballot.prompt, ballot.vote(TIE))
+    assert store.ids() == []
