@@ -210,3 +210,23 @@ def test_tab_goes_down_the_tally(user, home):
     page.open()
     user.wait((opener := page.setup.open_buttons[next(iter(page.state.records))]).isVisible)
     assert tabbed_to(user, page.setup.limit, 2)[1] is opener
+
+
+def test_the_list_of_comparisons_counts_a_pick_at_once(user, home):
+    stored(home, [[{"text": "Yes"}, {"text": "No"}]])
+    user.click(open_page(user).open_comparison)
+    page = user.app.compare
+    user.wait(lambda: not page.state.list_worker.busy)
+    user.click(page.picking.tie)
+    user.click(page.overview)
+    assert "1 of 1 prompt picked" in all_words(page.setup)
+
+
+def test_no_deletion_is_lost_while_another_is_under_way(user, home):
+    names = [stored(home, [[{"text": "Yes"}, {"text": "No"}]], label).comparison.id for label in "ABC"]
+    state = open_page(user).comparisons
+    user.wait(lambda: len(state.records) == 3)
+    for name in names:
+        state.delete(name)
+    user.wait(lambda: not state.delete_worker.busy)
+    assert [name for name in names if (home.root / "comparisons" / name).exists()] == []

@@ -1,7 +1,6 @@
 """Keeps the stored comparisons as the window knows them, and runs the one that is under way."""
 
 from dataclasses import replace
-from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
@@ -27,6 +26,7 @@ class CompareState(QObject):
         self.unreadable: dict[str, Problem] = {}
         self.running: str | None = None
         self._unsaved: list[tuple[str, Ballot, str]] = []
+        self._undeleted: list[str] = []  # A worker keeps only its newest request.
         self.list_worker = Worker(self, self._on_listed, self.failed.emit)
         self.run_worker = Worker(self, self._on_end, self._on_failure)
         self.vote_worker = Worker(self, on_failure=self.failed.emit)
@@ -53,6 +53,7 @@ class CompareState(QObject):
         self.records[name] = with_vote(self.records[name], ballot, picked)
         self._unsaved.append((name, ballot, picked))
         self.vote_worker.follow(self.save_votes)
+        self.changed.emit()
 
     def save_votes(self, job: Job | None = None) -> None:
         while self._unsaved:
@@ -67,7 +68,12 @@ class CompareState(QObject):
         self.records.pop(name, None)
         self.unreadable.pop(name, None)
         self.changed.emit()
-        self.delete_worker.follow(partial(self._store.delete, name))
+        self._undeleted.append(name)
+        self.delete_worker.follow(self._delete_waiting)
+
+    def _delete_waiting(self, job: Job) -> None:
+        while self._undeleted:
+            self._store.delete(self._undeleted.pop(0), job)
 
     def use(self, entrant: Entrant) -> None:
         """Start a model as the user's own, with its profile if it has one."""
