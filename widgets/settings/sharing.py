@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from itertools import pairwise
 
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
@@ -13,7 +12,7 @@ from elbowroom.app.session.room.known_programs import KnownProgram, StartRule
 from elbowroom.app.session.room.policy import RoomRules
 from elbowroom.app.session.room.processes import plain_name
 from elbowroom.widgets.common.controls import Card, drop_down, line_edit
-from elbowroom.widgets.common.layouts import boxed, column, refill, row
+from elbowroom.widgets.common.layouts import boxed, column, refill, row, tab_through
 from elbowroom.widgets.common.text import Label, Line
 
 _WHEN_PRESSED = {"Make room for it": True, "Ask me": False}
@@ -50,9 +49,7 @@ class SharingCard(Card):
         known = sorted(self._client.known_programs.load().values(), key=lambda each: each.title.casefold())
         self.rules = {}
         refill(self._rows, map(self._row, known))
-        order = (self.mode, *self.rules.values(), self.programs)
-        for earlier, later in pairwise(order):
-            self.setTabOrder(earlier, later)
+        tab_through(self.mode, *self.rules.values(), self.programs)
 
     def _row(self, program: KnownProgram) -> QWidget:
         unasked = "make room at its start" if program.gets_room_unasked else "wait until the card fills"
